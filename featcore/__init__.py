@@ -1,0 +1,54 @@
+"""Sparse coding, dictionary learning, PCA and whitening: arrays in, arrays out.
+
+Samples and atoms are rows, so ``X ≈ codes @ atoms``.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use: a program that only encodes should not wait for scikit-learn.
+_HOMES = {
+    "MP": "_coding.mp",
+    "OMP": "_coding.omp",
+    "Lasso": "_coding.lasso",
+    "Lp": "_coding.lp",
+    "SoftThreshold": "_coding.threshold",
+    "encode": "_coding.encoder",
+    "PCA": "_pca",
+    "Whitening": "_whitening",
+    "DictionaryLearning": "_dictionary.estimator",
+    "Model": "_model",
+    "load": "_model",
+    "save": "_model",
+    "InputError": "_checks",
+    "FeatcoreWarning": "_checks",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from featcore._checks import FeatcoreWarning as FeatcoreWarning
+    from featcore._checks import InputError as InputError
+    from featcore._coding.encoder import encode as encode
+    from featcore._coding.lasso import Lasso as Lasso
+    from featcore._coding.lp import Lp as Lp
+    from featcore._coding.mp import MP as MP
+    from featcore._coding.omp import OMP as OMP
+    from featcore._coding.threshold import SoftThreshold as SoftThreshold
+    from featcore._dictionary.estimator import DictionaryLearning as DictionaryLearning
+    from featcore._model import Model as Model
+    from featcore._model import load as load
+    from featcore._model import save as save
+    from featcore._pca import PCA as PCA
+    from featcore._whitening import Whitening as Whitening
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'featcore' has no attribute {name!r}")
+    return getattr(import_module(f"featcore.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

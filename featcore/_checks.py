@@ -1,0 +1,72 @@
+"""The error and the warning that users see, and the checks on settings that raise them."""
+
+import difflib
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+MAX_SQUARE = 16_384
+"""The side of the largest covariance or atom-by-atom matrix that a learner keeps (2 GiB in float64)."""
+
+
+class InputError(ValueError):
+    """The data or a setting cannot be used. The message names the cause."""
+
+
+class FeatcoreWarning(UserWarning):
+    """The result is probably not what was wanted. The message says what to change."""
+
+
+def check_count(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_number(name: str, value: object, *, zero: bool = True, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 <= number < math.inf) or (number == 0 and not zero):
+        raise InputError(f"{name} must be a number {'of at least' if zero else 'above'} 0, not {value!r}")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_square(side: int, what: str, advice: str) -> None:
+    """Refuse a ``side × side`` float64 matrix that is past the limit, before it is allocated."""
+    if side > MAX_SQUARE:
+        raise InputError(
+            f"{side:,} {what} need a {side:,} × {side:,} matrix, which takes {side**2 * 8 / 2**30:,.1f} GiB; "
+            f"the limit is {MAX_SQUARE:,} {what}. {advice}"
+        )
+
+
+def unknown_key(key: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(known)}"
+    return f"unknown key {key!r}; {hint}"
+
+
+def construct(kind: Callable[..., T], arguments: Mapping[str, Any]) -> T:
+    """``kind(**arguments)``, for arguments that a person typed."""
+    known = inspect.signature(kind).parameters
+    for key in arguments:
+        if key not in known:
+            raise InputError(unknown_key(key, known))
+    return kind(**arguments)

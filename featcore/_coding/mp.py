@@ -1,0 +1,37 @@
+"""Matching pursuit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featcore._coding.coder import Greedy, empty_solutions
+from featcore._kernels import greedy
+from featcore._kernels.parts import Problems, Solutions
+from featcore._kernels.simd import aligned
+
+
+@dataclass(frozen=True)
+class MP(Greedy):
+    """Matching pursuit (Mallat and Zhang, 1993).
+
+    Take the atom most correlated with the residual, subtract its projection, and repeat.
+
+    Parameters
+    ----------
+    n_nonzero
+        The most steps. An atom may recur, so a code may have fewer non-zeros.
+        With neither rule given, a tenth of the features.
+    tol
+        Stop once the row's squared residual norm is at most this.
+    """
+
+    def _budget(self, n_atoms: int, n_features: int) -> int:
+        return self._stop().n_nonzero if self.n_nonzero else 1_000 * n_features
+
+    def _solve(self, problems: Problems, n_features: int) -> Solutions:
+        stop, (_, n_atoms, width) = self._stop(), problems.gram.shape
+        capacity = min(stop.n_nonzero, n_atoms)
+        out = empty_solutions(problems, capacity)
+        scores = aligned((width,), problems.gram.dtype)
+        greedy.mp(problems, stop, out, scores, np.empty(capacity, np.int32), np.empty(capacity))
+        return out

@@ -1,0 +1,88 @@
+"""Orthogonal matching pursuit."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from featcore._checks import InputError, check_choice, check_flag, check_number
+from featcore._coding.coder import Greedy, empty_active_set, empty_solutions
+from featcore._kernels import active_set, greedy
+from featcore._kernels.parts import Problems, Solutions
+from featcore._kernels.simd import aligned
+
+
+@dataclass(frozen=True)
+class OMP(Greedy):
+    """Orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
+
+    Choose an atom, refit all chosen atoms by least squares, and repeat until any rule is met.
+
+    Parameters
+    ----------
+    n_nonzero
+        The most atoms in a code. With no rule given, a tenth of the features.
+    tol
+        Stop once the row's squared residual norm is at most this. A row within it gets no atom.
+    penalty
+        Stop when the next atom would lower ``½‖r‖²`` by less than this, which greedily
+        minimises ``½‖x − zD‖² + penalty·‖z‖₀``.
+    positive
+        Choose by positive correlation, and refit by non-negative least squares.
+    selection
+        ``"correlation"`` takes the atom most correlated with the residual, as scikit-learn does.
+        ``"residual"`` takes the one that leaves the least error after the refit, as SPAMS does.
+    """
+
+    _: KW_ONLY
+    penalty: float | None = None
+    positive: bool = False
+    selection: Literal["correlation", "residual"] = "correlation"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("penalty", self.penalty, optional=True)
+        check_flag("positive", self.positive)
+        check_choice("selection", self.selection, ("correlation", "residual"))
+        if self.positive and self.selection == "residual":
+            raise InputError(
+                "selection='residual' ranks atoms by a refit whose signs are free, "
+                "so it cannot be used with positive=True"
+            )
+
+    def _stop(self) -> greedy.Stop:
+        return super()._stop()._replace(penalty=float(self.penalty or 0))
+
+    def _with_defaults(self, sample: np.ndarray) -> Self:
+        return super()._with_defaults(sample) if self.penalty is None else self
+
+    def _penalty(self, coefficients: np.ndarray) -> float:
+        return float(self.penalty or 0) * len(coefficients)
+
+    def _advice_when_empty(self, sample: np.ndarray, correlations: np.ndarray) -> str:
+        gain = float(np.median(correlations)) ** 2 / 2
+        if self.penalty is not None and self.penalty > gain / 2:
+            return f"A typical row's best atom lowers ½‖r‖² by {gain:.3g}; try penalty={gain / 16:.2g}."
+        return super()._advice_when_empty(sample, correlations)
+
+    def _solve(self, problems: Problems, n_features: int) -> Solutions:
+        stop, dtype, (_, n_atoms, width) = self._stop(), problems.gram.dtype, problems.gram.shape
+        capacity = min(stop.n_nonzero, n_atoms, n_features)
+        stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
+        out = empty_solutions(problems, capacity)
+        if self.positive:
+            active_set.nonnegative_omp(problems, stop, out, empty_active_set(problems, capacity))
+            return out
+        distances, scores = aligned((2, width), dtype)
+        basis = greedy.Basis(
+            rows=aligned((capacity, width), dtype),
+            order=np.arange(capacity, dtype=np.int32),
+            inverse_pivots=np.empty(capacity, dtype),
+            weights=np.empty((capacity + 1, capacity), dtype),
+            distances=distances,
+            scores=scores,
+            support=np.empty(capacity, np.int32),
+            z=np.empty(capacity),
+        )
+        greedy.omp(problems, stop, self.selection == "residual", out, basis)
+        return out

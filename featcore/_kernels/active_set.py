@@ -1,0 +1,231 @@
+"""Coders whose coefficients keep their signs: the lasso, the ℓp penalty and non-negative OMP.
+
+They share one move. The chosen atoms always meet their optimality conditions. The atom that
+breaks its own by most is raised from zero while the others adjust, and any that reaches zero on
+the way leaves. The objective falls with every move, so ties cannot cycle; and an atom that depends
+on the chosen ones simply pushes one of them out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from featcore._kernels import factor
+from featcore._kernels.greedy import Stop
+from featcore._kernels.jit import kernel, part
+from featcore._kernels.parts import (
+    CANCELLATION,
+    CUT_SHORT,
+    DONE,
+    DOUBTFUL,
+    FAINT,
+    NO_PIVOT,
+    WEAK_PIVOT,
+    Problems,
+    Solutions,
+    find,
+    less_rows,
+    near_tol,
+    own,
+    sum_of_sizes,
+    write_row,
+)
+from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, store, zeros
+
+_TINY = 1e-300
+_REWEIGHTINGS = 2_000
+
+
+class ActiveSet(NamedTuple):
+    """Scratch space for one row. Chosen atoms are turned by ``signs``, so ``sizes`` is never negative."""
+
+    support: np.ndarray  # its length is the most atoms that can be independent
+    signs: np.ndarray
+    sizes: np.ndarray
+    z: np.ndarray  # signs · sizes, in the Gram matrix's type
+    factor: np.ndarray
+    right: np.ndarray
+    fit: np.ndarray
+    spare: np.ndarray
+    c: np.ndarray  # (padded,): correlations with the residual
+    scores: np.ndarray  # (padded,)
+
+
+@part
+def _score(
+    gram: np.ndarray, start: np.ndarray, scales: np.ndarray, alpha: float, positive: bool, s: ActiveSet, k: int
+) -> float:
+    """Score each atom by how far its correlation with the residual exceeds its penalty."""
+    for i in range(k):
+        s.z[i] = s.signs[i] * s.sizes[i]
+    best = zeros(start)
+    for at in range(0, len(start), lanes(start)):
+        value = less_rows(load(start, at), gram, s.support, s.z, k, at)
+        store(s.c, at, value)
+        excess = (value if positive else magnitude(value)) - load(scales, at) * alpha
+        store(s.scores, at, excess)
+        best = maximum(best, excess)
+    return largest(best)
+
+
+@part
+def _drop(s: ActiveSet, k: int, leaving: int) -> int:
+    factor.remove(s.factor, k, leaving, s.right, s.spare)
+    s.support[leaving], s.signs[leaving], s.sizes[leaving] = s.support[k - 1], s.signs[k - 1], s.sizes[k - 1]
+    return k - 1
+
+
+@part
+def _move(s: ActiveSet, k: int, step: float) -> tuple[float, int]:
+    """Lower ``sizes`` by ``step · fit``, or by less if one reaches zero: the step taken, and that one."""
+    fastest, leaving = 0.0, -1
+    for i in range(k):
+        rate = s.fit[i] / (s.sizes[i] + _TINY)
+        leaving = i if rate > fastest else leaving
+        fastest = rate if rate > fastest else fastest
+    if fastest * step >= 1:
+        step = 1 / fastest
+    else:
+        leaving = -1
+    if step < np.inf:
+        for at in range(0, k, lanes(s.sizes)):
+            store(s.sizes, at, maximum(load(s.sizes, at) - load(s.fit, at) * step, 0.0))
+    return step, leaving
+
+
+@part
+def _admit(gram_row: np.ndarray, j: int, excess: float, s: ActiveSet, k: int) -> tuple[int, float, float]:
+    """Raise atom j to its optimum. Returns the new count, the fall in the objective, and j's pivot."""
+    sign = np.copysign(1.0, s.c[j])
+    size = gain = 0.0
+    while True:
+        for i in range(k):
+            s.right[i] = gram_row[np.uint32(s.support[i])] * s.signs[i] * sign
+        pivot = gram_row[j] - factor.solve(s.factor, k, s.right, s.fit, s.spare)
+        if pivot < NO_PIVOT or k == len(s.support):
+            pivot = 0.0
+        step, leaving = _move(s, k, excess / pivot if pivot > 0 else np.inf)
+        if step == np.inf:  # a dependent atom that nothing makes way for: its excess was rounding
+            return k, gain, 0.0
+        size += step
+        gain += step * (excess - 0.5 * step * pivot)
+        if leaving < 0:
+            break
+        excess = max(excess - step * pivot, 0.0)
+        k = _drop(s, k, leaving)
+    factor.append(s.factor, k, s.fit, pivot)
+    s.support[k], s.signs[k], s.sizes[k] = j, sign, size
+    return k + 1, gain, pivot
+
+
+@part
+def _lasso_row(problems: Problems, row: int, alpha: float, positive: bool, s: ActiveSet) -> tuple[int, int]:
+    gram, scales, norm = problems.gram[own(problems, row)], problems.scales[own(problems, row)], problems.norms[row]
+    k, status = 0, DONE
+    for _ in range(problems.budget):
+        peak = _score(gram, problems.correlations[row], scales, alpha, positive, s, k)
+        size = norm + sum_of_sizes(s.sizes, k)
+        noise = 2 * problems.rounding * size
+        if peak <= noise:
+            doubtful = size > CANCELLATION * norm
+            for i in range(k):  # noise of a thousandth of the penalty would show in the objective
+                doubtful |= noise > 1e-3 * alpha * scales[s.support[i]]
+            return k, DOUBTFUL if doubtful else status
+        j = find(s.scores, peak)
+        k, _, pivot = _admit(gram[j], j, np.float64(peak), s, k)
+        if pivot < WEAK_PIVOT:
+            status = DOUBTFUL
+            if pivot == 0:
+                return k, status
+    return k, CUT_SHORT
+
+
+@part
+def _write(out: Solutions, row: int, s: ActiveSet, k: int, scales: np.ndarray, least: float) -> None:
+    """Write the row without its coefficients that only rounding keeps from zero."""
+    kept = 0
+    for i in range(k):
+        s.support[kept], s.z[kept] = s.support[i], s.signs[i] * s.sizes[i]
+        kept += s.sizes[i] > least
+    write_row(out, row, s.support, s.z, kept, scales)
+
+
+@kernel
+def lasso(problems: Problems, alpha: float, positive: bool, out: Solutions, s: ActiveSet) -> None:
+    for row in range(len(problems.norms)):
+        k, out.status[row] = _lasso_row(problems, row, alpha, positive, s)
+        _write(out, row, s, k, problems.scales[own(problems, row)], 1e-15 * problems.norms[row])
+
+
+@part
+def _reweight(start: np.ndarray, scales: np.ndarray, alpha: float, p: float, s: ActiveSet, k: int) -> tuple:
+    """Solve the lasso whose weights are the ℓp penalty's slopes at the present code.
+
+    The slope at zero is infinite, so only chosen atoms take part and one that leaves stays out.
+    Returns the new count and the largest change.
+    """
+    for i in range(k):
+        scale = np.float64(scales[s.support[i]])
+        slope = alpha * p * scale * (s.sizes[i] * scale + _TINY) ** (p - 1)
+        s.right[i] = s.signs[i] * start[s.support[i]] - slope
+    factor.solve(s.factor, k, s.right, s.fit, s.spare)
+    change = 0.0
+    for i in range(k):
+        s.fit[i] = s.sizes[i] - s.fit[i]
+        change = max(change, abs(s.fit[i]))
+    _, leaving = _move(s, k, 1.0)
+    return (k, change) if leaving < 0 else (_drop(s, k, leaving), np.inf)
+
+
+@kernel
+def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solutions, s: ActiveSet) -> None:
+    for row in range(len(problems.norms)):
+        start, scales, norm = problems.correlations[row], problems.scales[own(problems, row)], problems.norms[row]
+        k, status = _lasso_row(problems, row, first_alpha, False, s)
+        # Undo the lasso's shrinkage first: a small coefficient has a steep slope, and would die of it.
+        k, _ = _reweight(start, scales, 0.0, p, s, k)
+        for _ in range(_REWEIGHTINGS):
+            k, change = _reweight(start, scales, alpha, p, s, k)
+            if change > max(problems.rounding, 1e-10) * norm:
+                continue
+            # At a stationary point, this is what setting one coefficient to zero would save.
+            best, leaving = 0.0, -1
+            for i in range(k):
+                saving = alpha * (1 - p) * (s.sizes[i] * scales[s.support[i]]) ** p - 0.5 * s.sizes[i] ** 2
+                if saving > best:
+                    best, leaving = saving, i
+            if leaving < 0:
+                break
+            k = _drop(s, k, leaving)
+        else:
+            status = CUT_SHORT
+        out.status[row] = status
+        _write(out, row, s, k, scales, 0.0)
+
+
+@kernel
+def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet) -> None:
+    for row in range(len(problems.norms)):
+        gram, scales, norm = problems.gram[own(problems, row)], problems.scales[own(problems, row)], problems.norms[row]
+        left, k, steps, status = norm * norm, 0, 0, DONE
+        write_row(out, row, s.support, s.z, 0, scales)
+        while k < stop.n_nonzero and left > stop.tol:
+            if steps == problems.budget:
+                status = CUT_SHORT
+                break
+            peak = _score(gram, problems.correlations[row], scales, 0.0, True, s, k)
+            if peak <= 2 * problems.resolution * (norm + sum_of_sizes(s.sizes, k)):
+                break
+            j = find(s.scores, peak)
+            k, gain, pivot = _admit(gram[j], j, np.float64(peak), s, k)
+            left -= 2 * gain
+            if pivot < WEAK_PIVOT or peak < FAINT * norm or near_tol(left, stop.tol, problems.rounding, norm):
+                status = DOUBTFUL
+            if pivot == 0 or gain < stop.penalty:
+                break
+            steps += 1
+            # Written after each step, because one that is not worth its penalty must leave no trace.
+            for i in range(k):
+                s.z[i] = s.sizes[i]
+            write_row(out, row, s.support, s.z, k, scales)
+        out.status[row] = status

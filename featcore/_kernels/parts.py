@@ -1,0 +1,142 @@
+"""What every coder's kernel shares: its input and output, the search for the best atom, and precision."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featcore._kernels.jit import kernel, part
+from featcore._kernels.simd import first_equal, lanes, largest, load, magnitude, maximum, store, zeros
+
+DONE = 0
+DOUBTFUL = 1
+"""Rounding may have decided the answer, so a float32 row is worth coding again in float64."""
+CUT_SHORT = 2
+"""The budget of steps ran out."""
+
+FAINT = 1e-4
+"""Float32 cannot rank correlations that are below this share of the row's norm."""
+WEAK_PIVOT = 1e-3
+"""Nor fit an atom whose squared distance from the span of the chosen ones is below this."""
+NO_PIVOT = 1e-13
+"""Below this, the atom is in that span even in float64."""
+CANCELLATION = 30.0
+"""Nor trust coefficients whose sizes add up to this many times the row's norm."""
+
+
+class Problems(NamedTuple):
+    """Rows to code, as a kernel sees them: through correlations with atoms scaled to unit norm.
+
+    ``gram`` and ``scales`` have one entry that all rows share, or one for each row. The atom axis
+    is padded with zeros to whole vectors.
+    """
+
+    gram: np.ndarray  # (1 or n_rows, n_atoms, padded)
+    scales: np.ndarray  # (1 or n_rows, padded): one over each atom's norm
+    correlations: np.ndarray  # (n_rows, padded); a kernel may overwrite them
+    norms: np.ndarray  # (n_rows,), float64
+    rounding: float  # the relative error of one correlation
+    resolution: float  # the same, for the type that the user's rows came in
+    budget: int  # the most steps for one row
+
+
+class Solutions(NamedTuple):
+    """Codes in CSR form, and how each row ended."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+    status: np.ndarray
+
+
+@kernel
+def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
+    """Summed in float64, where no float32 value overflows or vanishes when squared."""
+    whole = rows.shape[1] // 4 * 4
+    for i in range(len(rows)):
+        row = rows[i]
+        a = b = c = d = 0.0
+        for j in range(0, whole, 4):
+            a += np.float64(row[j]) ** 2
+            b += np.float64(row[j + 1]) ** 2
+            c += np.float64(row[j + 2]) ** 2
+            d += np.float64(row[j + 3]) ** 2
+        for j in range(whole, len(row)):
+            a += np.float64(row[j]) ** 2
+        out[i] = np.sqrt((a + b) + (c + d))
+
+
+@part
+def own(problems: Problems, row: int) -> int:
+    """Which entry of ``gram`` and ``scales`` is this row's."""
+    return min(row, len(problems.gram) - 1)
+
+
+@part
+def less_rows(start: Any, table: np.ndarray, picks: Any, weights: np.ndarray, count: int, at: int) -> Any:
+    """``start − Σ weights[i] · table[picks[i]]``, for the vector of columns that begins at ``at``."""
+    for i in range(count):
+        start = start - load(table[np.uint32(picks[i])], at) * weights[i]
+    return start
+
+
+@part
+def score(values: np.ndarray, scores: np.ndarray) -> Any:
+    """Set ``scores`` to the sizes of ``values``, and return the largest."""
+    best = zeros(values)
+    for at in range(0, len(values), lanes(values)):
+        size = magnitude(load(values, at))
+        store(scores, at, size)
+        best = maximum(best, size)
+    return largest(best)
+
+
+@part
+def find(scores: np.ndarray, peak: float) -> int:
+    """The first atom whose score is ``peak``."""
+    for at in range(0, len(scores), lanes(scores)):
+        lane = first_equal(load(scores, at), peak)
+        if lane < lanes(scores):
+            return at + lane
+    return 0
+
+
+@part
+def sum_of_sizes(values: np.ndarray, count: int) -> float:
+    size = 0.0
+    for i in range(count):
+        size += abs(values[i])
+    return size
+
+
+@part
+def near_tol(left: float, tol: float, rounding: float, norm: float) -> bool:
+    """Whether a residual energy that was found by subtraction is too close to ``tol`` to call."""
+    return abs(left - tol) < 16 * rounding * norm * norm
+
+
+@part
+def write_row(out: Solutions, row: int, support: np.ndarray, z: Any, count: int, scales: np.ndarray) -> None:
+    """Append one row's code, for the atoms as the user gave them, in the order of their numbers."""
+    start = out.indptr[row]
+    for i in range(count):
+        atom = np.uint32(support[i])
+        place = start  # counting smaller numbers sorts without a branch to mispredict
+        for other in range(count):
+            place += support[other] < support[i]
+        out.indices[np.uint64(place)] = atom
+        out.data[np.uint64(place)] = z[i] * scales[atom]
+    out.indptr[row + 1] = start + count
+
+
+@kernel
+def soft_threshold(correlations: np.ndarray, alpha: float, out: Solutions) -> None:
+    cut = correlations.dtype.type(alpha)
+    place = np.uint64(0)
+    for row in range(len(correlations)):
+        c = correlations[row]
+        for j in range(len(c)):
+            # Always write, and keep the entry by moving on: a branch here would be a coin toss.
+            out.indices[place] = j
+            out.data[place] = c[j] - np.copysign(cut, c[j])
+            place += np.uint64(abs(c[j]) > cut)
+        out.indptr[row + 1] = place

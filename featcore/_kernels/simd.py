@@ -1,0 +1,178 @@
+"""A vector type for Numba, so that hot loops are vector instructions whatever the optimiser thinks.
+
+A vector is 128 bytes: 32 float32 or 16 float64. LLVM spreads it over the registers that the CPU
+has (four with AVX2), which also unrolls each loop. ``+ - * /`` work between two vectors, or
+between a vector and a scalar, and a product followed by a sum becomes one instruction.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike
+
+VECTOR_BYTES = 128
+_INT = ir.IntType(32)
+
+
+def padded(count: int, dtype: DTypeLike) -> int:
+    """``count``, rounded up to whole vectors."""
+    step = VECTOR_BYTES // np.dtype(dtype).itemsize
+    return -(-count // step) * step
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[..., Any] = np.empty) -> np.ndarray:
+    """An array that starts on a cache line, so that no load straddles two."""
+    size = np.dtype(dtype).itemsize
+    for side in shape:
+        size *= side
+    raw = fill(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _shuffle(builder: Any, value: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """``value`` as a vector: a scalar goes into every lane."""
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(blank, context.cast(builder, value, kind, vector.dtype), _INT(0))
+    return _shuffle(builder, first, [0] * vector.lanes)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    start = context.make_array(kind)(context, builder, array).data
+    vector = context.get_value_type(Vector(kind.dtype))
+    return builder.bitcast(builder.gep(start, [index]), vector.as_pointer())
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """How many of the array's elements fill a vector."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at ``array[index]``."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), align=1)
+
+    return Vector(array.dtype)(array, types.intp), build
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        vector = _spread(context, builder, args[2], value, Vector(array.dtype))
+        builder.store(vector, _address(context, builder, array, *args[:2]), align=1)
+
+    return types.void(array, types.intp, value), build
+
+
+@intrinsic
+def zeros(_: Any, array: Any) -> Any:
+    """A vector of zeros, of the array's type."""
+    vector = Vector(array.dtype)
+    return vector(array), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.fabs.v{vector.lanes}f{vector.dtype.bitwidth}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return vector(vector), build
+
+
+@intrinsic
+def first_equal(_: Any, vector: Any, value: Any) -> Any:
+    """The first lane that equals ``value``, or the number of lanes."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        equal = builder.fcmp_ordered("==", args[0], _spread(context, builder, args[1], value, vector))
+        first = builder.cttz(builder.bitcast(equal, ir.IntType(vector.lanes)), cgutils.false_bit)
+        return builder.zext(first, cgutils.intp_t)
+
+    return types.intp(vector, value), build
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, left, right: getattr(builder, name)(left, right, flags=["contract"])
+
+
+def _lane_by_lane(instruction: Callable[..., Any]) -> Any:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, Vector) else right
+
+        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            sides = zip(args, (left, right), strict=True)
+            return instruction(builder, *(_spread(context, builder, *side, vector) for side in sides))
+
+        return vector(left, right), build
+
+    return apply
+
+
+def _across_lanes(instruction: Callable[..., Any]) -> Any:
+    @intrinsic
+    def apply(_: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            value = args[0]
+            while (half := value.type.count // 2) > 0:
+                low, high = (_shuffle(builder, value, list(range(at, at + half))) for at in (0, half))
+                value = instruction(builder, low, high)
+            return builder.extract_element(value, _INT(0))
+
+        return vector.dtype(vector), build
+
+    return apply
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    apply = _lane_by_lane(_arithmetic(instruction))
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def for_vectors(left, right):  # type: ignore[no-untyped-def]  # Numba wants the lambda's signature
+        if isinstance(left, Vector) or isinstance(right, Vector):
+            return lambda left, right: apply(left, right)
+        return None
+
+
+maximum = _lane_by_lane(_larger)
+largest = _across_lanes(_larger)
+total = _across_lanes(_arithmetic("fadd"))
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
