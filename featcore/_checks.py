@@ -3,7 +3,8 @@
 import difflib
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -70,3 +71,12 @@ def construct(kind: Callable[..., T], arguments: Mapping[str, Any]) -> T:
         if key not in known:
             raise InputError(unknown_key(key, known))
     return kind(**arguments)
+
+
+def warn_of(messages: Iterable[str | None]) -> None:
+    """Warn of each message, from the line of the user's code that led here."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("featcore.", "sklearn.utils.")):
+        level, frame = level + 1, frame.f_back
+    for message in filter(None, messages):
+        warnings.warn(message, FeatcoreWarning, stacklevel=level)

@@ -7,11 +7,5 @@ from featcore._coding.mp import MP
 from featcore._coding.omp import OMP
 from featcore._coding.threshold import SoftThreshold
 
-CODERS: dict[str, type[Coder]] = {
-    "mp": MP,
-    "omp": OMP,
-    "lasso": Lasso,
-    "lp": Lp,
-    "soft_threshold": SoftThreshold,
-}
+CODERS: dict[str, type[Coder]] = {"mp": MP, "omp": OMP, "lasso": Lasso, "lp": Lp, "soft_threshold": SoftThreshold}
 """By the name that run files and model files use."""

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,11 +14,20 @@ from featcore._kernels.parts import Problems, Solutions
 from featcore._kernels.simd import aligned, padded
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Coder:
     """A rule that turns a row into a sparse code. Coders are values: frozen, comparable and hashable."""
 
     _uses_gram: ClassVar[bool] = True
+
+    def _arguments(self) -> dict[str, Any]:
+        """As plain Python values, though a grid search may have given NumPy's."""
+        return {name: np.asarray(value).item() for name, value in dataclasses.asdict(self).items()}
+
+    def __repr__(self) -> str:
+        given = self._arguments()
+        shown = [f"{f.name}={given[f.name]!r}" for f in dataclasses.fields(self) if given[f.name] != f.default]
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def _with_defaults(self, sample: np.ndarray) -> Self:
         """This coder, with whatever was left open chosen to suit these rows."""
@@ -44,7 +53,7 @@ class Coder:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Greedy(Coder):
     """A coder that takes one atom at a time until a stopping rule is met."""
 
@@ -71,7 +80,7 @@ class Greedy(Coder):
         return "The atoms hardly correlate with the rows."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Penalised(Coder):
     """A coder whose sparsity is set by a weight, ``alpha``."""
 

@@ -1,15 +1,13 @@
 """Coding rows against fixed atoms: tiles, the choice of path, and a second opinion in float64."""
 
 import threading
-import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
-from featcore._checks import FeatcoreWarning, InputError
+from featcore._checks import InputError, warn_of
 from featcore._coding import pieces
 from featcore._coding.atoms import gram_of, norms_of, reciprocal
 from featcore._coding.coder import Coder, check_coder
@@ -189,8 +187,3 @@ def unfinished_message(coder: Coder, n_rows: int) -> str | None:
         return None
     change = "Raise tol, or set n_nonzero" if hasattr(coder, "tol") else "Raise alpha"
     return f"{coder} did not converge on {n_rows:,} rows, which keep the best code that it found. {change}."
-
-
-def warn_of(messages: Iterable[str | None]) -> None:
-    for message in filter(None, messages):
-        warnings.warn(message, FeatcoreWarning, stacklevel=4)

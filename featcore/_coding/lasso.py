@@ -10,7 +10,7 @@ from featcore._kernels import active_set
 from featcore._kernels.parts import Problems, Solutions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Lasso(Penalised):
     """Minimise ``½‖x − zD‖² + alpha·‖z‖₁ + ½·l2·‖z‖²``, to its optimality conditions.
 

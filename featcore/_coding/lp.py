@@ -11,7 +11,7 @@ from featcore._kernels import active_set
 from featcore._kernels.parts import Problems, Solutions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Lp(Penalised):
     """Find a local minimum of ``½‖x − zD‖² + alpha·Σ|z|^p``, by reweighted lassos.
 

@@ -10,7 +10,7 @@ from featcore._kernels.parts import Problems, Solutions
 from featcore._kernels.simd import aligned
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MP(Greedy):
     """Matching pursuit (Mallat and Zhang, 1993).
 

@@ -12,7 +12,7 @@ from featcore._kernels.parts import Problems, Solutions
 from featcore._kernels.simd import aligned
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class OMP(Greedy):
     """Orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
 

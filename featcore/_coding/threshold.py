@@ -9,7 +9,7 @@ from featcore._coding.coder import Penalised, empty_solutions
 from featcore._kernels.parts import Problems, Solutions, soft_threshold
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SoftThreshold(Penalised):
     """``z = sign(c)·max(|c| − alpha, 0)`` with ``c = xDᵀ``.
 

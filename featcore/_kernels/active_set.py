@@ -30,7 +30,7 @@ from featcore._kernels.parts import (
     sum_of_sizes,
     write_row,
 )
-from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, store, zeros
+from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
 
 _TINY = 1e-300
 _REWEIGHTINGS = 2_000
@@ -58,13 +58,13 @@ def _score(
     """Score each atom by how far its correlation with the residual exceeds its penalty."""
     for i in range(k):
         s.z[i] = s.signs[i] * s.sizes[i]
-    best = zeros(start)
+    best = no_peaks(start)
     for at in range(0, len(start), lanes(start)):
         value = less_rows(load(start, at), gram, s.support, s.z, k, at)
         store(s.c, at, value)
         excess = (value if positive else magnitude(value)) - load(scales, at) * alpha
         store(s.scores, at, excess)
-        best = maximum(best, excess)
+        best = raise_peaks(best, excess)
     return largest(best)
 
 
@@ -120,7 +120,7 @@ def _admit(gram_row: np.ndarray, j: int, excess: float, s: ActiveSet, k: int) ->
 
 @part
 def _lasso_row(problems: Problems, row: int, alpha: float, positive: bool, s: ActiveSet) -> tuple[int, int]:
-    gram, scales, norm = problems.gram[own(problems, row)], problems.scales[own(problems, row)], problems.norms[row]
+    gram, scales, norm = (problems.gram[own(problems, row)], problems.scales[own(problems, row)], problems.norms[row])
     k, status = 0, DONE
     for _ in range(problems.budget):
         peak = _score(gram, problems.correlations[row], scales, alpha, positive, s, k)
@@ -180,7 +180,7 @@ def _reweight(start: np.ndarray, scales: np.ndarray, alpha: float, p: float, s: 
 @kernel
 def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
-        start, scales, norm = problems.correlations[row], problems.scales[own(problems, row)], problems.norms[row]
+        start, scales, norm = (problems.correlations[row], problems.scales[own(problems, row)], problems.norms[row])
         k, status = _lasso_row(problems, row, first_alpha, False, s)
         # Undo the lasso's shrinkage first: a small coefficient has a steep slope, and would die of it.
         k, _ = _reweight(start, scales, 0.0, p, s, k)
@@ -206,7 +206,11 @@ def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solu
 @kernel
 def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
-        gram, scales, norm = problems.gram[own(problems, row)], problems.scales[own(problems, row)], problems.norms[row]
+        gram, scales, norm = (
+            problems.gram[own(problems, row)],
+            problems.scales[own(problems, row)],
+            problems.norms[row],
+        )
         left, k, steps, status = norm * norm, 0, 0, DONE
         write_row(out, row, s.support, s.z, 0, scales)
         while k < stop.n_nonzero and left > stop.tol:

@@ -23,7 +23,7 @@ from featcore._kernels.parts import (
     sum_of_sizes,
     write_row,
 )
-from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, store, zeros
+from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
 
 
 class Stop(NamedTuple):
@@ -35,14 +35,7 @@ class Stop(NamedTuple):
 
 
 @kernel
-def mp(
-    problems: Problems,
-    stop: Stop,
-    out: Solutions,
-    scores: np.ndarray,
-    support: np.ndarray,
-    z: np.ndarray,
-) -> None:
+def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, support: np.ndarray, z: np.ndarray) -> None:
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems, row)], problems.correlations[row], problems.norms[row]
         left, count, status = norm * norm, 0, DONE
@@ -67,12 +60,12 @@ def mp(
                 support[slot], z[slot] = j, 0.0
                 count += 1
             z[slot] += amount
-            best = zeros(c)
+            best = no_peaks(c)
             for at in range(0, len(c), lanes(c)):
                 value = load(c, at) - load(gram[j], at) * amount
                 store(c, at, value)
                 store(scores, at, magnitude(value))
-                best = maximum(best, magnitude(value))
+                best = raise_peaks(best, magnitude(value))
             peak = largest(best)
         out.status[row] = status
         write_row(out, row, support, z, count, problems.scales[own(problems, row)])
@@ -97,7 +90,7 @@ def _project_out(
 ) -> float:
     """Orthogonalise the k-th atom, take it out of the correlations, and score every atom: one pass."""
     amount = c.dtype.type(basis.z[k])
-    best = zeros(c)
+    best = no_peaks(c)
     for at in range(0, len(c), lanes(c)):
         new = less_rows(load(gram_row, at), basis.rows, basis.order, basis.weights[k], k, at)
         store(basis.rows[k], at, new)
@@ -111,7 +104,7 @@ def _project_out(
         else:
             merit = magnitude(value)
         store(basis.scores, at, merit)
-        best = maximum(best, merit)
+        best = raise_peaks(best, merit)
     return largest(best)
 
 

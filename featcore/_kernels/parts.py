@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._kernels.jit import kernel, part
-from featcore._kernels.simd import first_equal, lanes, largest, load, magnitude, maximum, store, zeros
+from featcore._kernels.simd import first_equal, lanes, largest, load, magnitude, no_peaks, raise_peaks, store
 
 DONE = 0
 DOUBTFUL = 1
@@ -82,22 +82,22 @@ def less_rows(start: Any, table: np.ndarray, picks: Any, weights: np.ndarray, co
 @part
 def score(values: np.ndarray, scores: np.ndarray) -> Any:
     """Set ``scores`` to the sizes of ``values``, and return the largest."""
-    best = zeros(values)
+    best = no_peaks(values)
     for at in range(0, len(values), lanes(values)):
         size = magnitude(load(values, at))
         store(scores, at, size)
-        best = maximum(best, size)
+        best = raise_peaks(best, size)
     return largest(best)
 
 
 @part
 def find(scores: np.ndarray, peak: float) -> int:
     """The first atom whose score is ``peak``."""
-    for at in range(0, len(scores), lanes(scores)):
+    found = 0
+    for at in range(len(scores) - lanes(scores), -1, -lanes(scores)):  # backwards, with no exit to mispredict
         lane = first_equal(load(scores, at), peak)
-        if lane < lanes(scores):
-            return at + lane
-    return 0
+        found = at + lane if lane < lanes(scores) else found
+    return np.uint64(found)
 
 
 @part

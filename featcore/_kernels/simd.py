@@ -1,7 +1,7 @@
 """A vector type for Numba, so that hot loops are vector instructions whatever the optimiser thinks.
 
-A vector is 128 bytes: 32 float32 or 16 float64. LLVM spreads it over the registers that the CPU
-has (four with AVX2), which also unrolls each loop. ``+ - * /`` work between two vectors, or
+A vector is 32 float32 or 16 float64. LLVM spreads it over the registers that the CPU has
+(four with AVX2), which also unrolls each loop. ``+ - * /`` work between two vectors, or
 between a vector and a scalar, and a product followed by a sum becomes one instruction.
 """
 
@@ -16,13 +16,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
-VECTOR_BYTES = 128
+_LANES = {32: 32, 64: 16}  # by bits in an element
+_PEAK_LANES = 8
 _INT = ir.IntType(32)
 
 
 def padded(count: int, dtype: DTypeLike) -> int:
     """``count``, rounded up to whole vectors."""
-    step = VECTOR_BYTES // np.dtype(dtype).itemsize
+    step = _LANES[np.dtype(dtype).itemsize * 8]
     return -(-count // step) * step
 
 
@@ -36,10 +37,10 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[..., Any] =
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, lanes: int | None = None) -> None:
         self.dtype = dtype
-        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Vector({dtype})")
+        self.lanes = lanes or _LANES[dtype.bitwidth]
+        super().__init__(f"Vector({dtype}, {self.lanes})")
 
 
 @register_model(Vector)
@@ -93,11 +94,13 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), build
 
 
-@intrinsic
-def zeros(_: Any, array: Any) -> Any:
-    """A vector of zeros, of the array's type."""
-    vector = Vector(array.dtype)
-    return vector(array), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+def _zeros(width: int | None) -> Any:
+    @intrinsic
+    def make(_: Any, array: Any) -> Any:
+        vector = Vector(array.dtype, width)
+        return vector(array), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+
+    return make
 
 
 @intrinsic
@@ -144,15 +147,28 @@ def _lane_by_lane(instruction: Callable[..., Any]) -> Any:
     return apply
 
 
+def _fold(builder: Any, instruction: Callable[..., Any], value: Any, width: int) -> Any:
+    while (half := value.type.count // 2) >= width:
+        low, high = (_shuffle(builder, value, list(range(at, at + half))) for at in (0, half))
+        value = instruction(builder, low, high)
+    return value
+
+
+@intrinsic
+def raise_peaks(_: Any, peaks: Any, vector: Any) -> Any:
+    """Take a vector into a running maximum, which is kept narrow so as to leave registers free."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _larger(builder, args[0], _fold(builder, _larger, args[1], peaks.lanes))
+
+    return peaks(peaks, vector), build
+
+
 def _across_lanes(instruction: Callable[..., Any]) -> Any:
     @intrinsic
     def apply(_: Any, vector: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            value = args[0]
-            while (half := value.type.count // 2) > 0:
-                low, high = (_shuffle(builder, value, list(range(at, at + half))) for at in (0, half))
-                value = instruction(builder, low, high)
-            return builder.extract_element(value, _INT(0))
+            return builder.extract_element(_fold(builder, instruction, args[0], 1), _INT(0))
 
         return vector.dtype(vector), build
 
@@ -169,6 +185,8 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
         return None
 
 
+zeros = _zeros(None)
+no_peaks = _zeros(_PEAK_LANES)
 maximum = _lane_by_lane(_larger)
 largest = _across_lanes(_larger)
 total = _across_lanes(_arithmetic("fadd"))

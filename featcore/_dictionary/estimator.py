@@ -1,0 +1,264 @@
+"""`DictionaryLearning`: the arguments, their checks, and the fitted attributes."""
+
+import dataclasses
+import os
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from featcore._blocks import Engine, State
+from featcore._checks import InputError, check_choice, check_count, check_flag, check_number, check_square, construct
+from featcore._coding.coder import Coder, check_coder
+from featcore._coding.lasso import Lasso
+from featcore._dictionary import starts
+from featcore._dictionary.learner import DictionaryLearner
+from featcore._dictionary.rules import Progress, Rules
+from featcore._dictionary.schedule import Schedule
+from featcore._estimator import Estimator, seed_of
+from featcore._model import Model, load
+from featcore._rows import Rows, as_matrix, checked
+from featcore._sampling import Sample
+from featcore._threads import serial_blas, thread_count
+
+
+class DictionaryLearning(Estimator):
+    """Learn atoms D that give each row a sparse code z, with ``x ≈ zD``.
+
+    It lowers the mean of the coder's objective, ``½‖x − zD‖²`` plus its penalty, by coding some
+    rows with D fixed and refitting D to their codes, again and again.
+
+    Parameters
+    ----------
+    n_components
+        The number of atoms. By default, as many as ``init`` has, or else as many as there are features.
+    coder
+        `Lasso` by default, with an ``alpha`` chosen from the rows. ``set_params(coder__alpha=...)`` works.
+    update
+        ``"constrained"`` minimises ``‖X − ZD‖²`` with each atom's norm at most ``max_norm``.
+        ``"ridge"`` minimises ``‖X − ZD‖² + (ridge/2)‖D‖²``; with ``ridge=0`` it is MOD.
+        ``"ksvd"`` refits each atom together with its coefficients, from all rows at once.
+    ridge
+        For the ridge update. It weighs against the whole dataset.
+    max_norm
+        For the constrained update: one bound, or one for each atom.
+    positive_atoms
+        For the constrained update: keep every entry of the atoms at or above zero.
+    init
+        ``"rows"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
+    max_epochs
+        The most passes over the rows. A fraction is allowed.
+    batch_size
+        Rows in a step. ``"auto"`` grows with the rows seen. ``"full"`` is one update for each pass.
+    tol
+        Stop once the held-out objective has not fallen by this share for an epoch, or for the last
+        third of training if that is longer. ``None`` or 0 always runs ``max_epochs``.
+    validation_fraction
+        The share of rows that is held out, up to 16,384 rows.
+    replace_atoms
+        Replace unused and duplicate atoms by splitting overworked ones.
+    sparse_output
+        Whether `transform` returns a ``csr_array``.
+    random_state, n_jobs
+        A seed, and a number of threads (all cores by default). The atoms do not depend on ``n_jobs``.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+    coder_
+        The coder, with its defaults settled.
+    history_ : dict of arrays
+        For each step: ``rows`` seen, the ``objective`` of its rows and their mean ``n_nonzero``.
+        For the start and each epoch: ``held_out_rows`` seen and the ``held_out_objective``.
+    n_components_, n_iter_, n_replaced_ : int
+        Atoms, steps taken, and atoms replaced or split.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        coder: Coder | None = None,
+        update: Literal["constrained", "ridge", "ksvd"] = "constrained",
+        ridge: float = 0.0,
+        max_norm: ArrayLike = 1.0,
+        positive_atoms: bool = False,
+        init: Any = "rows",
+        max_epochs: float = 100,
+        batch_size: int | Literal["auto", "full"] = "auto",
+        tol: float | None = 1e-3,
+        validation_fraction: float = 0.1,
+        replace_atoms: bool = True,
+        sparse_output: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.coder = coder
+        self.update = update
+        self.ridge = ridge
+        self.max_norm = max_norm
+        self.positive_atoms = positive_atoms
+        self.init = init
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.replace_atoms = replace_atoms
+        self.sparse_output = sparse_output
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
+        """Learn from ``X``, (n_samples, n_features). ``mask`` is True where a value was observed."""
+        return self._fit_rows(self._rows(X, reset=True, mask=mask))
+
+    def partial_fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
+        """Learn from the next rows of a stream, once each, going on from `fit` or from earlier calls."""
+        fitted = self.__sklearn_is_fitted__()
+        rows = self._rows(X, reset=not fitted, mask=mask)
+        learner = self._learner(rows, self._seed if fitted else None)
+        if self.update == "ksvd":
+            raise InputError("update='ksvd' needs all rows at once, so it cannot learn from a stream")
+        if fitted and learner.schedule.n_atoms != self.n_components_:
+            raise InputError(f"the stream began with n_components={self.n_components_}; use fit to start again")
+        with serial_blas():
+            state = learner.stream(self._state if fitted else None, rows, thread_count(self.n_jobs))
+        self._adopt(learner, state, rows)
+        return self
+
+    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray | sparse.csr_array:
+        """The rows' codes, (n_samples, n_components)."""
+        model = self.to_model()
+        codes = model.encode(self._rows(X, reset=False).array, mask=mask, n_jobs=self.n_jobs)
+        return codes if self.sparse_output else codes.toarray()
+
+    def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Any:
+        return self.fit(X, mask=mask).transform(X, mask=mask)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """``codes @ components_``, from sparse or dense codes."""
+        return self.to_model().decode(X)
+
+    def score(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> float:
+        """Minus the mean squared error of a row's reconstruction. Weaker sparsity always scores higher."""
+        model = self.to_model()
+        rows = self._rows(X, reset=False, mask=mask)
+        left = rows.read(0, rows.shape[0]) - model.decode(model.encode(rows.array, mask=mask, n_jobs=self.n_jobs))
+        return -float(np.nansum(np.square(left, dtype=np.float64))) / rows.shape[0]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep)
+        if deep and isinstance(self.coder, Coder):
+            params.update({f"coder__{name}": value for name, value in dataclasses.asdict(self.coder).items()})
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Coders are frozen, so ``coder__alpha=...`` puts a new coder in the old one's place."""
+        nested = {key.removeprefix("coder__"): params.pop(key) for key in list(params) if key.startswith("coder__")}
+        super().set_params(**params)
+        if nested:
+            coder = self._given_coder()
+            self.coder = construct(type(coder), {**dataclasses.asdict(coder), **nested})
+        return self
+
+    def _given_coder(self) -> Coder:
+        coder = Lasso() if self.coder is None else self.coder
+        check_coder(coder)
+        return coder
+
+    def _learner(self, rows: Rows, seed: int | None = None) -> DictionaryLearner:
+        self._check_arguments()
+        if rows.shape[0] == 0:
+            raise InputError("there is nothing to learn from: there are no rows")
+        given = self._given_atoms(rows.shape[1])
+        n_atoms = int(self.n_components or (rows.shape[1] if given is None else len(given)))
+        check_square(n_atoms, "atoms", "Learn fewer.")
+        if given is not None and len(given) != n_atoms:
+            raise InputError(f"init has {len(given)} atoms, but n_components is {n_atoms}")
+        if isinstance(self.init, str) and self.init == "dct":
+            given = starts.dct(n_atoms, rows.shape[1])
+        rules = Rules(
+            coder=self._given_coder(),
+            update=self.update,
+            ridge=float(self.ridge),
+            bounds=self._bounds(n_atoms),
+            positive_atoms=bool(self.positive_atoms),
+            init=given,
+            replace_atoms=bool(self.replace_atoms),
+            n_features=rows.shape[1],
+            dtype=rows.dtype,
+            holes=rows.holes,
+        )
+        whole = self.update == "ksvd"
+        batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
+        seed = seed_of(self.random_state) if seed is None else seed
+        schedule = Schedule(rows.shape, n_atoms, seed, batch_size, self.max_epochs, self.validation_fraction, whole)
+        return DictionaryLearner(rules, schedule, self.tol or None)
+
+    def _check_arguments(self) -> None:
+        check_count("n_components", self.n_components, optional=True)
+        check_choice("update", self.update, ("constrained", "ridge", "ksvd"))
+        check_number("ridge", self.ridge)
+        check_number("max_epochs", self.max_epochs, zero=False)
+        check_number("tol", self.tol, optional=True)
+        check_number("validation_fraction", self.validation_fraction)
+        for name in ("positive_atoms", "replace_atoms", "sparse_output"):
+            check_flag(name, getattr(self, name))
+        if isinstance(self.batch_size, str):
+            check_choice("batch_size, unless it is a count,", self.batch_size, ("auto", "full"))
+        else:
+            check_count("batch_size", self.batch_size)
+        if self.validation_fraction > 0.5:
+            raise InputError(f"validation_fraction must be at most 0.5, not {self.validation_fraction!r}")
+        if self.ridge and self.update != "ridge":
+            raise InputError(f"ridge={self.ridge!r} needs update='ridge', not {self.update!r}")
+        if self.update != "constrained" and (self.positive_atoms or not np.array_equal(self.max_norm, 1)):
+            raise InputError(f"max_norm and positive_atoms need update='constrained', not {self.update!r}")
+        if self.update == "ksvd" and not isinstance(self.batch_size, str):
+            raise InputError("update='ksvd' refits from all rows at once, so it takes no batch_size")
+
+    def _bounds(self, n_atoms: int) -> np.ndarray:
+        bounds = np.asarray(self.max_norm, dtype=object)
+        if bounds.shape not in ((), (n_atoms,)):
+            raise InputError(f"max_norm must be one number, or one for each of the {n_atoms} atoms")
+        for bound in bounds.flat:
+            check_number("max_norm", bound, zero=False)
+        return np.full(n_atoms, bounds, np.float64)
+
+    def _given_atoms(self, n_features: int) -> np.ndarray | None:
+        init = self.init
+        if isinstance(init, str) and init in ("rows", "dct"):
+            return None
+        if isinstance(init, str | os.PathLike):
+            if not os.path.exists(init):
+                raise InputError(
+                    f"init must be 'rows', 'dct', atoms or a model file, and there is no file {str(init)!r}"
+                )
+            init = load(init)
+        if isinstance(init, Estimator):
+            init = init.to_model()
+        atoms = as_matrix(init.atoms if isinstance(init, Model) else init, "init")
+        if len(atoms) == 0 or atoms.shape[1] != n_features:
+            raise InputError(f"init must have the shape (n_components, {n_features}), not {atoms.shape}")
+        return checked(atoms, np.dtype(np.float64), "init", 0)
+
+    def _adopt(self, learner: DictionaryLearner, state: State, rows: Rows) -> None:
+        now = Progress.of(state)
+        self._state, self._seed, self._sample = state, learner.schedule.seed, learner.schedule.sample
+        self.components_ = now.atoms.astype(rows.dtype)
+        self.coder_ = learner.rules.settled_coder(now)
+        self.n_components_, self.n_iter_, self.n_replaced_ = len(now.atoms), len(now.steps), now.replaced
+        names = "rows", "objective", "n_nonzero", "held_out_rows", "held_out_objective"
+        self.history_ = dict(zip(names, [*now.steps.T, *now.scores.T], strict=True))
+
+    def _advice(self, learner: DictionaryLearner, state: State, engine: Engine) -> list[str | None]:
+        return learner.advice(engine, state)
+
+    def _held_out(self) -> Sample | None:
+        return self._sample if self._sample.n_held else None
+
+    def _model(self) -> Model:
+        settings = {name: value for name, value in self._settings().items() if name not in ("sparse_output", "init")}
+        return Model(self.components_, self.coder_, settings={"learner": {"method": "dictionary", **settings}})

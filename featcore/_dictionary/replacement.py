@@ -1,0 +1,78 @@
+"""Moving atoms from where they do least to where they would do most.
+
+An unused atom, or a copy of another, costs nothing to lose. An atom that stands in for two
+features leaves its users an error along one direction, and gains from being split along it.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from featcore._coding.atoms import reciprocal
+from featcore._dictionary.updates import leading_directions
+
+
+def propose(
+    atoms: np.ndarray, usage: np.ndarray, settled: np.ndarray, rows: np.ndarray, codes: sparse.csr_array, signed: bool
+) -> dict[int, np.ndarray]:
+    """New directions for some atoms, by number.
+
+    ``usage`` is each atom's mean squared coefficient in training, and only ``settled`` atoms may be
+    given up. ``codes`` are those of ``rows``. With ``signed`` codes, an atom's negative is a copy of it.
+    """
+    norms = np.linalg.norm(atoms, axis=1)
+    unit = atoms * reciprocal(norms)[:, None]
+    cosines = unit @ unit.T
+    cosines = np.abs(cosines) if signed else np.maximum(cosines, 0)
+    np.fill_diagonal(cosines, 0)
+    nearest = cosines.argmax(axis=1)
+    # Without an atom, its users would move to its nearest neighbour, and lose what that one lacks.
+    losses = len(rows) * usage * norms**2 * np.maximum(1 - cosines.max(axis=1) ** 2, 0)
+    losses[~settled] = np.inf
+
+    residuals = np.nan_to_num(rows - codes @ atoms)
+    errors = np.square(residuals).sum(axis=1)
+    by_atom = codes.tocsc()
+    splits = _splits(unit, by_atom * norms, residuals, errors, _n_splits(losses))
+    # When nothing is left to split, the rows that fit worst become atoms.
+    worst = iter(i for i in np.argsort(-errors, kind="stable") if errors[i] > 0)
+
+    new: dict[int, np.ndarray] = {}
+    needed: set[int] = set()
+    for victim in np.argsort(losses, kind="stable").tolist():
+        if victim in new or (victim in needed and losses[victim] > 0) or not settled[victim]:
+            continue
+        splits = [split for split in splits if split[1] != victim and split[1] not in new]
+        spare = usage[victim] == 0 or losses[victim] <= 1e-6 * errors.sum() / len(atoms)
+        if splits and (spare or splits[0][0] > losses[victim]):
+            _, parent, offset = splits.pop(0)
+            new[parent], new[victim] = unit[parent] + offset, unit[parent] - offset
+        elif spare and (row := next(worst, None)) is not None:
+            new[victim] = residuals[row]
+        else:
+            break
+        needed.add(int(nearest[victim]))
+    return new
+
+
+def _n_splits(losses: np.ndarray) -> int:
+    """Each costs an eigendecomposition, so look at only a few more than there are weak atoms."""
+    finite = losses[np.isfinite(losses)]
+    return min(int((finite <= 0.1 * np.median(finite)).sum()) + 4, len(losses) // 4 + 1) if len(finite) else 0
+
+
+def _splits(
+    unit: np.ndarray, codes: sparse.sparray, residuals: np.ndarray, errors: np.ndarray, count: int
+) -> list[tuple[float, int, np.ndarray]]:
+    """For the atoms whose users fare worst: the gain from a split, the atom, and its halves' offset."""
+    by_atom = sparse.csc_array(codes)
+    uses = by_atom.astype(bool).T
+    splits = []
+    for j in np.argsort(-(uses @ (errors - errors.mean() / 2)), kind="stable")[:count].tolist():
+        entries = slice(by_atom.indptr[j], by_atom.indptr[j + 1])
+        left = residuals[by_atom.indices[entries]]
+        left = left - np.outer(left @ unit[j], unit[j])  # a lasso's shrinkage is no reason to split
+        if len(left) > 1 and left.any():
+            (first, second), direction = leading_directions(left)
+            spread = np.sqrt(first / np.square(by_atom.data[entries]).sum())
+            splits.append((float(first - second), j, direction * min(spread, 1.0)))
+    return sorted(splits, key=lambda split: -split[0])

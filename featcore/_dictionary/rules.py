@@ -1,0 +1,166 @@
+"""What one step does to the dictionary, whether its rows come from a dataset or from a stream."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from featcore._blocks import State
+from featcore._coding import pieces
+from featcore._coding.atoms import reciprocal
+from featcore._coding.coder import Coder, Greedy, Penalised
+from featcore._coding.encoder import Encoder
+from featcore._dictionary import replacement, starts, updates
+from featcore._dictionary.statistics import CodeAndSum, Statistics
+
+_REVIEW_ROWS = 16
+"""Rows for each atom that pass before the first review, and that a review looks at."""
+
+
+@dataclass
+class Progress:
+    """The learner's state. Arrays are replaced, never changed in place, so a shallow copy is a safe one."""
+
+    atoms: np.ndarray  # float64
+    A: np.ndarray  # ZᵀZ and ZᵀX, with older rows faded
+    B: np.ndarray
+    born: np.ndarray  # for each atom, the reviews that had been held when it was made
+    alpha: float  # the coder's, as settled on the first rows; NaN for a greedy coder
+    weight: float = 0.0  # the rows in A and B, faded alike
+    seen: int = 0
+    epoch: int = 0
+    sample_used: int = 0  # in this epoch
+    blocks_used: int = 0
+    reviews: int = 0
+    reviewed_at: int = 0
+    replaced: int = 0
+    unfinished: int = 0
+    best: float = math.inf
+    best_at: int = 0
+    stopped: bool = False
+    steps: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # rows seen, objective, mean non-zeros
+    scores: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # rows seen, held-out objective
+
+    @classmethod
+    def of(cls, state: State) -> "Progress":
+        return cls(**{name: value if value.ndim else value.item() for name, value in state.items()})
+
+    def state(self) -> State:
+        return {name: np.asarray(value) for name, value in vars(self).items()}
+
+    def next_epoch(self) -> None:
+        self.epoch, self.sample_used, self.blocks_used = self.epoch + 1, 0, 0
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    coder: Coder
+    update: Literal["constrained", "ridge", "ksvd"]
+    ridge: float
+    bounds: np.ndarray  # (n_atoms,)
+    positive_atoms: bool
+    init: np.ndarray | None  # None: start from rows
+    replace_atoms: bool
+    n_features: int
+    dtype: np.dtype
+    holes: bool
+
+    def begin(self, rows: np.ndarray, seed: int) -> Progress:
+        """Start from shuffled rows."""
+        n_atoms = len(self.bounds)
+        atoms = starts.from_rows(rows, n_atoms, seed) if self.init is None else self.init
+        coder = self.coder._with_defaults(rows[:4_096] if np.nan_to_num(rows[:4_096]).any() else rows)
+        return Progress(
+            atoms=self._feasible(atoms, self.bounds, keep_norms=self.init is not None and self._free_norms),
+            A=np.zeros((n_atoms, n_atoms)),
+            B=np.zeros(atoms.shape),
+            born=np.full(n_atoms, -1),
+            alpha=coder._alpha() if isinstance(coder, Penalised) else math.nan,
+        )
+
+    def settled_coder(self, now: Progress) -> Coder:
+        if isinstance(self.coder, Penalised):
+            return dataclasses.replace(self.coder, alpha=now.alpha)
+        return self.coder._with_defaults(np.empty((0, self.n_features)))
+
+    def summer(self, now: Progress) -> CodeAndSum:
+        return CodeAndSum(Encoder(now.atoms.astype(self.dtype), self.settled_coder(now), self.dtype), self.holes)
+
+    def objective(self, now: Progress, found: Statistics, n_train: int) -> float:
+        """For each row. The ridge weighs against the whole dataset, so each row bears its share."""
+        return found.objective(now.atoms) + self.ridge / 4 * float(np.square(now.atoms).sum()) / n_train
+
+    def absorb(self, now: Progress, found: Statistics, kept: float, n_train: int, rows: np.ndarray | None) -> Progress:
+        """Fade the old statistics, add a step's, and refit the atoms. K-SVD needs the step's ``rows`` too."""
+        if found.n_rows == 0:
+            return now
+        A, B, weight = kept * now.A + found.A(), kept * now.B + found.B, kept * now.weight + found.n_rows
+        if self.update == "constrained":
+            atoms = updates.constrained(now.atoms, A, B, self.bounds, self.positive_atoms, 1 if kept else 10)
+        elif self.update == "ridge":
+            atoms = updates.ridge(now.atoms, A, B, self.ridge * weight / n_train)
+        else:
+            assert rows is not None
+            codes = self.summer(now).encoder.code(rows, self.holes)
+            atoms = updates.ksvd(now.atoms, rows, pieces.as_csr(codes, len(A)))
+        if not self._free_norms:
+            # A longer atom needs smaller coefficients, so the remembered ones are rescaled with it.
+            shrink = np.linalg.norm(atoms, axis=1) / self.bounds
+            atoms = np.where(shrink[:, None] > 0, atoms * reciprocal(shrink)[:, None], now.atoms)
+            A, B = A * np.outer(shrink, shrink), B * shrink[:, None]
+        record = [now.seen + found.n_rows, self.objective(now, found, n_train), found.n_nonzero / found.n_rows]
+        return dataclasses.replace(
+            now,
+            atoms=atoms,
+            A=A,
+            B=B,
+            weight=weight,
+            seen=now.seen + found.n_rows,
+            unfinished=now.unfinished + found.n_unfinished,
+            steps=np.vstack([now.steps, record]),
+        )
+
+    def review_is_due(self, now: Progress) -> bool:
+        wait = max(2 * _REVIEW_ROWS * len(self.bounds), now.reviewed_at // 2)
+        return self.replace_atoms and now.seen - now.reviewed_at >= wait
+
+    def review(self, now: Progress, rows: np.ndarray, late: bool) -> dict[int, np.ndarray]:
+        """Propose replacements from some of these shuffled rows, and note in ``now`` that a review was held."""
+        now.reviews, now.reviewed_at = now.reviews + 1, now.seen
+        if late:
+            return {}
+        count = min(max(_REVIEW_ROWS * len(self.bounds), 2_048), len(rows))
+        rows = rows.take(np.arange(count) + now.reviews * count, axis=0, mode="wrap")
+        codes = pieces.as_csr(self.summer(now).encoder.code(rows, self.holes), len(self.bounds))
+        settled = now.born < now.reviews - 1  # a new atom is spared one review
+        usage, signed = np.diag(now.A) / now.weight, not getattr(self.coder, "positive", False)
+        return replacement.propose(now.atoms, usage, settled, rows, codes.astype(np.float64), signed)
+
+    def replace(self, now: Progress, proposal: dict[int, np.ndarray]) -> Progress:
+        """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
+        changed = list(proposal)
+        atoms, A, born = now.atoms.copy(), now.A.copy(), now.born.copy()
+        B = now.B - A[:, changed] @ atoms[changed]
+        A[changed], A[:, changed], B[changed], born[changed] = 0, 0, 0, now.reviews
+        lengths = self.bounds[changed]
+        if self.update == "ridge" and self._free_norms:
+            lengths = np.full(len(changed), np.linalg.norm(atoms, axis=1).max() or 1.0)
+        atoms[changed] = self._feasible(np.array(list(proposal.values())), lengths, keep_norms=False)
+        return dataclasses.replace(now, atoms=atoms, A=A, B=B, born=born, replaced=now.replaced + len(changed))
+
+    @property
+    def _free_norms(self) -> bool:
+        """Whether the objective decides the atoms' lengths. Where it cannot, they are held at their bounds."""
+        bounded = self.update == "constrained" or self.ridge > 0
+        return bounded and self.coder._uses_gram and not isinstance(self.coder, Greedy)
+
+    def _feasible(self, atoms: np.ndarray, lengths: np.ndarray, keep_norms: bool) -> np.ndarray:
+        atoms = atoms.astype(np.float64)
+        if self.positive_atoms:  # whichever sign loses less
+            atoms = np.maximum(atoms * np.where(atoms.sum(axis=1, keepdims=True) < 0, -1, 1), 0)
+        factors = lengths * reciprocal(np.linalg.norm(atoms, axis=1))
+        if keep_norms:
+            factors = np.minimum(factors, 1) if self.update == "constrained" else np.ones(len(atoms))
+        return atoms * factors[:, None]

@@ -1,0 +1,91 @@
+"""Which rows each step codes, and how much of the earlier steps it remembers.
+
+One update for each pass converges slowly, so steps start small and grow with the rows seen. The
+first ones draw on a shuffled sample of the whole dataset, and run where that sample is held. Later
+ones are map-reduces over blocks from all over the dataset. An epoch codes each training row once.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from featcore._blocks import all_blocks, block_rows
+from featcore._sampling import MAX_HELD_OUT, Sample
+
+_SAMPLE_VALUES = 2**24
+"""The sample holds about this many values (64 MiB in float32), or 32 rows for each atom if that is more."""
+
+_GROWTH = 32
+"""A step codes one row for every so many that have been seen..."""
+
+_MEMORY = 16
+"""...and the statistics remember one for every so many, since older codes came from worse atoms."""
+
+_MIXED_BLOCKS = 16
+"""The fewest blocks that are drawn together: enough to mix sorted rows, and to outweigh a round trip."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    shape: tuple[int, int]
+    n_atoms: int
+    seed: int
+    batch_size: int | Literal["auto", "full"]
+    max_epochs: float
+    validation_fraction: float
+    gather_all: bool = False
+
+    @cached_property
+    def sample(self) -> Sample:
+        n_rows, n_features = self.shape
+        n_held = min(int(n_rows * self.validation_fraction), MAX_HELD_OUT)
+        size = n_held + max(min(_SAMPLE_VALUES // n_features, 2**18), 32 * self.n_atoms)
+        return Sample(self.shape, self.seed, n_rows if self.gather_all else min(size, n_rows), n_held)
+
+    @property
+    def n_train(self) -> int:
+        return self.shape[0] - self.sample.n_held
+
+    @property
+    def planned(self) -> int:
+        return math.ceil(self.max_epochs * self.n_train)
+
+    @property
+    def full(self) -> bool:
+        return self.batch_size == "full" or (isinstance(self.batch_size, int) and self.batch_size >= self.n_train)
+
+    @property
+    def all_sampled(self) -> bool:
+        return self.sample.size == self.shape[0]
+
+    @property
+    def windowed(self) -> bool:
+        """Whether steps stay too small for a map-reduce, and so go on in windows of gathered blocks."""
+        return isinstance(self.batch_size, int) and self.batch_size < _MIXED_BLOCKS * block_rows(self.shape[1])
+
+    def uses_sample(self, epoch: int) -> bool:
+        """Whether this epoch begins with the sample, whose rows its blocks then leave out."""
+        return self.all_sampled or (epoch == 0 and not self.full and (self.batch_size == "auto" or self.windowed))
+
+    def step_rows(self, seen: int) -> int:
+        if self.batch_size == "auto":
+            return max(seen // _GROWTH, 2 * self.n_atoms, 256)
+        return self.n_train if self.batch_size == "full" else self.batch_size
+
+    def step_blocks(self, seen: int, used: int) -> int:
+        """How many blocks the next step takes, when ``used`` of this epoch's are done."""
+        left = len(all_blocks(self.shape)) - used
+        if self.full:
+            return left
+        count = max(_MIXED_BLOCKS, round(self.step_rows(seen) / block_rows(self.shape[1])))
+        if self.batch_size == "auto":
+            count = 1 << (count.bit_length() - 1)  # a power of two divides evenly among tasks
+        return left if left < 1.5 * count else count  # no stub of a step at the end
+
+    def kept(self, seen: int, n_rows: int, n_train: float) -> float:
+        """The weight that earlier statistics keep when a step of ``n_rows`` joins them."""
+        if n_rows >= n_train:
+            return 0.0
+        memory = min(max(seen / _MEMORY, 4 * self.n_atoms), n_train / 2)
+        return math.exp(-n_rows / memory)

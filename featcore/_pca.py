@@ -1,0 +1,82 @@
+"""Principal component analysis."""
+
+from typing import Any
+
+import numpy as np
+
+from featcore._affine import Affine
+from featcore._blocks import State
+from featcore._checks import check_count, check_flag
+from featcore._covariance import CovarianceLearner, check_components, count_components
+from featcore._estimator import LinearEstimator, refuse_holes
+from featcore._model import PROJECTION, Model
+from featcore._rows import Rows
+
+
+class PCA(LinearEstimator):
+    """Project on the leading eigenvectors of the covariance, which is summed in one pass, in float64.
+
+    Parameters
+    ----------
+    n_components
+        A count, or a share of the variance between 0 and 1. By default, all.
+    center
+        Whether to take the mean away first.
+    ddof
+        The scatter is divided by ``n_samples − ddof``.
+    random_state
+        Unused, since nothing is drawn. Every estimator accepts it.
+    n_jobs
+        Threads; all cores by default. The result does not depend on it.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+        Orthonormal. The largest entry of each is positive.
+    explained_variance_, explained_variance_ratio_ : (n_components,)
+    mean_ : (n_features,)
+    n_components_ : int
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        center: bool = True,
+        ddof: int = 1,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.center = center
+        self.ddof = ddof
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _learner(self, rows: Rows) -> CovarianceLearner:
+        check_components(self.n_components, rows.shape[1])
+        check_flag("center", self.center)
+        check_count("ddof", self.ddof, least=0)
+        refuse_holes(rows, "PCA")
+        return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof))
+
+    def _adopt(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
+        variances = state["variances"]
+        count = min(count_components(self.n_components, variances), len(variances))
+        if self.n_components is None:
+            count = min(count, rows.shape[0])
+        self.components_ = state["axes"][:count].astype(rows.dtype)
+        self.explained_variance_ = variances[:count]
+        self.explained_variance_ratio_ = variances[:count] / variances.sum()
+        self.mean_ = state["mean"]
+        self.n_components_ = count
+        self._affine = Affine(self.mean_, np.ascontiguousarray(self.components_.T), self.components_)
+
+    def _model(self) -> Model:
+        return Model(
+            self.components_,
+            PROJECTION,
+            _affine=Affine.shift(self.mean_),
+            settings={"learner": {"method": "pca", **self._settings()}},
+            _extras={"explained_variance": self.explained_variance_},
+        )

@@ -1,0 +1,95 @@
+"""Seeded choices of rows and of the order of blocks. They depend on the data's shape, never on its storage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from featcore._blocks import all_blocks, block_rows
+
+MAX_HELD_OUT = 16_384
+"""Enough rows to score a model to about half a percent."""
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def generator(seed: int, purpose: str, *counts: int) -> np.random.Generator:
+    """A stream of its own for each purpose, so that no draw depends on how many came before it."""
+    return np.random.default_rng([seed, int.from_bytes(purpose.encode()), *counts])
+
+
+def mixed_blocks(shape: tuple[int, int], seed: int, epoch: int) -> list[int]:
+    """Every block, in an order in which any run of neighbours is spread evenly over the dataset.
+
+    A plain shuffle would now and then fill a step from one source, when rows are sorted by source.
+    """
+    turn = generator(seed, "blocks", epoch).random()
+    return np.argsort((np.array(all_blocks(shape)) * _GOLDEN + turn) % 1, kind="stable").tolist()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row from each of ``size`` equal stretches of the dataset, shuffled. The first few are held out."""
+
+    shape: tuple[int, int]
+    seed: int
+    size: int
+    n_held: int
+
+    def blocks(self) -> Sequence[int]:
+        return np.unique(_draw(self)[0] // block_rows(self.shape[1])).tolist()
+
+    def within(self, start: int, stop: int, *, held: bool) -> np.ndarray:
+        """The sample's rows in this range, or only its held-out ones, counted from ``start``."""
+        numbers = _draw(self)[2 if held else 0]
+        return numbers[np.searchsorted(numbers, start) : np.searchsorted(numbers, stop)] - start
+
+    def without(self, rows: np.ndarray, start: int, *, held: bool) -> np.ndarray:
+        """A block, less the sample's rows, or less only the held-out ones."""
+        return np.delete(rows, self.within(start, start + len(rows), held=held), axis=0)
+
+    def pick(self, rows: np.ndarray, start: int) -> list[np.ndarray]:
+        return [rows[self.within(start, start + len(rows), held=False)]]
+
+    def arrange(self, picked: list[np.ndarray]) -> np.ndarray:
+        return _scattered(picked, _draw(self)[1])
+
+
+@lru_cache(maxsize=2)
+def _draw(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row numbers in order, each one's place in the shuffled sample, and the held-out numbers."""
+    random = generator(sample.seed, "sample")
+    whole, part = divmod(sample.shape[0], sample.size)
+    stretch = np.arange(sample.size + 1)
+    edges = stretch * whole + stretch * part // sample.size
+    numbers, places = random.integers(edges[:-1], edges[1:]), random.permutation(sample.size)
+    return numbers, places, numbers[places < sample.n_held]
+
+
+@dataclass(frozen=True)
+class Window:
+    """The training rows of a few blocks, shuffled, for steps that are too small to share out."""
+
+    sample: Sample
+    numbers: tuple[int, ...]
+    epoch: int
+    reuse_sample: bool
+
+    def blocks(self) -> Sequence[int]:
+        return self.numbers
+
+    def pick(self, rows: np.ndarray, start: int) -> list[np.ndarray]:
+        return [self.sample.without(rows, start, held=self.reuse_sample)]
+
+    def arrange(self, picked: list[np.ndarray]) -> np.ndarray:
+        random = generator(self.sample.seed, "window", self.epoch, self.numbers[0])
+        return _scattered(picked, random.permutation(sum(map(len, picked))))
+
+
+def _scattered(picked: list[np.ndarray], places: np.ndarray) -> np.ndarray:
+    out, at = np.empty((len(places), picked[0].shape[1]), picked[0].dtype), 0
+    for rows in picked:
+        out[places[at : at + len(rows)]] = rows
+        at += len(rows)
+    return out
