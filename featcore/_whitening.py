@@ -6,7 +6,7 @@ import numpy as np
 
 from featcore._affine import Affine
 from featcore._blocks import State
-from featcore._checks import InputError, check_choice, check_count, check_flag, check_number, warn_of
+from featcore._checks import check_choice, check_count, check_flag, check_number, warn_of
 from featcore._covariance import CovarianceLearner, check_components, count_components
 from featcore._estimator import LinearEstimator, refuse_holes
 from featcore._model import PROJECTION, Model
@@ -28,6 +28,7 @@ class Whitening(LinearEstimator):
         number, which brings the mean variance of a feature to 1.
     n_components
         The directions to keep: a count, or a share of the variance between 0 and 1. By default, all.
+        With it, ``"scale"`` maps to those directions first.
     epsilon
         ε, in the units of a variance. By default, 1e-5 of the mean eigenvalue.
     center, ddof, random_state, n_jobs
@@ -38,7 +39,7 @@ class Whitening(LinearEstimator):
     components_ : (n_outputs, n_features)
         ``transform(X)`` is ``(X − mean_) @ components_.T``.
     explained_variance_ : (n_components_,)
-        λ for the directions kept; for ``"scale"``, each feature's variance.
+        λ for the directions kept; for plain ``"scale"``, each feature's variance.
     mean_ : (n_features,)
     epsilon_ : float
     n_components_ : int
@@ -75,15 +76,14 @@ class Whitening(LinearEstimator):
         check_flag("center", self.center)
         check_count("ddof", self.ddof, least=0)
         refuse_holes(rows, "whitening")
-        if self.method == "scale" and self.n_components is not None:
-            raise InputError("method='scale' keeps every feature, so it takes no n_components")
-        return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof), diagonal=self.method == "scale")
+        diagonal = self.method == "scale" and self.n_components is None
+        return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof), diagonal)
 
     def _adopt(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
         variances = state["variances"]
         self.mean_ = state["mean"]
         self.epsilon_ = float(_EPSILON_SHARE * variances.mean() if self.epsilon is None else self.epsilon)
-        if self.method == "scale":
+        if learner.diagonal:
             backward = np.sqrt(variances.mean() + self.epsilon_)
             forward = 1 / backward
         else:
@@ -92,7 +92,7 @@ class Whitening(LinearEstimator):
             if len(kept) < (self.n_components or 0):
                 warn_of([f"The rows vary in only {len(kept)} directions, so those are kept, not {wanted}."])
             variances, axes = variances[kept], state["axes"][kept]
-            spread = np.sqrt(variances + self.epsilon_)[:, None]
+            spread = np.sqrt((variances.mean() if self.method == "scale" else variances[:, None]) + self.epsilon_)
             forward, backward = (axes / spread).T, axes * spread
             if self.method == "zca":
                 forward, backward = forward @ axes, axes.T @ backward

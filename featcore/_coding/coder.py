@@ -68,6 +68,10 @@ class Greedy(Coder):
         count = 2**62 if self.n_nonzero is None else min(int(self.n_nonzero), 2**62)
         return Stop(count, -math.inf if self.tol is None else float(self.tol), 0.0)
 
+    def _penalty(self, coefficients: np.ndarray) -> float:
+        # Under tol the error is fixed by design, and better atoms show as shorter codes.
+        return float(self.tol or 0) / 2 * len(coefficients)
+
     def _with_defaults(self, sample: np.ndarray) -> Self:
         if self.n_nonzero is not None or self.tol is not None:
             return self

@@ -57,7 +57,7 @@ class OMP(Greedy):
         return super()._with_defaults(sample) if self.penalty is None else self
 
     def _penalty(self, coefficients: np.ndarray) -> float:
-        return float(self.penalty or 0) * len(coefficients)
+        return super()._penalty(coefficients) + float(self.penalty or 0) * len(coefficients)
 
     def _advice_when_empty(self, sample: np.ndarray, correlations: np.ndarray) -> str:
         gain = float(np.median(correlations)) ** 2 / 2

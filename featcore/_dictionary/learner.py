@@ -80,7 +80,7 @@ class DictionaryLearner:
             found = self.rules.summer(now).threaded(part, threads)
             now = self.rules.absorb(now, found, plan.kept(now.seen, len(part), math.inf), now.seen + len(part), part)
             used += len(part)
-            if self.rules.review_is_due(now) and (proposal := self.rules.review(now, rows, late=False)):
+            if self.rules.review_is_due(now) and (proposal := self.rules.review(now, rows, now.seen, final=False)):
                 now = self.rules.replace(now, proposal)
         if now.steps[-1, 2] < 1 or now.unfinished > unfinished:
             warn_of(_advise(self.rules.summer(now), now.unfinished - unfinished, rows, threads))
@@ -154,10 +154,13 @@ class DictionaryLearner:
         now, plan = Progress.of(state), self.schedule
         if self._epoch_just_ended(now) or self._finished(now):
             self._score(now, sample, threads)
-        # A new atom needs time to settle, so none is made near the end.
-        if self._finished(now) or not self.rules.review_is_due(now):
+        if not (self.rules.review_is_due(now) or (self._finished(now) and len(now.fallback))):
             return now.state(), {}
-        proposal = self.rules.review(now, sample[plan.sample.n_held :], late=now.seen > 0.8 * plan.planned)
+        scored, final = now.atoms, self._finished(now) or now.seen > 0.8 * plan.planned  # new atoms need time
+        proposal = self.rules.review(now, sample[plan.sample.n_held :], plan.n_train, final)
+        if now.atoms is not scored and now.scores[-1, 0] == now.seen:
+            now.scores = now.scores[:-1]
+            self._score(now, sample, threads)
         return now.state(), proposal
 
     def _score(self, now: Progress, sample: np.ndarray, threads: int) -> None:
@@ -177,10 +180,10 @@ class DictionaryLearner:
     ) -> Progress:
         if not proposal:
             return now
-        changed = self.rules.replace(dataclasses.replace(now), proposal)
+        changed = self.rules.replace(now, proposal)
         if self.schedule.full:  # the full-batch objective must never rise, so try the change on every row
             before, after = (self.rules.objective(at, sum_all(at), self.schedule.n_train) for at in (now, changed))
-            return changed if after <= before else now
+            return dataclasses.replace(changed, fallback=np.empty(0)) if after <= before else now
         return changed
 
 

@@ -12,7 +12,13 @@ from featcore._dictionary.updates import leading_directions
 
 
 def propose(
-    atoms: np.ndarray, usage: np.ndarray, settled: np.ndarray, rows: np.ndarray, codes: sparse.csr_array, signed: bool
+    atoms: np.ndarray,
+    usage: np.ndarray,
+    settled: np.ndarray,
+    rows: np.ndarray,
+    codes: sparse.csr_array,
+    signed: bool,
+    daring: float,
 ) -> dict[int, np.ndarray]:
     """New directions for some atoms, by number.
 
@@ -43,7 +49,7 @@ def propose(
             continue
         splits = [split for split in splits if split[1] != victim and split[1] not in new]
         spare = usage[victim] == 0 or losses[victim] <= 1e-6 * errors.sum() / len(atoms)
-        if splits and (spare or splits[0][0] > losses[victim]):
+        if splits and (spare or daring * splits[0][0] > losses[victim]):
             _, parent, offset = splits.pop(0)
             new[parent], new[victim] = unit[parent] + offset, unit[parent] - offset
         elif spare and (row := next(worst, None)) is not None:
@@ -57,7 +63,7 @@ def propose(
 def _n_splits(losses: np.ndarray) -> int:
     """Each costs an eigendecomposition, so look at only a few more than there are weak atoms."""
     finite = losses[np.isfinite(losses)]
-    return min(int((finite <= 0.1 * np.median(finite)).sum()) + 4, len(losses) // 4 + 1) if len(finite) else 0
+    return min(int((finite <= 0.1 * np.median(finite)).sum()) + 8, len(losses) // 4 + 1) if len(finite) else 0
 
 
 def _splits(
@@ -74,5 +80,6 @@ def _splits(
         if len(left) > 1 and left.any():
             (first, second), direction = leading_directions(left)
             spread = np.sqrt(first / np.square(by_atom.data[entries]).sum())
+            # The second direction shows what noise alone would give.
             splits.append((float(first - second), j, direction * min(spread, 1.0)))
     return sorted(splits, key=lambda split: -split[0])

@@ -36,6 +36,8 @@ class Progress:
     reviews: int = 0
     reviewed_at: int = 0
     replaced: int = 0
+    daring: float = 2.0  # a split's promise is multiplied by this; above 1, as an atom's loss is overestimated
+    fallback: np.ndarray = field(default_factory=lambda: np.empty(0))  # the atoms before the last replacements
     unfinished: int = 0
     best: float = math.inf
     best_at: int = 0
@@ -126,17 +128,27 @@ class Rules:
         wait = max(2 * _REVIEW_ROWS * len(self.bounds), now.reviewed_at // 2)
         return self.replace_atoms and now.seen - now.reviewed_at >= wait
 
-    def review(self, now: Progress, rows: np.ndarray, late: bool) -> dict[int, np.ndarray]:
-        """Propose replacements from some of these shuffled rows, and note in ``now`` that a review was held."""
+    def review(self, now: Progress, rows: np.ndarray, n_train: int, final: bool) -> dict[int, np.ndarray]:
+        """Judge the last replacements on some of these shuffled rows and, unless ``final``, propose more.
+
+        It changes ``now``: replacements that have left things worse are undone, and later ones must promise more.
+        """
         now.reviews, now.reviewed_at = now.reviews + 1, now.seen
-        if late:
-            return {}
         count = min(max(_REVIEW_ROWS * len(self.bounds), 2_048), len(rows))
         rows = rows.take(np.arange(count) + now.reviews * count, axis=0, mode="wrap")
-        codes = pieces.as_csr(self.summer(now).encoder.code(rows, self.holes), len(self.bounds))
+        earlier, now.fallback = dataclasses.replace(now, atoms=now.fallback), np.empty(0)
+        if len(earlier.atoms):
+            before, after = (self.objective(at, self.summer(at)(rows), n_train) for at in (earlier, now))
+            if before < after:
+                now.atoms, now.A, now.B, now.weight = earlier.atoms, np.zeros_like(now.A), np.zeros_like(now.B), 0.0
+                now.daring /= 2
+                return {}
+        if final:
+            return {}
+        codes = pieces.as_csr(self.summer(now).encoder.code(rows, self.holes), len(self.bounds)).astype(np.float64)
         settled = now.born < now.reviews - 1  # a new atom is spared one review
         usage, signed = np.diag(now.A) / now.weight, not getattr(self.coder, "positive", False)
-        return replacement.propose(now.atoms, usage, settled, rows, codes.astype(np.float64), signed)
+        return replacement.propose(now.atoms, usage, settled, rows, codes, signed, now.daring)
 
     def replace(self, now: Progress, proposal: dict[int, np.ndarray]) -> Progress:
         """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
@@ -148,7 +160,8 @@ class Rules:
         if self.update == "ridge" and self._free_norms:
             lengths = np.full(len(changed), np.linalg.norm(atoms, axis=1).max() or 1.0)
         atoms[changed] = self._feasible(np.array(list(proposal.values())), lengths, keep_norms=False)
-        return dataclasses.replace(now, atoms=atoms, A=A, B=B, born=born, replaced=now.replaced + len(changed))
+        replaced = now.replaced + len(changed)
+        return dataclasses.replace(now, atoms=atoms, A=A, B=B, born=born, replaced=replaced, fallback=now.atoms)
 
     @property
     def _free_norms(self) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featcore._kernels import factor
-from featcore._kernels.greedy import Stop
+from featcore._kernels.greedy import Stop, worth_it
 from featcore._kernels.jit import kernel, part
 from featcore._kernels.parts import (
     CANCELLATION,
@@ -33,7 +33,7 @@ from featcore._kernels.parts import (
 from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
 
 _TINY = 1e-300
-_REWEIGHTINGS = 2_000
+_REWEIGHTINGS = 200_000  # a few dozen as a rule, but a coefficient on the point of vanishing lingers
 
 
 class ActiveSet(NamedTuple):
@@ -218,14 +218,17 @@ def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet
                 status = CUT_SHORT
                 break
             peak = _score(gram, problems.correlations[row], scales, 0.0, True, s, k)
-            if peak <= 2 * problems.resolution * (norm + sum_of_sizes(s.sizes, k)):
+            size = norm + sum_of_sizes(s.sizes, k)
+            if 0 < peak < FAINT * norm:
+                status = DOUBTFUL
+            if peak <= 2 * problems.rounding * size:
                 break
             j = find(s.scores, peak)
             k, gain, pivot = _admit(gram[j], j, np.float64(peak), s, k)
             left -= 2 * gain
-            if pivot < WEAK_PIVOT or peak < FAINT * norm or near_tol(left, stop.tol, problems.rounding, norm):
+            if pivot < WEAK_PIVOT or near_tol(left, stop.tol, problems.rounding, norm):
                 status = DOUBTFUL
-            if pivot == 0 or gain < stop.penalty:
+            if pivot == 0 or not worth_it(gain, stop, problems, size):
                 break
             steps += 1
             # Written after each step, because one that is not worth its penalty must leave no trace.

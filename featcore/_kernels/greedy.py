@@ -34,6 +34,12 @@ class Stop(NamedTuple):
     penalty: float  # the least fall in ½‖r‖² that is worth an atom
 
 
+@part
+def worth_it(gain: float, stop: Stop, problems: Problems, size: float) -> bool:
+    """Whether a fall in ½‖r‖² pays the penalty, and is more than fitting the input's own rounding."""
+    return gain >= stop.penalty and gain > (problems.resolution * size) ** 2
+
+
 @kernel
 def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, support: np.ndarray, z: np.ndarray) -> None:
     for row in range(len(problems.norms)):
@@ -124,18 +130,20 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
                 break
             j = find(basis.scores, peak)
             correlation = np.float64(c[j])
-            if k == len(support) or abs(correlation) <= 2 * problems.resolution * size:  # only rounding is left
+            if abs(correlation) < FAINT * norm:
+                status = DOUBTFUL
+            if k == len(support) or abs(correlation) <= 2 * problems.rounding * size:
                 break
             pivot = np.float64(gram[j, j])
             for i in range(k):
                 weight = basis.rows[i, j] * basis.inverse_pivots[i]
                 basis.weights[k, i] = weight
                 pivot -= weight * basis.rows[i, j]
-            if pivot < WEAK_PIVOT or abs(correlation) < FAINT * norm:
+            if pivot < WEAK_PIVOT:
                 status = DOUBTFUL
             inverse = 1 / pivot
             gain = correlation * correlation * inverse
-            if pivot < NO_PIVOT or gain < 2 * stop.penalty:
+            if pivot < NO_PIVOT or not worth_it(gain / 2, stop, problems, size):
                 break
             support[k], z[k], basis.inverse_pivots[k] = j, correlation * inverse, inverse
             left -= gain
