@@ -3,8 +3,9 @@
 Samples and atoms are rows, so ``X ≈ codes @ atoms``.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from featcore._lazy import lazy_names
 
 __version__ = "0.1.0"
 
@@ -25,7 +26,7 @@ _HOMES = {
     "InputError": "_checks",
     "FeatcoreWarning": "_checks",
 }
-__all__ = list(_HOMES)
+__all__, __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
     from featcore._checks import FeatcoreWarning as FeatcoreWarning
@@ -42,13 +43,3 @@ if TYPE_CHECKING:
     from featcore._model import save as save
     from featcore._pca import PCA as PCA
     from featcore._whitening import Whitening as Whitening
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'featcore' has no attribute {name!r}")
-    return getattr(import_module(f"featcore.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]

@@ -80,3 +80,8 @@ def warn_of(messages: Iterable[str | None]) -> None:
         level, frame = level + 1, frame.f_back
     for message in filter(None, messages):
         warnings.warn(message, FeatcoreWarning, stacklevel=level)
+
+
+def check_version(path: object, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(f"{path} has format version {found}, and this featcore reads version {known}; upgrade it")

@@ -41,6 +41,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Write a model file, which `featcore.load` reads."""
         self.to_model().save(path)
 
+    def _check_arguments(self) -> None:
+        """The checks that need no data."""
+        raise NotImplementedError
+
     def _learner(self, rows: Rows) -> Learner:
         """Check the arguments against the rows' shape. It reads no data."""
         raise NotImplementedError
@@ -64,6 +68,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self._fit_on(ThreadEngine(rows, thread_count(self.n_jobs)))
 
     def _fit_on(self, engine: Engine, watch: Callable[[int, int], None] | None = None) -> Self:
+        self._check_arguments()
         learner = self._learner(engine.rows)
         state = train(learner, engine, watch)
         with serial_blas():

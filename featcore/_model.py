@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from featcore._affine import Affine, MappedRows
-from featcore._checks import InputError, construct
+from featcore._checks import InputError, check_version, construct
 from featcore._coding import CODERS
 from featcore._coding.coder import Coder
 from featcore._coding.encoder import encode_rows
@@ -157,8 +157,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"{file} is damaged, or is not a safetensors file: {error}") from None
     if not isinstance(description, dict):
         raise InputError(f"{file} is a safetensors file, but not a featcore model")
-    if (version := description.get("format_version")) != FORMAT_VERSION:
-        raise InputError(f"{file} has format version {version}, and this featcore reads {FORMAT_VERSION}; upgrade it")
+    check_version(file, description.get("format_version"), FORMAT_VERSION)
     if description.pop("id", None) != _digest(description, tensors):
         raise InputError(f"{file} is damaged: its contents do not match its digest")
     arguments = description["coder"]

@@ -53,10 +53,12 @@ class PCA(LinearEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _learner(self, rows: Rows) -> CovarianceLearner:
-        check_components(self.n_components, rows.shape[1])
+    def _check_arguments(self) -> None:
         check_flag("center", self.center)
         check_count("ddof", self.ddof, least=0)
+
+    def _learner(self, rows: Rows) -> CovarianceLearner:
+        check_components(self.n_components, rows.shape[1])
         refuse_holes(rows, "PCA")
         return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof))
 

@@ -69,15 +69,21 @@ class Whitening(LinearEstimator):
         forward = self._affine.forward  # "scale" keeps one number, since it must suit very wide rows
         return forward.T if forward.ndim else forward * np.eye(len(self.mean_), dtype=forward.dtype)
 
-    def _learner(self, rows: Rows) -> CovarianceLearner:
+    def _check_arguments(self) -> None:
         check_choice("method", self.method, ("zca", "pca", "scale"))
-        check_components(self.n_components, rows.shape[1])
         check_number("epsilon", self.epsilon, optional=True)
         check_flag("center", self.center)
         check_count("ddof", self.ddof, least=0)
+
+    def _learner(self, rows: Rows) -> CovarianceLearner:
+        check_components(self.n_components, rows.shape[1])
         refuse_holes(rows, "whitening")
         diagonal = self.method == "scale" and self.n_components is None
         return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof), diagonal)
+
+    def _keeps_width(self) -> bool:
+        """Whether a row is sure to have as many features afterwards, whatever the data."""
+        return self.method == "zca" or (self.method == "scale" and self.n_components is None)
 
     def _adopt(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
         variances = state["variances"]

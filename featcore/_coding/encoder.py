@@ -9,7 +9,7 @@ from scipy import sparse
 
 from featcore._checks import InputError, warn_of
 from featcore._coding import pieces
-from featcore._coding.atoms import gram_of, norms_of, reciprocal
+from featcore._coding.atoms import gram_of, norms_of, reciprocal, writable_view
 from featcore._coding.coder import Coder, check_coder
 from featcore._coding.working_set import code_without_gram
 from featcore._kernels.parts import CUT_SHORT, DOUBTFUL, Problems, Solutions
@@ -35,7 +35,7 @@ class Encoder:
     """
 
     def __init__(self, atoms: np.ndarray, coder: Coder, dtype: DTypeLike, source: DTypeLike = None) -> None:
-        self.atoms, self.coder, self.dtype = atoms, coder, np.dtype(dtype)
+        self.atoms, self.coder, self.dtype = writable_view(atoms), coder, np.dtype(dtype)
         self._source = self.dtype if source is None else np.dtype(source)  # what the rows came as
         self._made: dict[str, Any] = {}
         self._lock = threading.RLock()
@@ -140,7 +140,7 @@ def encode(
 def encode_rows(rows: Rows, atoms: np.ndarray, coder: Coder, n_jobs: int | None) -> sparse.csr_array:
     settled = coder._with_defaults(np.empty((0, rows.shape[1])))
     if settled != coder:  # some default is open, and may depend on the values
-        settled = coder._with_defaults(_spread_sample(rows))
+        settled = coder._with_defaults(spread_sample(rows))
     encoder = Encoder(atoms, settled, rows.dtype)
     found = pieces.joined(
         list(
@@ -153,12 +153,12 @@ def encode_rows(rows: Rows, atoms: np.ndarray, coder: Coder, n_jobs: int | None)
     )
     messages = [unfinished_message(settled, int((found.status == CUT_SHORT).sum()))]
     if nearly_empty(np.count_nonzero(np.diff(found.indptr)), rows.shape[0]):
-        messages.append(empty_message(encoder, _spread_sample(rows), rows.holes))
+        messages.append(empty_message(encoder, spread_sample(rows), rows.holes))
     warn_of(messages)
     return pieces.as_csr(found, len(atoms))
 
 
-def _spread_sample(rows: Rows) -> np.ndarray:
+def spread_sample(rows: Rows) -> np.ndarray:
     """Short runs of rows from all over the data."""
     starts = range(0, max(rows.shape[0], 1), max(8, rows.shape[0] * 8 // _SAMPLE_ROWS))
     return np.concatenate([rows.read(start, start + 8) for start in starts])

@@ -116,6 +116,7 @@ class DictionaryLearning(Estimator):
 
     def partial_fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
         """Learn from the next rows of a stream, once each, going on from `fit` or from earlier calls."""
+        self._check_arguments()
         fitted = self.__sklearn_is_fitted__()
         rows = self._rows(X, reset=not fitted, mask=mask)
         learner = self._learner(rows, self._seed if fitted else None)
@@ -169,7 +170,6 @@ class DictionaryLearning(Estimator):
         return coder
 
     def _learner(self, rows: Rows, seed: int | None = None) -> DictionaryLearner:
-        self._check_arguments()
         if rows.shape[0] == 0:
             raise InputError("there is nothing to learn from: there are no rows")
         given = self._given_atoms(rows.shape[1])

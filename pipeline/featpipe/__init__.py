@@ -1,0 +1,17 @@
+"""From files to a published model: sources, Zarr datasets, the Dask engine and the stages of a run."""
+
+from typing import TYPE_CHECKING
+
+from featcore._lazy import lazy_names
+
+# Workers import this package for its tasks alone, and readers of codes need no Dask.
+__all__, __getattr__, __dir__ = lazy_names(
+    __name__,
+    {"run": "_run", "encode": "_encode", "read_codes": "_codes", "Settings": "_settings"},
+)
+
+if TYPE_CHECKING:
+    from featpipe._codes import read_codes as read_codes
+    from featpipe._encode import encode as encode
+    from featpipe._run import run as run
+    from featpipe._settings import Settings as Settings

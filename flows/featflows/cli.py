@@ -1,0 +1,132 @@
+"""The ``featcore`` command. Each command imports what it needs, so that ``--help`` answers at once."""
+
+import json
+import logging
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import featcore
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Worker processes to start. Default: one a core.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="URL", help="Join this Dask cluster instead of starting one.")]
+Direct = Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect, which starts sooner.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"featcore {featcore.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Learn dictionaries and sparse codes from photos or rows, on a laptop or a Dask cluster."""
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("featcore-demo"),
+    workers: Workers = None,
+    direct: Direct = False,
+) -> None:
+    """Learn a dictionary from sample photos. Nothing is downloaded."""
+    from featflows._demo import demo_run_file
+
+    with demo_run_file(output) as run_file:
+        run(run_file, workers, None, direct)
+
+
+@app.command()
+def run(
+    run_file: Annotated[Path, typer.Argument(metavar="RUN.toml", help="The source, the output and what to learn.")],
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    direct: Direct = False,
+) -> None:
+    """Learn what a run file describes, and publish the model."""
+    from featflows._describe import summary
+    from featflows._launch import launch
+
+    output, metrics = launch(run_file, workers, scheduler, direct)
+    print(summary(metrics))
+    print(f"The model is {output / 'model.safetensors'}, and a picture of its atoms is {output / 'atoms.png'}")
+
+
+@app.command()
+def encode(
+    model: Annotated[Path, typer.Argument(help="A model file, or a run's output folder.")],
+    source: Annotated[str, typer.Argument(help="Raw rows: a 2-D Zarr array or a .npy file.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="CODES.zarr", help="Where the codes go.")],
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Processes to use instead of threads.")
+    ] = None,
+    scheduler: Scheduler = None,
+    mask_nan: Annotated[bool, typer.Option("--mask-nan", help="Take NaN as a missing value.")] = False,
+    allow_missing_chunks: Annotated[
+        bool, typer.Option("--allow-missing-chunks", help="Read a Zarr array's absent chunks as its fill value.")
+    ] = False,
+) -> None:
+    """Code stored rows with a model."""
+    import featpipe
+
+    options = {"mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
+    featpipe.encode(model, source, output, None, workers=workers, scheduler=scheduler, **options)
+    print(f"The codes are in {output}; featpipe.read_codes reads them")
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(help="A model file, a run's output folder, codes, or rows.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say what a model, a run, stored codes or stored rows hold."""
+    from featflows._describe import as_lines, describe
+
+    description = describe(path)
+    print(json.dumps(description, indent=2) if as_json else "\n".join(as_lines(description)))
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM unwinds a run just as Ctrl-C does."""
+
+
+def _stop(number: int, frame: Any) -> NoReturn:
+    raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(self.format(record))
+
+
+def _say(text: str) -> None:
+    """One line, on whatever standard error is now. A file's name may hold characters that a terminal obeys."""
+    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    handler, log = _ToStandardError(), logging.getLogger("featpipe")
+    handler.setFormatter(logging.Formatter("%(message)s" if sys.stderr.isatty() else "%(asctime)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    warnings.showwarning = lambda message, *where, **more: log.warning("warning: %s", message)
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        app(prog_name="featcore")
+    except (ValueError, OSError) as error:
+        if not isinstance(error, featcore.InputError | OSError):
+            raise
+        _say(f"featcore: {error}")
+        sys.exit(2)

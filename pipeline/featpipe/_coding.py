@@ -1,0 +1,92 @@
+"""The last pass over the rows: code them with the finished model, store the codes, and score them."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featcore._blocks import all_blocks, block_rows, merge_tree
+from featcore._coding import pieces
+from featcore._coding.encoder import Encoder
+from featcore._covariance import Moments
+from featcore._kernels.parts import CUT_SHORT, Solutions
+from featcore._model import Model
+from featcore._rows import Rows
+from featcore._sampling import Sample
+from featpipe._codes import create_codes, write_piece
+from featpipe._engine import Workers
+
+_PIECE_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over the rows that were coded, and over those of them that are scored."""
+
+    n_coded: int
+    n_empty: int
+    n_unfinished: int
+    uses: np.ndarray  # for each atom
+    n_nonzero: int  # from here on, of the scored rows
+    error: float  # in the input's units
+    objective: float  # in the atoms' space
+    moments: Moments
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in dataclasses.fields(self)))
+
+    def scores(self) -> dict[str, Any]:
+        count, spread = self.moments.count, float(self.moments.scatter.sum())
+        return {
+            "rows": count,
+            "squared_error": self.error / count,
+            "explained_variance": 1 - self.error / spread if spread else None,
+            "objective": self.objective / count,
+            "mean_nonzeros": self.n_nonzero / count,
+        }
+
+
+def code_all(workers: Workers, model: Model, rows: Rows, target: Path | None, scored: Sample | None) -> Tally:
+    """Store every row's code at ``target``, if there is one, and score the held-out rows of ``scored``."""
+    size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
+    if target:
+        create_codes(target, (rows.shape[0], len(model.atoms)), _PIECE_BLOCKS * size, rows.dtype, model.id)
+    groups = [blocks[start : start + _PIECE_BLOCKS] for start in range(0, len(blocks), _PIECE_BLOCKS)]
+    calls = [partial(_code_piece, model, rows, group, target, scored) for group in groups]
+    return merge_tree(workers.each("codes", calls, [len(group) * size for group in groups]))
+
+
+def _code_piece(model: Model, rows: Rows, blocks: range, target: Path | None, scored: Sample | None) -> Tally:
+    encoder, size = Encoder(model.atoms, model.coder, rows.dtype), block_rows(rows.shape[1])
+    codes, tallies = [], []
+    for block in blocks:
+        start, stop = block * size, min((block + 1) * size, rows.shape[0])
+        raw = rows.read(start, stop)
+        held = scored.within(start, stop, held=True) if scored else np.arange(0)
+        if target is None:
+            raw, held = raw[held], np.arange(len(held))
+        prepared = raw if model._affine is None else model._affine.apply(raw)
+        codes.append(encoder.code(prepared, rows.holes))
+        tallies.append(_tally(model, codes[-1], held, raw[held], prepared[held]))
+    if target:
+        write_piece(target, blocks[0] // _PIECE_BLOCKS, pieces.joined(codes))
+    return merge_tree(tallies)
+
+
+def _tally(model: Model, codes: Solutions, held: np.ndarray, raw: np.ndarray, prepared: np.ndarray) -> Tally:
+    scored = pieces.as_csr(pieces.taken(codes, held), len(model.atoms)).astype(np.float64)
+    decoded = model.decode(scored)
+    raw = np.where(np.isnan(raw), decoded, raw)  # a hole has no error
+    return Tally(
+        n_coded=len(codes.status),
+        n_empty=int((np.diff(codes.indptr) == 0).sum()),
+        n_unfinished=int((codes.status == CUT_SHORT).sum()),
+        uses=np.bincount(codes.indices, minlength=len(model.atoms)),
+        n_nonzero=scored.nnz,
+        error=float(np.square(raw - decoded).sum()),
+        objective=float(np.nansum(np.square(prepared - scored @ model.atoms))) / 2 + model.coder._penalty(scored.data),
+        moments=Moments.of(raw, diagonal=True),
+    )
