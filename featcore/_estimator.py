@@ -45,6 +45,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The checks that need no data."""
         raise NotImplementedError
 
+    def _in_memory_only(self) -> str | None:
+        """Why these arguments cannot be run over blocks that are out of memory, if so."""
+        return None
+
     def _learner(self, rows: Rows) -> Learner:
         """Check the arguments against the rows' shape. It reads no data."""
         raise NotImplementedError

@@ -219,6 +219,11 @@ class DictionaryLearning(Estimator):
         if self.update == "ksvd" and not isinstance(self.batch_size, str):
             raise InputError("update='ksvd' refits from all rows at once, so it takes no batch_size")
 
+    def _in_memory_only(self) -> str | None:
+        if self.update != "ksvd":
+            return None
+        return "update='ksvd' is sequential and works only in memory, in DictionaryLearning; use 'constrained' here"
+
     def _bounds(self, n_atoms: int) -> np.ndarray:
         bounds = np.asarray(self.max_norm, dtype=object)
         if bounds.shape not in ((), (n_atoms,)):

@@ -18,7 +18,7 @@ _PHOTOS = (
 _SECTIONS = """
 [patches]
 size = 12
-count = 400_000
+count = 250_000
 
 [whitening]
 method = "zca"
@@ -30,6 +30,7 @@ max_epochs = 1
 
 [coder]
 method = "lasso"
+alpha = 1.0
 """
 
 

@@ -55,6 +55,8 @@ def run(
     direct: Direct = False,
 ) -> None:
     """Learn what a run file describes, and publish the model."""
+    if workers and scheduler:
+        raise featcore.InputError("give either --workers to start a cluster, or --scheduler to join one, not both")
     from featflows._describe import summary
     from featflows._launch import launch
 
@@ -97,12 +99,12 @@ def inspect(
     print(json.dumps(description, indent=2) if as_json else "\n".join(as_lines(description)))
 
 
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM unwinds a run just as Ctrl-C does."""
+class _Stopped(BaseException):
+    """Ctrl-C or SIGTERM. It unwinds the run, which stops whatever the run has started."""
 
 
 def _stop(number: int, frame: Any) -> NoReturn:
-    raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
+    raise _Stopped(number)
 
 
 class _ToStandardError(logging.Handler):
@@ -122,9 +124,13 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.showwarning = lambda message, *where, **more: log.warning("warning: %s", message)
-    signal.signal(signal.SIGTERM, _stop)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
     try:
         app(prog_name="featcore")
+    except _Stopped as stop:
+        _say("featcore: stopped")
+        sys.exit(128 + stop.args[0])
     except (ValueError, OSError) as error:
         if not isinstance(error, featcore.InputError | OSError):
             raise

@@ -1,5 +1,6 @@
 """The run file, and the estimators that it describes."""
 
+import difflib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -73,6 +74,10 @@ class Settings(_Section):
             super().__init__(**values)
         except ValidationError as error:
             raise InputError(_explain(error)) from None
+        for name in ("whitening", "learner", "coder"):
+            with in_section(name):
+                for key in getattr(self, name) or {}:
+                    _check_placed(key)
         self._whitening()
         self._learner()
 
@@ -116,10 +121,10 @@ class Settings(_Section):
         return learner
 
     def _estimator(self, kind: Any, arguments: Mapping[str, Any]) -> Any:
-        for key in arguments.keys() & _NOT_IN_RUN_FILES:
-            raise InputError(f"{key} cannot be set here; {_NOT_IN_RUN_FILES[key]}")
         estimator = construct(kind, arguments).set_params(random_state=self.seed)
         estimator._check_arguments()
+        if reason := estimator._in_memory_only():
+            raise InputError(reason)
         return estimator
 
 
@@ -139,6 +144,16 @@ def in_section(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"[{name}] {error}") from None
+
+
+def _check_placed(key: str) -> None:
+    """Catch the keys that look right, and would get a misleading message further on."""
+    if key in _NOT_IN_RUN_FILES:
+        raise InputError(f"{key} cannot be set here; {_NOT_IN_RUN_FILES[key]}")
+    if key in Settings.model_fields:
+        raise InputError(f"{key} goes at the top of the run file, above the first [section]")
+    if key != "method" and difflib.get_close_matches(key.lower(), ["method"], cutoff=0.8):
+        raise InputError(unknown_key(key, ["method"]))
 
 
 def _chosen(kinds: Mapping[str, T], section: Mapping[str, Any]) -> tuple[T, dict[str, Any]]:

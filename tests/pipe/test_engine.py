@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import featcore as fc
+from featcore._blocks import ThreadEngine
+from featpipe import _cluster
+from featpipe._engine import DaskEngine, Workers
+
+
+@dataclass
+class Brackets:
+    """A sum that remembers the order in which it was added up."""
+
+    text: str
+
+    def __add__(self, other):
+        return Brackets(f"({self.text} {other.text})")
+
+
+class Blank:
+    shape = (300 * 8192, 1)
+
+    def read(self, start, stop):
+        return np.zeros((1, 1))
+
+
+@pytest.mark.parametrize("per_task", [1, 4, 64])
+@pytest.mark.parametrize("n_blocks", [1, 7, 75])
+def test_the_merge_tree_is_the_same_however_blocks_are_shared_out(n_blocks, per_task, client):
+    workers, blocks = Workers(client), np.random.default_rng(0).permutation(300)[:n_blocks].tolist()
+    workers.group_size = lambda n_items, most: per_task
+
+    def name(rows, start):
+        return Brackets(str(start // 8192))
+
+    on_dask, on_threads = (
+        e.reduce(name, blocks).text for e in (DaskEngine(workers, Blank()), ThreadEngine(Blank(), 2))
+    )
+    assert on_dask == on_threads
+    if n_blocks == 7:
+        assert on_dask == "((({} {}) ({} {})) (({} {}) {}))".format(*blocks)
+
+
+def test_a_cluster_that_cannot_do_the_work_is_refused(client, tmp_path, monkeypatch):
+    with pytest.raises(fc.InputError, match=r"cannot see .*absent"):
+        _cluster.check_workers(Workers(client), [str(tmp_path / "absent")])
+    monkeypatch.setattr(fc, "__version__", "99")
+    with pytest.raises(fc.InputError, match="this is featcore 99"):
+        _cluster.check_workers(Workers(client), [])
+    monkeypatch.setattr(_cluster, "_WAIT_SECONDS", 0.2)
+    with _cluster._start(0) as empty, pytest.raises(fc.InputError, match="no worker joined"):
+        _cluster.check_workers(Workers(empty), [])

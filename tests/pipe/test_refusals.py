@@ -1,0 +1,128 @@
+"""Bad input gives one clear message and no model, and harms no file."""
+
+import shutil
+
+import numpy as np
+import pytest
+import zarr
+
+import featcore as fc
+import featpipe
+from featpipe._output import attempt_in
+from files import flip_a_bit, snapshot, write_zarr
+
+
+@pytest.fixture(params=["a new output", "an earlier run's output"])
+def refused(request, run, rows, tmp_path):
+    if request.param != "a new output":
+        run(rows[:500])
+
+    def refused(message, source, **changes):
+        if isinstance(source, np.ndarray):
+            np.save(tmp_path / "bad.npy", source)
+            source = tmp_path / "bad.npy"
+        before = snapshot(tmp_path)
+        with pytest.raises(fc.InputError, match=message) as error:
+            run(source, **changes)
+        assert "\n" not in str(error.value)
+        assert snapshot(tmp_path) == before
+
+    return refused
+
+
+def test_sources_that_are_missing_or_of_the_wrong_kind(refused, photos, rows, tmp_path):
+    refused("the source .*nowhere.zarr does not exist", tmp_path / "nowhere.zarr")
+    refused("matches nothing", photos / "*.gif", patches={})
+    refused("holds photos, not rows; add a .patches.", photos)
+    refused("take out the .patches. section", rows, patches={})
+    refused("s3:// locations cannot be used", "s3://bucket/rows.zarr")
+    refused(r"shape \(rows, features\), not \(20000, 3, 4\)", rows.reshape(-1, 3, 4))
+    refused("real numbers", rows.astype(np.complex64))
+    refused("has no rows", rows[:0])
+    zarr.create_group(tmp_path / "group.zarr").create_array("inner", data=rows)
+    refused("is a Zarr group.*inner", tmp_path / "group.zarr")
+    refused("holds 2 arrays", [tmp_path / "group.zarr" / "inner", tmp_path / "bad.npy"])
+    refused("packed values", write_zarr(tmp_path / "packed.zarr", rows, attributes={"scale_factor": 0.1}))
+
+
+@pytest.mark.parametrize("whitening", [None, {}])
+def test_values_that_are_not_finite(refused, rows, whitening):
+    rows[12_345, 6] = np.nan
+    refused("bad.npy has NaN in row 12345, column 6", rows, whitening=whitening)
+    wide = rows.astype(np.float64)
+    wide[12_345, 6] = 1e60
+    refused("too large for float32, in row 12345", wide, whitening=whitening)
+
+
+def test_nothing_to_learn_from(refused, rows):
+    refused("nothing to learn from", rows * 0)
+    refused("nothing to learn from", rows * 0 + 7, whitening={})
+
+
+@pytest.mark.parametrize("options", [{}, {"zarr_format": 2}, {"shards": (5000, 12)}, {"chunks": (40_000, 3)}], ids=str)
+def test_a_missing_or_cut_chunk(refused, rows, options, tmp_path):
+    source = write_zarr(tmp_path / "x.zarr", np.tile(rows, (2, 1)), **options)
+    chunk = sorted(path for path in source.rglob("[0-9]*") if path.is_file())[2]
+    chunk.write_bytes(chunk.read_bytes()[:-20])
+    refused("x.zarr is damaged or unreadable in rows", source)
+    chunk.unlink()
+    refused(f"x.zarr lacks its chunk {chunk.relative_to(source)} .*allow_missing_chunks", source)
+
+
+def test_absent_chunks_can_be_allowed(run, rows, tmp_path):
+    rows[:1000] = 0  # Zarr does not write a chunk that holds only the fill value
+    assert run(write_zarr(tmp_path / "x.zarr", rows), allow_missing_chunks=True)["model"] == run(rows)["model"]
+
+
+def test_one_flipped_bit_in_our_own_patches_or_codes(refused, run, photos, tmp_path):
+    run(photos, "first", patches={"size": 4})
+    patches, codes = tmp_path / "first" / "patches.zarr", tmp_path / "first" / "codes.zarr"
+    flip_a_bit(patches / "c" / "1" / "0")
+    refused("patches.zarr is damaged or unreadable in rows 8,192 to 16,383.*checksum", patches)
+    shutil.rmtree(patches / "c" / "1")
+    refused("lacks its chunk c/1/0 in rows 8,192 to 16,383$", patches, allow_missing_chunks=True)
+    chunk = next(codes.glob("*/0/data/c/0"))
+    flip_a_bit(chunk)
+    with pytest.raises(fc.InputError, match="damaged"):
+        featpipe.read_codes(codes)
+    chunk.unlink()
+    with pytest.raises(fc.InputError, match="lacks its chunk"):
+        featpipe.read_codes(codes)
+
+
+def test_cut_files(refused, photos, rows, tmp_path):
+    np.save(tmp_path / "cut.npy", rows)
+    for file in (tmp_path / "cut.npy", photos / "a1.png", photos / "b.jpeg"):
+        file.write_bytes(file.read_bytes()[:-400])
+        refused(f"{file.name} is damaged", file, patches=None if file.suffix == ".npy" else {})
+
+
+def test_settings_that_the_data_makes_impossible(refused, photos, rows):
+    refused("count is 1,000,000, but the photos hold only 15,476", photos, patches={"count": 10**6})
+    refused("no photo is that large; the most is 60", photos, patches={"size": 61})
+    refused(r"\[whitening\] 187,500 features .* 261.9 GiB", photos, patches={"size": 250, "color": True}, whitening={})
+    refused(r"\[whitening\] n_components .*12", rows, whitening={"n_components": 13})
+    refused("missing values", rows, whitening={}, mask_nan=True)
+    refused("in memory", rows, learner={"update": "ksvd"})
+
+
+def test_an_output_that_is_someone_elses(run, rows, client, tmp_path):
+    run(rows, "good")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "model.safetensors").write_text("a language model")
+    before = snapshot(tmp_path)
+    with pytest.raises(fc.InputError, match=r"holds files that featcore did not write \(model.safetensors\)"):
+        run(rows)
+    with pytest.raises(fc.InputError, match="is a file"):
+        run(rows, "rows.npy")
+    for output in ("out", "rows.npy", "good/codes.zarr"):
+        with pytest.raises(fc.InputError, match=r"name (a new one|another output)"):
+            featpipe.encode(tmp_path / "good", tmp_path / "rows.npy", tmp_path / output, client)
+    assert snapshot(tmp_path) == before
+
+
+def test_two_runs_cannot_share_an_output(run, rows, tmp_path):
+    with attempt_in(tmp_path / "out") as first:
+        with pytest.raises(fc.InputError, match="another run is writing"):
+            run(rows)
+        assert first.folder.exists()
