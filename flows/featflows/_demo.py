@@ -34,14 +34,17 @@ alpha = 1.0
 """
 
 
+def sample_photos() -> list[str]:
+    return [str(files("skimage") / "data" / name) for name in _PHOTOS.split()]
+
+
 @contextmanager
 def demo_run_file(output: Path) -> Iterator[Path]:
     """A temporary run file. A finished demo leaves a copy in its output, which also marks it as the demo's."""
     kept = output / "demo.toml"
     if (output / MODEL).exists() and not kept.exists():
         raise InputError(f"{output} holds a model that the demo would replace; name another folder with --output")
-    photos = [str(files("skimage") / "data" / name) for name in _PHOTOS.split()]
-    source = f"source = {json.dumps(photos, indent=4, ensure_ascii=False)}\n"
+    source = f"source = {json.dumps(sample_photos(), indent=4, ensure_ascii=False)}\n"
     with tempfile.TemporaryDirectory(prefix="featcore-demo-") as folder:
         file = Path(folder) / kept.name
         file.write_text(

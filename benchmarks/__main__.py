@@ -1,0 +1,27 @@
+import argparse
+import platform
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+PARTS = ("coders", "learning", "recovery", "large", "scaling")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("--photos", type=Path, help="a folder of photos; by default, scikit-image's samples")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    arguments = parser.parse_args()
+    packages = ", ".join(f"{name} {version(name)}" for name in ("featcore", "spams-bin", "scikit-learn", "numba"))
+    print(f"{packages}; Python {platform.python_version()} on {platform.machine()}")
+    parts = [import_module(f"benchmarks.{name}") for name in arguments.only]
+    with threadpool_limits(1):  # after the imports, so that it reaches each peer's own BLAS and OpenMP
+        right = [part.run(arguments.photos) for part in parts]
+    sys.exit(0 if all(right) else "A check failed.")
+
+
+if __name__ == "__main__":
+    main()
