@@ -1,10 +1,15 @@
 """A dictionary, prepared for the kernels."""
 
+from functools import cache
+
 import numpy as np
 
 from featcore._coding.coder import Coder
-from featcore._kernels.parts import row_norms
+from featcore._kernels.parts import Holes, row_norms
 from featcore._kernels.simd import aligned, padded
+
+UNSEEN = 1e-12
+"""An atom with less than this share of its energy on a row's observed entries is out of that row's sight."""
 
 
 def norms_of(rows: np.ndarray) -> np.ndarray:
@@ -33,3 +38,21 @@ def gram_of(unit: np.ndarray, scales: np.ndarray, coder: Coder) -> np.ndarray:
         diagonal = np.arange(n_atoms)
         gram[:, diagonal, diagonal] += coder._ridge() * np.square(scales[:, :n_atoms], dtype=np.float64)
     return gram
+
+
+def stretch_to_unit(unit: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """(n_rows, n_atoms): the factors that take unit atoms to unit norm over each row's observed entries."""
+    seen = observed.astype(unit.dtype) @ np.square(unit).T
+    seen[seen <= UNSEEN] = np.inf
+    return np.reciprocal(np.sqrt(seen, out=seen), out=seen)
+
+
+def holes_of(observed: np.ndarray, columns: np.ndarray, stretch: np.ndarray, ridge: float) -> Holes:
+    n_features, width = columns.shape
+    scratch = np.empty(n_features, np.int32), np.empty(n_features, columns.dtype)
+    return Holes(observed, columns, stretch, ridge, np.full(width, -1, np.int32), *scratch)
+
+
+@cache
+def no_holes(dtype: np.dtype) -> Holes:
+    return holes_of(np.empty((0, 0), bool), np.empty((0, 0), dtype), np.empty((0, 0), dtype), 0.0)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from featcore._checks import InputError, warn_of
 from featcore._coding import pieces
-from featcore._coding.atoms import gram_of, norms_of, reciprocal, writable_view
+from featcore._coding.atoms import gram_of, holes_of, no_holes, norms_of, reciprocal, stretch_to_unit, writable_view
 from featcore._coding.coder import Coder, check_coder
 from featcore._coding.working_set import code_without_gram
 from featcore._kernels.parts import CUT_SHORT, DOUBTFUL, Problems, Solutions
@@ -22,6 +22,9 @@ GRAM_LIMIT = 512 * 2**20
 
 TILE_ROWS = 512
 """Rows whose correlations are made by one matrix product, and are still in cache when they are used."""
+
+_CACHED_ATOMS = 4 * 2**20
+"""With holes, each chosen atom costs a pass over all atoms, which is quick while they fit in this many bytes."""
 
 _TASK_ROWS = 4 * TILE_ROWS
 _SAMPLE_ROWS = 1_024
@@ -45,18 +48,16 @@ class Encoder:
 
     def code(self, rows: np.ndarray, holes: bool = False) -> Solutions:
         """Code rows that have been checked. With ``holes``, a NaN is a missing value."""
-        n_atoms = len(self.atoms)
-        too_large = n_atoms * padded(n_atoms, self.dtype) * self.dtype.itemsize > GRAM_LIMIT
+        n_atoms, size = len(self.atoms), self.dtype.itemsize
+        too_large = n_atoms * padded(n_atoms, self.dtype) * size > GRAM_LIMIT
         tile = min(TILE_ROWS, max(32, 2**23 // n_atoms))
         tiles = [rows[start : start + tile] for start in range(0, max(len(rows), 1), tile)]
         with serial_blas():
-            if self.coder._uses_gram and (holes or too_large):
+            if self.coder._uses_gram and (too_large or (holes and self.atoms.size * size > _CACHED_ATOMS)):
                 unit, resolution = self._once("_unit")[0], float(np.finfo(self._source).eps)
-                return pieces.joined(
-                    [code_without_gram(part, self.atoms, unit, self.coder, resolution) for part in tiles]
-                )
-            found = pieces.joined([self._code_tile(np.nan_to_num(part) if holes else part) for part in tiles])
-            return self._settle_doubts(rows, found) if self.dtype == np.float32 else found
+                return pieces.joined([code_without_gram(t, self.atoms, unit, self.coder, resolution) for t in tiles])
+            found = pieces.joined([self._code_tile(part, holes) for part in tiles])
+            return self._settle_doubts(rows, holes, found) if self.dtype == np.float32 else found
 
     def _once(self, maker: str) -> Any:
         with self._lock:
@@ -81,25 +82,36 @@ class Encoder:
     def _precise(self) -> "Encoder":
         return Encoder(self.atoms, self.coder, np.float64, self.dtype)
 
-    def _code_tile(self, rows: np.ndarray) -> Solutions:
+    def _columns(self) -> np.ndarray:
+        unit = self._once("_unit")[0]
+        columns = aligned(unit.shape[::-1], self.dtype)
+        columns[:] = unit.T
+        return columns
+
+    def _code_tile(self, rows: np.ndarray, masked: bool) -> Solutions:
         unit, scales = self._once("_unit")
-        problems = Problems(
-            gram=self._once("_gram"),
-            scales=scales,
-            correlations=np.matmul(rows, unit.T, out=aligned((len(rows), len(unit)), self.dtype)),
-            norms=norms_of(rows),
-            rounding=float(np.finfo(self.dtype).eps),
-            resolution=float(np.finfo(self._source).eps),
-            budget=self.coder._budget(*self.atoms.shape),
-        )
+        if masked:
+            observed = ~np.isnan(rows)
+            rows = np.where(observed, rows, 0)
+        correlations = np.matmul(rows, unit.T, out=aligned((len(rows), len(unit)), self.dtype))
+        if masked and self.coder._uses_gram:
+            stretch = stretch_to_unit(unit, observed)
+            correlations *= stretch
+            gram, scales = aligned((1, len(self.atoms), len(unit)), self.dtype), scales * stretch
+            holes = holes_of(observed, self._once("_columns"), stretch, self.coder._ridge())
+        else:
+            gram, holes = self._once("_gram"), no_holes(self.dtype)
+        rounding, resolution = (float(np.finfo(kind).eps) for kind in (self.dtype, self._source))
+        budget = self.coder._budget(*self.atoms.shape)
+        problems = Problems(gram, scales, correlations, norms_of(rows), rounding, resolution, budget, holes)
         return pieces.trimmed(self.coder._solve(problems, rows.shape[1]))
 
-    def _settle_doubts(self, rows: np.ndarray, found: Solutions) -> Solutions:
+    def _settle_doubts(self, rows: np.ndarray, holes: bool, found: Solutions) -> Solutions:
         """Code again, in float64, the rows whose answer float32 could not vouch for."""
         doubtful = np.flatnonzero(found.status >= DOUBTFUL)
         if len(doubtful) == 0:
             return found
-        again = self._once("_precise").code(rows[doubtful].astype(np.float64))
+        again = self._once("_precise").code(rows[doubtful].astype(np.float64), holes)
         order = np.arange(len(rows))
         order[doubtful] = len(rows) + np.arange(len(doubtful))
         return pieces.taken(pieces.joined([found, again._replace(data=again.data.astype(self.dtype))]), order)
@@ -142,15 +154,12 @@ def encode_rows(rows: Rows, atoms: np.ndarray, coder: Coder, n_jobs: int | None)
     if settled != coder:  # some default is open, and may depend on the values
         settled = coder._with_defaults(spread_sample(rows))
     encoder = Encoder(atoms, settled, rows.dtype)
-    found = pieces.joined(
-        list(
-            threaded_map(
-                lambda start: encoder.code(rows.read(start, start + _TASK_ROWS), rows.holes),
-                range(0, max(rows.shape[0], 1), _TASK_ROWS),
-                thread_count(n_jobs),
-            )
-        )
-    )
+
+    def code(start: int) -> Solutions:
+        return encoder.code(rows.read(start, start + _TASK_ROWS), rows.holes)
+
+    starts = range(0, max(rows.shape[0], 1), _TASK_ROWS)
+    found = pieces.collected(threaded_map(code, starts, thread_count(n_jobs)), rows.shape[0])
     messages = [unfinished_message(settled, int((found.status == CUT_SHORT).sum()))]
     if nearly_empty(np.count_nonzero(np.diff(found.indptr)), rows.shape[0]):
         messages.append(empty_message(encoder, spread_sample(rows), rows.holes))

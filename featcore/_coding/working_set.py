@@ -1,4 +1,4 @@
-"""Coding with no shared Gram matrix: for dictionaries too large to have one, and for rows with holes.
+"""Coding against dictionaries that are too large for a Gram matrix, or for making its rows one at a time.
 
 Each row keeps a short list of candidate atoms. A round correlates every row's residual with all
 atoms in one matrix product, adds the most promising to the list, and runs the coder's usual kernel
@@ -10,7 +10,7 @@ and is done when no atom outside the list breaks its optimality conditions.
 import numpy as np
 
 from featcore._coding import pieces
-from featcore._coding.atoms import gram_of, norms_of, reciprocal
+from featcore._coding.atoms import UNSEEN, gram_of, no_holes, norms_of, reciprocal, stretch_to_unit
 from featcore._coding.coder import Coder, Greedy
 from featcore._coding.lasso import Lasso
 from featcore._coding.lp import Lp
@@ -20,9 +20,6 @@ from featcore._kernels.simd import padded
 
 _BATCH_VALUES = 2**19
 """Rows are solved in batches whose candidate atoms and Gram matrices hold about this many values."""
-
-_UNSEEN = 1e-12
-"""An atom with less than this share of its energy on a row's observed entries is out of its sight."""
 
 
 class _Tile:
@@ -39,8 +36,7 @@ class _Tile:
         self.places = np.arange(len(rows))
         self.stretch = np.ones((1, len(unit)), unit.dtype)  # to unit norm over the observed entries
         if missing.any():
-            seen = self.observed.astype(unit.dtype) @ np.square(unit).T
-            self.stretch = reciprocal(np.sqrt(np.where(seen > _UNSEEN, seen, 0)))
+            self.stretch = stretch_to_unit(unit, self.observed)
         self._finished: list[tuple[np.ndarray, Solutions]] = []
 
     def correlations(self, vectors: np.ndarray) -> np.ndarray:
@@ -66,9 +62,11 @@ class _Tile:
             listed = self.candidates[part]
             unit = np.empty((len(listed), count, n_features))
             scales, correlations = np.zeros((2, len(listed), width))
-            gather(self.atoms, listed, self.rows[part], self.observed[part], _UNSEEN, unit, scales, correlations)
+            gather(self.atoms, listed, self.rows[part], self.observed[part], UNSEEN, unit, scales, correlations)
             gram, rounding = gram_of(unit, scales, coder), float(np.finfo(np.float64).eps)
-            problems = Problems(gram, scales, correlations, self.norms[part], rounding, self.resolution, budget)
+            problems = Problems(
+                gram, scales, correlations, self.norms[part], rounding, self.resolution, budget, no_holes(gram.dtype)
+            )
             found.append(pieces.trimmed(coder._solve(problems, n_features)))
         codes = pieces.joined(found)
         self.residuals = np.empty_like(self.rows)

@@ -26,6 +26,7 @@ from featcore._kernels.parts import (
     find,
     less_rows,
     near_tol,
+    need_gram_row,
     own,
     sum_of_sizes,
     write_row,
@@ -120,7 +121,11 @@ def _admit(gram_row: np.ndarray, j: int, excess: float, s: ActiveSet, k: int) ->
 
 @part
 def _lasso_row(problems: Problems, row: int, alpha: float, positive: bool, s: ActiveSet) -> tuple[int, int]:
-    gram, scales, norm = (problems.gram[own(problems, row)], problems.scales[own(problems, row)], problems.norms[row])
+    gram, scales, norm = (
+        problems.gram[own(problems.gram, row)],
+        problems.scales[own(problems.scales, row)],
+        problems.norms[row],
+    )
     k, status = 0, DONE
     for _ in range(problems.budget):
         peak = _score(gram, problems.correlations[row], scales, alpha, positive, s, k)
@@ -132,6 +137,7 @@ def _lasso_row(problems: Problems, row: int, alpha: float, positive: bool, s: Ac
                 doubtful |= noise > 1e-3 * alpha * scales[s.support[i]]
             return k, DOUBTFUL if doubtful else status
         j = find(s.scores, peak)
+        need_gram_row(problems, row, j)
         k, _, pivot = _admit(gram[j], j, np.float64(peak), s, k)
         if pivot < WEAK_PIVOT:
             status = DOUBTFUL
@@ -154,7 +160,7 @@ def _write(out: Solutions, row: int, s: ActiveSet, k: int, scales: np.ndarray, l
 def lasso(problems: Problems, alpha: float, positive: bool, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
         k, out.status[row] = _lasso_row(problems, row, alpha, positive, s)
-        _write(out, row, s, k, problems.scales[own(problems, row)], 1e-15 * problems.norms[row])
+        _write(out, row, s, k, problems.scales[own(problems.scales, row)], 1e-15 * problems.norms[row])
 
 
 @part
@@ -180,7 +186,11 @@ def _reweight(start: np.ndarray, scales: np.ndarray, alpha: float, p: float, s: 
 @kernel
 def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
-        start, scales, norm = (problems.correlations[row], problems.scales[own(problems, row)], problems.norms[row])
+        start, scales, norm = (
+            problems.correlations[row],
+            problems.scales[own(problems.scales, row)],
+            problems.norms[row],
+        )
         k, status = _lasso_row(problems, row, first_alpha, False, s)
         # Undo the lasso's shrinkage first: a small coefficient has a steep slope, and would die of it.
         k, _ = _reweight(start, scales, 0.0, p, s, k)
@@ -207,8 +217,8 @@ def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solu
 def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
         gram, scales, norm = (
-            problems.gram[own(problems, row)],
-            problems.scales[own(problems, row)],
+            problems.gram[own(problems.gram, row)],
+            problems.scales[own(problems.scales, row)],
             problems.norms[row],
         )
         left, k, steps, status = norm * norm, 0, 0, DONE
@@ -224,6 +234,7 @@ def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet
             if peak <= 2 * problems.rounding * size:
                 break
             j = find(s.scores, peak)
+            need_gram_row(problems, row, j)
             k, gain, pivot = _admit(gram[j], j, np.float64(peak), s, k)
             left -= 2 * gain
             if pivot < WEAK_PIVOT or near_tol(left, stop.tol, problems.rounding, norm):

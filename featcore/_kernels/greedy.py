@@ -18,6 +18,7 @@ from featcore._kernels.parts import (
     find,
     less_rows,
     near_tol,
+    need_gram_row,
     own,
     score,
     sum_of_sizes,
@@ -43,7 +44,7 @@ def worth_it(gain: float, stop: Stop, problems: Problems, size: float) -> bool:
 @kernel
 def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, support: np.ndarray, z: np.ndarray) -> None:
     for row in range(len(problems.norms)):
-        gram, c, norm = problems.gram[own(problems, row)], problems.correlations[row], problems.norms[row]
+        gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, count, status = norm * norm, 0, DONE
         peak = score(c, scores)
         for step in range(stop.n_nonzero):
@@ -55,6 +56,7 @@ def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, suppo
             if peak <= 4 * problems.resolution * norm:
                 break
             j = find(scores, peak)
+            need_gram_row(problems, row, j)
             amount = c[j]
             left -= np.float64(amount) ** 2
             if peak < FAINT * norm or near_tol(left, stop.tol, problems.rounding, norm):
@@ -74,7 +76,7 @@ def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, suppo
                 best = raise_peaks(best, magnitude(value))
             peak = largest(best)
         out.status[row] = status
-        write_row(out, row, support, z, count, problems.scales[own(problems, row)])
+        write_row(out, row, support, z, count, problems.scales[own(problems.scales, row)])
 
 
 class Basis(NamedTuple):
@@ -118,7 +120,7 @@ def _project_out(
 def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis: Basis) -> None:
     z, support = basis.z, basis.support
     for row in range(len(problems.norms)):
-        gram, c, norm = problems.gram[own(problems, row)], problems.correlations[row], problems.norms[row]
+        gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, size, k, status = norm * norm, norm, 0, DONE
         peak = score(c, basis.scores)
         if by_residual:
@@ -129,6 +131,7 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
                 status = CUT_SHORT
                 break
             j = find(basis.scores, peak)
+            need_gram_row(problems, row, j)
             correlation = np.float64(c[j])
             if abs(correlation) < FAINT * norm:
                 status = DOUBTFUL
@@ -161,4 +164,4 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
         if status == DONE and sum_of_sizes(z, k) > CANCELLATION * norm:
             status = DOUBTFUL
         out.status[row] = status
-        write_row(out, row, support, z, k, problems.scales[own(problems, row)])
+        write_row(out, row, support, z, k, problems.scales[own(problems.scales, row)])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._kernels.jit import kernel, part
-from featcore._kernels.simd import first_equal, lanes, largest, load, magnitude, no_peaks, raise_peaks, store
+from featcore._kernels.simd import first_equal, lanes, largest, load, magnitude, no_peaks, raise_peaks, store, zeros
 
 DONE = 0
 DOUBTFUL = 1
@@ -23,6 +23,21 @@ CANCELLATION = 30.0
 """Nor trust coefficients whose sizes add up to this many times the row's norm."""
 
 
+class Holes(NamedTuple):
+    """For rows with missing values, each of which has a Gram matrix of its own.
+
+    Only the few rows of it that belong to chosen atoms are needed, so `need_gram_row` makes them on demand.
+    """
+
+    observed: np.ndarray  # (n_rows, n_features); it has no rows when the Gram matrices are given
+    columns: np.ndarray  # (n_features, padded): the unit atoms, transposed
+    stretch: np.ndarray  # (n_rows, padded): takes them to unit norm over the observed entries
+    ridge: float
+    made_for: np.ndarray  # (n_atoms,): the row that each Gram row was last made for
+    picks: np.ndarray  # (n_features,), scratch
+    weights: np.ndarray  # (n_features,), scratch
+
+
 class Problems(NamedTuple):
     """Rows to code, as a kernel sees them: through correlations with atoms scaled to unit norm.
 
@@ -37,6 +52,7 @@ class Problems(NamedTuple):
     rounding: float  # the relative error of one correlation
     resolution: float  # the same, for the type that the user's rows came in
     budget: int  # the most steps for one row
+    holes: Holes
 
 
 class Solutions(NamedTuple):
@@ -66,9 +82,9 @@ def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @part
-def own(problems: Problems, row: int) -> int:
-    """Which entry of ``gram`` and ``scales`` is this row's."""
-    return min(row, len(problems.gram) - 1)
+def own(shared: np.ndarray, row: int) -> int:
+    """Which entry of ``gram`` or ``scales`` is this row's."""
+    return min(row, len(shared) - 1)
 
 
 @part
@@ -77,6 +93,22 @@ def less_rows(start: Any, table: np.ndarray, picks: Any, weights: np.ndarray, co
     for i in range(count):
         start = start - load(table[np.uint32(picks[i])], at) * weights[i]
     return start
+
+
+@part
+def need_gram_row(problems: Problems, row: int, j: int) -> None:
+    """Call this before reading atom j's Gram row."""
+    holes = problems.holes
+    if len(holes.observed) == 0 or holes.made_for[j] == row:
+        return
+    holes.made_for[j] = row
+    out, stretch, count = problems.gram[0, j], holes.stretch[row], 0
+    for f in range(len(holes.picks)):
+        holes.picks[count], holes.weights[count] = f, -holes.columns[f, j] * stretch[j]
+        count += holes.observed[row, f]
+    for at in range(0, len(out), lanes(out)):
+        store(out, at, less_rows(zeros(out), holes.columns, holes.picks, holes.weights, count, at) * load(stretch, at))
+    out[j] += holes.ridge * np.float64(problems.scales[row, j]) ** 2
 
 
 @part
