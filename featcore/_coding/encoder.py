@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from featcore._checks import InputError, warn_of
@@ -37,9 +37,9 @@ class Encoder:
     to a worker at the size of its atoms.
     """
 
-    def __init__(self, atoms: np.ndarray, coder: Coder, dtype: DTypeLike, source: DTypeLike = None) -> None:
-        self.atoms, self.coder, self.dtype = writable_view(atoms), coder, np.dtype(dtype)
-        self._source = self.dtype if source is None else np.dtype(source)  # what the rows came as
+    def __init__(self, atoms: np.ndarray, coder: Coder, dtype: np.dtype, source: np.dtype | None = None) -> None:
+        self.atoms, self.coder, self.dtype = writable_view(atoms), coder, dtype
+        self._source = dtype if source is None else source  # what the rows came as
         self._made: dict[str, Any] = {}
         self._lock = threading.RLock()
 
@@ -80,7 +80,7 @@ class Encoder:
         return gram_of(unit[None, : len(self.atoms) if self.coder._uses_gram else 0], scales, self.coder)
 
     def _precise(self) -> "Encoder":
-        return Encoder(self.atoms, self.coder, np.float64, self.dtype)
+        return Encoder(self.atoms, self.coder, np.dtype(np.float64), self.dtype)
 
     def _columns(self) -> np.ndarray:
         unit = self._once("_unit")[0]
@@ -173,9 +173,9 @@ def spread_sample(rows: Rows) -> np.ndarray:
     return np.concatenate([rows.read(start, start + 8) for start in starts])
 
 
-def nearly_empty(n_coded: int, n_rows: int) -> bool:
+def nearly_empty(n_coded: int | np.integer, n_rows: int) -> bool:
     """A few rows may be empty by design, so it takes twenty to say that the setting is at fault."""
-    return n_rows >= 20 and n_coded <= 0.05 * n_rows
+    return n_rows >= 20 and int(n_coded) <= 0.05 * n_rows
 
 
 def empty_message(encoder: Encoder, sample: np.ndarray, holes: bool) -> str | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Progress:
 
     @classmethod
     def of(cls, state: State) -> "Progress":
-        return cls(**{name: value if value.ndim else value.item() for name, value in state.items()})
+        values: dict[str, Any] = {name: value if value.ndim else value.item() for name, value in state.items()}
+        return cls(**values)
 
     def state(self) -> State:
         return {name: np.asarray(value) for name, value in vars(self).items()}

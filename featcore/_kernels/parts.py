@@ -123,7 +123,7 @@ def score(values: np.ndarray, scores: np.ndarray) -> Any:
 
 
 @part
-def find(scores: np.ndarray, peak: float) -> int:
+def find(scores: np.ndarray, peak: float) -> Any:
     """The first atom whose score is ``peak``."""
     found = 0
     for at in range(len(scores) - lanes(scores), -1, -lanes(scores)):  # backwards, with no exit to mispredict

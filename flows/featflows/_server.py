@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _START_SECONDS = 180
 
@@ -62,7 +63,7 @@ class Server:
                     raise OSError(f"the Prefect server did not start ({last}); --direct runs without one") from None
                 time.sleep(0.05)
         os.environ["no_proxy"] = f"{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))},127.0.0.1".lstrip(",")
-        changes = {
+        changes: dict[Any, Any] = {
             settings.PREFECT_API_URL: self.url,
             settings.PREFECT_API_AUTH_STRING: self._secret,
             settings.PREFECT_LOGGING_TO_API_ENABLED: False,  # its database is thrown away

@@ -41,7 +41,7 @@ def is_zarr(path: Path) -> bool:
 
 
 @contextmanager
-def reading(path: str | Path, where: str = "", missing_hint: str = "") -> Iterator[None]:
+def reading(path: object, where: str = "", missing_hint: str = "") -> Iterator[None]:
     """Turn whatever a reader raises for a bad file into one message that names the file."""
     try:
         yield

@@ -41,7 +41,7 @@ def add_codes(store: Path, codes: Path, name: str, model_id: str, follows: str |
     models = _index(store)["models"] if is_codes(store) else {}
     root = zarr.open_group(store, mode="a")
     codes.rename(store / name)
-    index = {"format_version": FORMAT_VERSION, "models": {**models, model_id: name}, "latest": model_id}
+    index: dict[str, Any] = {"format_version": FORMAT_VERSION, "models": {**models, model_id: name}, "latest": model_id}
     root.attrs["featcore_codes"] = {**index, "follows": follows}
 
 
