@@ -64,5 +64,5 @@ def apply_to_all(affine: Affine, rows: Rows, threads: int) -> np.ndarray:
         out[start : start + len(block)] = affine.apply(block)
         return len(block)
 
-    reduce_blocks(rows, fill, all_blocks(rows.shape), threads)
+    reduce_blocks(rows, fill, all_blocks(rows.shape) or [0], threads)
     return out

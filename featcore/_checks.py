@@ -15,6 +15,8 @@ T = TypeVar("T")
 MAX_SQUARE = 16_384
 """The side of the largest covariance or atom-by-atom matrix that a learner keeps (2 GiB in float64)."""
 
+TOO_LARGE = "the values are too large: their squares overflow float64. Divide them by a constant"
+
 
 class InputError(ValueError):
     """The data or a setting cannot be used. The message names the cause."""
@@ -64,9 +66,9 @@ def unknown_key(key: str, known: Collection[str]) -> str:
     return f"unknown key {key!r}; {hint}"
 
 
-def construct(kind: Callable[..., T], arguments: Mapping[str, Any]) -> T:
+def construct(kind: Callable[..., T], arguments: Mapping[str, Any], hidden: Collection[str] = ()) -> T:
     """``kind(**arguments)``, for arguments that a person typed."""
-    known = inspect.signature(kind).parameters
+    known = [name for name in inspect.signature(kind).parameters if name not in hidden]
     for key in arguments:
         if key not in known:
             raise InputError(unknown_key(key, known))

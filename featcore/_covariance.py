@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from featcore._blocks import Engine, State, all_blocks
-from featcore._checks import InputError, check_square
+from featcore._checks import TOO_LARGE, InputError, check_square
 from featcore._rows import resolution
 
 _NULL_SPREAD = 1e-5
@@ -74,7 +74,7 @@ class CovarianceLearner:
             mean, scatter = np.zeros_like(mean), scatter + moments.count * _square(mean, scatter.ndim)
         covariance = scatter / (moments.count - self.ddof)
         if not np.isfinite(covariance).all():
-            raise InputError("the values are too large: their squares overflow float64. Divide them by a constant")
+            raise InputError(TOO_LARGE)
         own = covariance if self.diagonal else np.diag(covariance)
         noise = resolution(engine.rows) ** 2 * (own + mean**2) + _NULL_SPREAD**2 * own
         if self.diagonal:

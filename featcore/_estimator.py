@@ -84,7 +84,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _rows(self, X: Any, *, reset: bool, mask: ArrayLike | None = None) -> ArrayRows:
         if np.ma.is_masked(X):
             as_matrix(X, "X")  # refuses it; scikit-learn would drop the mask without a word
-        return ArrayRows.of(validate_data(self, X, reset=reset, ensure_all_finite=False), mask)
+        array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
+        return ArrayRows.of(array, mask)
 
     def _settings(self) -> dict[str, Any]:
         """The arguments that a model file records: plain values that bear on the result."""

@@ -154,7 +154,7 @@ def load(path: str | os.PathLike[str]) -> Model:
             tensors = {name: stored.get_tensor(name) for name in stored.keys()} if text else {}  # noqa: SIM118
         description = json.loads(text) if text else None
     except (safetensors.SafetensorError, OSError, ValueError) as error:
-        raise InputError(f"{file} is damaged, or is not a safetensors file: {error}") from None
+        raise InputError(f"{file} is not a safetensors file, or is damaged: {error}") from None
     if not isinstance(description, dict):
         raise InputError(f"{file} is a safetensors file, but not a featcore model")
     check_version(file, description.get("format_version"), FORMAT_VERSION)

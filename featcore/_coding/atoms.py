@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from featcore._checks import TOO_LARGE, InputError
 from featcore._coding.coder import Coder
 from featcore._kernels.parts import Holes, row_norms
 from featcore._kernels.simd import aligned, padded
@@ -16,6 +17,8 @@ def norms_of(rows: np.ndarray) -> np.ndarray:
     """Each row's Euclidean norm, in float64."""
     norms = np.empty(len(rows))
     row_norms(writable_view(rows), norms)
+    if rows.dtype == np.float64 and np.isinf(norms).any():
+        raise InputError(TOO_LARGE)
     return norms
 
 

@@ -29,8 +29,8 @@ class Coder:
         shown = [f"{f.name}={given[f.name]!r}" for f in dataclasses.fields(self) if given[f.name] != f.default]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _with_defaults(self, sample: np.ndarray) -> Self:
-        """This coder, with whatever was left open chosen to suit these rows."""
+    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
+        """This coder, with whatever was left open chosen to suit these rows, and atoms of this length."""
         raise NotImplementedError
 
     def _penalty(self, coefficients: np.ndarray) -> float:
@@ -48,8 +48,8 @@ class Coder:
     def _solve(self, problems: Problems, n_features: int) -> Solutions:
         raise NotImplementedError
 
-    def _advice_when_empty(self, sample: np.ndarray, correlations: np.ndarray) -> str:
-        """What to change when nearly every code is zero, given the rows' largest correlations."""
+    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
+        """What to change when nearly every code is zero, given a typical row's best correlation with a unit atom."""
         raise NotImplementedError
 
 
@@ -72,12 +72,12 @@ class Greedy(Coder):
         # Under tol the error is fixed by design, and better atoms show as shorter codes.
         return float(self.tol or 0) / 2 * len(coefficients)
 
-    def _with_defaults(self, sample: np.ndarray) -> Self:
+    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
         if self.n_nonzero is not None or self.tol is not None:
             return self
         return dataclasses.replace(self, n_nonzero=max(1, sample.shape[1] // 10))
 
-    def _advice_when_empty(self, sample: np.ndarray, correlations: np.ndarray) -> str:
+    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
         energy = typical_norm(sample) ** 2
         if self.tol is not None and self.tol > energy / 2:
             return f"A typical row's squared norm is {energy:.3g}; try tol={energy / 10:.2g}."
@@ -97,22 +97,21 @@ class Penalised(Coder):
         assert self.alpha is not None, "defaults are chosen before any row is coded"
         return float(self.alpha)
 
-    def _alpha_for(self, threshold: float) -> float:
-        """The alpha under which a lone unit atom is used once its correlation passes ``threshold``."""
-        return threshold
+    def _alpha_for(self, threshold: float, length: float) -> float:
+        """The alpha under which a lone atom is used once its correlation, at unit norm, passes ``threshold``."""
+        return threshold * length
 
-    def _with_defaults(self, sample: np.ndarray) -> Self:
+    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
         if self.alpha is not None:
             return self
         # A unit atom's correlation with an unrelated row is about ‖x‖/√n_features: ask for a little more.
         threshold = typical_norm(sample) * min(1.2 / math.sqrt(sample.shape[1]), 0.25)
-        return dataclasses.replace(self, alpha=float(f"{self._alpha_for(threshold):.6g}"))
+        return dataclasses.replace(self, alpha=float(f"{self._alpha_for(threshold, length):.6g}"))
 
-    def _advice_when_empty(self, sample: np.ndarray, correlations: np.ndarray) -> str:
-        strongest = float(np.median(correlations))
+    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
         return (
-            f"A typical row's largest correlation with an atom is {strongest:.3g}; "
-            f"try alpha={self._alpha_for(strongest / 4):.2g}."
+            f"A typical row's largest correlation with an atom is {strongest * length:.3g}; "
+            f"try alpha={self._alpha_for(strongest / 4, length):.2g}."
         )
 
 

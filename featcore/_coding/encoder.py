@@ -10,7 +10,7 @@ from scipy import sparse
 from featcore._checks import InputError, warn_of
 from featcore._coding import pieces
 from featcore._coding.atoms import gram_of, holes_of, no_holes, norms_of, reciprocal, stretch_to_unit, writable_view
-from featcore._coding.coder import Coder, check_coder
+from featcore._coding.coder import Coder, check_coder, typical_norm
 from featcore._coding.working_set import code_without_gram
 from featcore._kernels.parts import CUT_SHORT, DOUBTFUL, Problems, Solutions
 from featcore._kernels.simd import aligned, padded
@@ -55,8 +55,9 @@ class Encoder:
         with serial_blas():
             if self.coder._uses_gram and (too_large or (holes and self.atoms.size * size > _CACHED_ATOMS)):
                 unit, resolution = self._once("_unit")[0], float(np.finfo(self._source).eps)
-                return pieces.joined([code_without_gram(t, self.atoms, unit, self.coder, resolution) for t in tiles])
-            found = pieces.joined([self._code_tile(part, holes) for part in tiles])
+                found = pieces.joined([code_without_gram(t, self.atoms, unit, self.coder, resolution) for t in tiles])
+            else:
+                found = pieces.joined([self._code_tile(part, holes) for part in tiles])
             return self._settle_doubts(rows, holes, found) if self.dtype == np.float32 else found
 
     def _once(self, maker: str) -> Any:
@@ -152,7 +153,7 @@ def encode(
 def encode_rows(rows: Rows, atoms: np.ndarray, coder: Coder, n_jobs: int | None) -> sparse.csr_array:
     settled = coder._with_defaults(np.empty((0, rows.shape[1])))
     if settled != coder:  # some default is open, and may depend on the values
-        settled = coder._with_defaults(spread_sample(rows))
+        settled = coder._with_defaults(spread_sample(rows), typical_norm(atoms))
     encoder = Encoder(atoms, settled, rows.dtype)
 
     def code(start: int) -> Solutions:
@@ -184,11 +185,14 @@ def empty_message(encoder: Encoder, sample: np.ndarray, holes: bool) -> str | No
     n_coded = np.count_nonzero(np.diff(encoder.code(sample, holes).indptr))
     if not nearly_empty(n_coded, len(sample)):
         return None
-    strongest = np.abs(np.nan_to_num(sample) @ encoder.atoms.T).max(axis=1)
-    return (
-        f"With {encoder.coder}, {1 - n_coded / len(sample):.0%} of the codes are all zeros. "
-        + encoder.coder._advice_when_empty(sample, strongest)
-    )
+    found = np.nan_to_num(sample) @ (encoder.atoms * reciprocal(norms_of(encoder.atoms))[:, None]).T
+    positive = getattr(encoder.coder, "positive", False)
+    strongest = float(np.median((found if positive else np.abs(found)).max(axis=1)))
+    if strongest > 0:
+        advice = encoder.coder._advice_when_empty(sample, strongest, typical_norm(encoder.atoms))
+    else:
+        advice = f"A typical row has no {'positive ' * positive}correlation with any atom."
+    return f"With {encoder.coder}, {1 - n_coded / len(sample):.0%} of the codes are all zeros. {advice}"
 
 
 def unfinished_message(coder: Coder, n_rows: int) -> str | None:

@@ -44,9 +44,13 @@ class Lasso(Penalised):
     def _budget(self, n_atoms: int, n_features: int) -> int:
         return super()._budget(n_atoms, n_atoms if self.l2 else n_features)
 
+    def _weights(self, scales: np.ndarray) -> np.ndarray:
+        """What ``alpha`` is multiplied by, for atoms that these factors have brought to unit norm."""
+        return scales
+
     def _solve(self, problems: Problems, n_features: int) -> Solutions:
         n_atoms = problems.gram.shape[1]
         capacity = n_atoms if self.l2 else min(n_atoms, n_features)
-        out = empty_solutions(problems, capacity)
-        active_set.lasso(problems, self._alpha(), bool(self.positive), out, empty_active_set(problems, capacity))
+        out, scratch = empty_solutions(problems, capacity), empty_active_set(problems, capacity)
+        active_set.lasso(problems, self._alpha(), self._weights(problems.scales), bool(self.positive), out, scratch)
         return out

@@ -12,6 +12,16 @@ from featcore._kernels.parts import Problems, Solutions
 
 
 @dataclass(frozen=True, repr=False)
+class _Proposal(Lasso):
+    """The lasso that proposes `Lp`'s atoms. Its weights follow an atom's length as the ℓp threshold does."""
+
+    power: float = 1.0
+
+    def _weights(self, scales: np.ndarray) -> np.ndarray:
+        return scales**self.power
+
+
+@dataclass(frozen=True, repr=False)
 class Lp(Penalised):
     """Find a local minimum of ``½‖x − zD‖² + alpha·Σ|z|^p``, by reweighted lassos.
 
@@ -40,12 +50,12 @@ class Lp(Penalised):
         smallest = (2 * alpha * (1 - p)) ** (1 / (2 - p))
         return float(smallest * (2 - p) / (2 - 2 * p))
 
-    def _alpha_for(self, threshold: float) -> float:
-        return float((threshold / self._threshold(1.0)) ** (2 - self.p))
+    def _alpha_for(self, threshold: float, length: float) -> float:
+        return float((threshold / self._threshold(1.0)) ** (2 - self.p) * length**self.p)
 
     def _first_lasso(self) -> Lasso:
-        """It proposes the atoms. Reweighting can only drop some, so it is on the generous side."""
-        return Lasso(alpha=0.7 * self._threshold(self._alpha()))
+        """Reweighting can only drop atoms, so it is on the generous side."""
+        return _Proposal(alpha=0.7 * self._threshold(self._alpha()), power=float(self.p / (2 - self.p)))
 
     def _penalty(self, coefficients: np.ndarray) -> float:
         return float(self._alpha() * (np.abs(coefficients.astype(np.float64)) ** self.p).sum())
@@ -53,5 +63,8 @@ class Lp(Penalised):
     def _solve(self, problems: Problems, n_features: int) -> Solutions:
         capacity = min(problems.gram.shape[1], n_features)
         out, scratch = empty_solutions(problems, capacity), empty_active_set(problems, capacity)
-        active_set.lp(problems, self._first_lasso()._alpha(), self._alpha(), float(self.p), out, scratch)
+        first = self._first_lasso()
+        active_set.lp(
+            problems, first._alpha(), first._weights(problems.scales), self._alpha(), float(self.p), out, scratch
+        )
         return out

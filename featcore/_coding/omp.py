@@ -53,17 +53,17 @@ class OMP(Greedy):
     def _stop(self) -> greedy.Stop:
         return super()._stop()._replace(penalty=float(self.penalty or 0))
 
-    def _with_defaults(self, sample: np.ndarray) -> Self:
+    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
         return super()._with_defaults(sample) if self.penalty is None else self
 
     def _penalty(self, coefficients: np.ndarray) -> float:
         return super()._penalty(coefficients) + float(self.penalty or 0) * len(coefficients)
 
-    def _advice_when_empty(self, sample: np.ndarray, correlations: np.ndarray) -> str:
-        gain = float(np.median(correlations)) ** 2 / 2
+    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
+        gain = strongest**2 / 2
         if self.penalty is not None and self.penalty > gain / 2:
             return f"A typical row's best atom lowers ½‖r‖² by {gain:.3g}; try penalty={gain / 16:.2g}."
-        return super()._advice_when_empty(sample, correlations)
+        return super()._advice_when_empty(sample, strongest, length)
 
     def _solve(self, problems: Problems, n_features: int) -> Solutions:
         stop, dtype, (_, n_atoms, width) = self._stop(), problems.gram.dtype, problems.gram.shape
@@ -83,6 +83,7 @@ class OMP(Greedy):
             scores=scores,
             support=np.empty(capacity, np.int32),
             z=np.empty(capacity),
+            fit=np.empty(capacity),
         )
         greedy.omp(problems, stop, self.selection == "residual", out, basis)
         return out

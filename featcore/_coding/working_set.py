@@ -15,6 +15,7 @@ from featcore._coding.coder import Coder, Greedy
 from featcore._coding.lasso import Lasso
 from featcore._coding.lp import Lp
 from featcore._kernels.candidates import gather, nominate, subtract_codes
+from featcore._kernels.greedy import least_distance
 from featcore._kernels.parts import CUT_SHORT, Problems, Solutions
 from featcore._kernels.simd import padded
 
@@ -114,7 +115,7 @@ def _pursue(tile: _Tile, coder: Greedy) -> None:
         if not getattr(coder, "positive", False):
             np.abs(scores, out=scores)
         if distances is not None:
-            scores /= np.sqrt(np.maximum(distances, 16 * np.finfo(distances.dtype).eps))
+            scores /= np.sqrt(np.maximum(distances, least_distance(float(np.finfo(distances.dtype).eps))))
         tile.add_best(scores, 1)
         steps += 1
         allowed = min(steps, budget)
@@ -133,15 +134,15 @@ def _pursue(tile: _Tile, coder: Greedy) -> None:
 def _screen(tile: _Tile, coder: Lasso | Lp) -> None:
     lasso = coder if isinstance(coder, Lasso) else coder._first_lasso()
     budget, eps = lasso._budget(*tile.atoms.shape), np.finfo(tile.unit.dtype).eps
-    penalties = np.zeros(len(tile.unit), tile.unit.dtype)
-    penalties[: len(tile.atoms)] = reciprocal(norms_of(tile.atoms))
+    scales = np.zeros(len(tile.unit), tile.unit.dtype)
+    scales[: len(tile.atoms)] = reciprocal(norms_of(tile.atoms))
     codes = None
     while len(tile.rows):
         scores = tile.correlations(tile.residuals)
         if not lasso.positive:
             np.abs(scores, out=scores)
         share = reciprocal(tile.norms)[:, None]
-        scores -= (lasso._alpha() * share).astype(scores.dtype) * (penalties * tile.stretch)
+        scores -= (lasso._alpha() * share).astype(scores.dtype) * lasso._weights(scales * tile.stretch)
         scores -= (4 * eps * norms_of(tile.residuals)[:, None] * share).astype(scores.dtype)
         gained = tile.add_best(scores, max(16, tile.candidates.shape[1] // 4))
         if codes is not None and not gained.all():

@@ -119,13 +119,16 @@ class DictionaryLearning(Estimator):
         self._check_arguments()
         fitted = self.__sklearn_is_fitted__()
         rows = self._rows(X, reset=not fitted, mask=mask)
+        if rows.shape[0] == 0:
+            return self
         learner = self._learner(rows, self._seed if fitted else None)
         if self.update == "ksvd":
             raise InputError("update='ksvd' needs all rows at once, so it cannot learn from a stream")
         if fitted and learner.schedule.n_atoms != self.n_components_:
             raise InputError(f"the stream began with n_components={self.n_components_}; use fit to start again")
+        state, new_coder = (self._state, self._coder != learner.rules.coder) if fitted else (None, False)
         with serial_blas():
-            state = learner.stream(self._state if fitted else None, rows, thread_count(self.n_jobs))
+            state = learner.stream(state, rows, thread_count(self.n_jobs), new_coder)
         self._adopt(learner, state, rows)
         return self
 
@@ -143,11 +146,11 @@ class DictionaryLearning(Estimator):
         return self.to_model().decode(X)
 
     def score(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> float:
-        """Minus the mean squared error of a row's reconstruction. Weaker sparsity always scores higher."""
+        """Minus the mean squared error of a row's reconstruction. Sparsity does not count."""
         model = self.to_model()
         rows = self._rows(X, reset=False, mask=mask)
         left = rows.read(0, rows.shape[0]) - model.decode(model.encode(rows.array, mask=mask, n_jobs=self.n_jobs))
-        return -float(np.nansum(np.square(left, dtype=np.float64))) / rows.shape[0]
+        return -float(np.nansum(np.square(left, dtype=np.float64))) / max(rows.shape[0], 1)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
@@ -253,7 +256,7 @@ class DictionaryLearning(Estimator):
         now = Progress.of(state)
         self._state, self._seed, self._sample = state, learner.schedule.seed, learner.schedule.sample
         self.components_ = now.atoms.astype(rows.dtype)
-        self.coder_ = learner.rules.settled_coder(now)
+        self._coder, self.coder_ = learner.rules.coder, learner.rules.settled_coder(now)
         self.n_components_, self.n_iter_, self.n_replaced_ = len(now.atoms), len(now.steps), now.replaced
         names = "rows", "objective", "n_nonzero", "held_out_rows", "held_out_objective"
         self.history_ = dict(zip(names, [*now.steps.T, *now.scores.T], strict=True))

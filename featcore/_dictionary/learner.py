@@ -67,13 +67,15 @@ class DictionaryLearner:
         now = Progress.of(state)
         return engine.on_selection(self.schedule.sample, partial(_advise, self.rules.summer(now), now.unfinished))
 
-    def stream(self, state: State | None, source: Rows, threads: int) -> State:
+    def stream(self, state: State | None, source: Rows, threads: int, new_coder: bool) -> State:
         """Go on with rows that are seen once. They hold nothing out, and the dataset is all rows so far."""
         now, plan, rows = state and Progress.of(state), self.schedule, source.read(0, source.shape[0])
         rows = rows[generator(plan.seed, "stream", now.seen if now else 0).permutation(len(rows))]
         if not now:
             _refuse_blank(rows, "first")
             now = self.rules.begin(rows, plan.seed)
+        elif new_coder:
+            now.alpha = self.rules.settle_alpha(rows)
         used, unfinished = 0, now.unfinished
         while used < len(rows):
             part = rows[used : used + (len(rows) if plan.batch_size == "full" else plan.step_rows(now.seen))]

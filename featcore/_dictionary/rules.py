@@ -74,14 +74,18 @@ class Rules:
         """Start from shuffled rows."""
         n_atoms = len(self.bounds)
         atoms = starts.from_rows(rows, n_atoms, seed) if self.init is None else self.init
-        coder = self.coder._with_defaults(rows[:4_096] if np.nan_to_num(rows[:4_096]).any() else rows)
         return Progress(
             atoms=self._feasible(atoms, self.bounds, keep_norms=self.init is not None and self._free_norms),
             A=np.zeros((n_atoms, n_atoms)),
             B=np.zeros(atoms.shape),
             born=np.full(n_atoms, -1),
-            alpha=coder._alpha() if isinstance(coder, Penalised) else math.nan,
+            alpha=self.settle_alpha(rows),
         )
+
+    def settle_alpha(self, rows: np.ndarray) -> float:
+        sample = rows[:4_096] if np.nan_to_num(rows[:4_096]).any() else rows
+        coder = self.coder._with_defaults(sample, float(np.median(self.bounds)))
+        return coder._alpha() if isinstance(coder, Penalised) else math.nan
 
     def settled_coder(self, now: Progress) -> Coder:
         if isinstance(self.coder, Penalised):
@@ -107,7 +111,7 @@ class Rules:
         else:
             assert rows is not None
             codes = self.summer(now).encoder.code(rows, self.holes)
-            atoms = updates.ksvd(now.atoms, rows, pieces.as_csr(codes, len(A)))
+            atoms = updates.ksvd(now.atoms, rows, pieces.as_csr(codes, len(A)), self.settled_coder(now))
         if not self._free_norms:
             # A longer atom needs smaller coefficients, so the remembered ones are rescaled with it.
             shrink = np.linalg.norm(atoms, axis=1) / self.bounds

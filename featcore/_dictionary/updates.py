@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from featcore._coding import Coder, Lasso, Lp, pieces
+from featcore._coding.encoder import Encoder
 from featcore._kernels.dictionary import descend
 
 _GROUP = 16
@@ -40,11 +42,12 @@ def ridge(atoms: np.ndarray, A: np.ndarray, B: np.ndarray, weight: float) -> np.
     return atoms
 
 
-def ksvd(atoms: np.ndarray, rows: np.ndarray, codes: sparse.csr_array) -> np.ndarray:
+def ksvd(atoms: np.ndarray, rows: np.ndarray, codes: sparse.csr_array, coder: Coder) -> np.ndarray:
     """Refit each atom in turn, together with its coefficients (Aharon, Elad and Bruckstein, 2006).
 
-    The pair becomes the best rank-one fit to what the atom's users lack without it. Holes in the
-    rows count as what the codes put there.
+    The pair becomes the best rank-one fit to what the atom's users lack without it. That would
+    ignore a lasso's or an ℓp penalty, so there the atom and then its coefficients take their best
+    values in turn. Holes in the rows count as what the codes put there.
     """
     atoms, by_atom = atoms.copy(), codes.tocsc()
     residuals = np.nan_to_num(rows - codes @ atoms)
@@ -52,10 +55,17 @@ def ksvd(atoms: np.ndarray, rows: np.ndarray, codes: sparse.csr_array) -> np.nda
         entries = slice(by_atom.indptr[j], by_atom.indptr[j + 1])
         users = by_atom.indices[entries]
         lack = residuals[users] + np.outer(by_atom.data[entries], atoms[j])
-        if lack.any():
+        if not lack.any():
+            continue
+        if isinstance(coder, Lasso | Lp):
+            direction = by_atom.data[entries] @ lack
+            atoms[j] = direction / np.linalg.norm(direction) if direction.any() else atoms[j]
+            z = pieces.as_csr(Encoder(atoms[j : j + 1], coder, lack.dtype).code(lack), 1).toarray()
+        else:
             direction = leading_directions(lack)[1]
             atoms[j] = direction if direction @ atoms[j] >= 0 else -direction
-            residuals[users] = lack - np.outer(lack @ atoms[j], atoms[j])
+            z = lack @ atoms[j]
+        residuals[users] = lack - np.outer(z, atoms[j])
     return atoms
 
 

@@ -19,16 +19,18 @@ from featcore._kernels.parts import (
     DONE,
     DOUBTFUL,
     FAINT,
-    NO_PIVOT,
     WEAK_PIVOT,
     Problems,
     Solutions,
     find,
+    in_span,
     less_rows,
     near_tol,
     need_gram_row,
     own,
+    place_of,
     sum_of_sizes,
+    usable_tol,
     write_row,
 )
 from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
@@ -54,7 +56,7 @@ class ActiveSet(NamedTuple):
 
 @part
 def _score(
-    gram: np.ndarray, start: np.ndarray, scales: np.ndarray, alpha: float, positive: bool, s: ActiveSet, k: int
+    gram: np.ndarray, start: np.ndarray, weights: np.ndarray, alpha: float, positive: bool, s: ActiveSet, k: int
 ) -> float:
     """Score each atom by how far its correlation with the residual exceeds its penalty."""
     for i in range(k):
@@ -63,7 +65,7 @@ def _score(
     for at in range(0, len(start), lanes(start)):
         value = less_rows(load(start, at), gram, s.support, s.z, k, at)
         store(s.c, at, value)
-        excess = (value if positive else magnitude(value)) - load(scales, at) * alpha
+        excess = (value if positive else magnitude(value)) - load(weights, at) * alpha
         store(s.scores, at, excess)
         best = raise_peaks(best, excess)
     return largest(best)
@@ -95,7 +97,9 @@ def _move(s: ActiveSet, k: int, step: float) -> tuple[float, int]:
 
 
 @part
-def _admit(gram_row: np.ndarray, j: int, excess: float, s: ActiveSet, k: int) -> tuple[int, float, float]:
+def _admit(
+    gram_row: np.ndarray, j: int, excess: float, weights: np.ndarray, s: ActiveSet, k: int
+) -> tuple[int, float, float]:
     """Raise atom j to its optimum. Returns the new count, the fall in the objective, and j's pivot."""
     sign = np.copysign(1.0, s.c[j])
     size = gain = 0.0
@@ -103,8 +107,13 @@ def _admit(gram_row: np.ndarray, j: int, excess: float, s: ActiveSet, k: int) ->
         for i in range(k):
             s.right[i] = gram_row[np.uint32(s.support[i])] * s.signs[i] * sign
         pivot = gram_row[j] - factor.solve(s.factor, k, s.right, s.fit, s.spare)
-        if pivot < NO_PIVOT or k == len(s.support):
-            pivot = 0.0
+        if in_span(pivot, s.fit, k) or k == len(s.support):
+            # It can only stand in for others, which helps if it bears less penalty than they do.
+            pivot = relieved = 0.0
+            for i in range(k):
+                relieved += s.fit[i] * weights[s.support[i]]
+            if size == 0 and relieved < 0.999 * weights[j]:
+                return k, gain, 0.0
         step, leaving = _move(s, k, excess / pivot if pivot > 0 else np.inf)
         if step == np.inf:  # a dependent atom that nothing makes way for: its excess was rounding
             return k, gain, 0.0
@@ -120,25 +129,41 @@ def _admit(gram_row: np.ndarray, j: int, excess: float, s: ActiveSet, k: int) ->
 
 
 @part
-def _lasso_row(problems: Problems, row: int, alpha: float, positive: bool, s: ActiveSet) -> tuple[int, int]:
-    gram, scales, norm = (
-        problems.gram[own(problems.gram, row)],
-        problems.scales[own(problems.scales, row)],
-        problems.norms[row],
-    )
-    k, status = 0, DONE
+def _polish(weights: np.ndarray, alpha: float, s: ActiveSet, k: int) -> int:
+    """Take out the error that rounding has built up in the chosen atoms' conditions."""
+    for i in range(k):
+        s.right[i] = alpha * weights[s.support[i]] - s.signs[i] * s.c[s.support[i]]
+    factor.solve(s.factor, k, s.right, s.fit, s.spare)
+    _, leaving = _move(s, k, 1.0)
+    return k if leaving < 0 else _drop(s, k, leaving)
+
+
+@part
+def _lasso_row(
+    problems: Problems, row: int, alpha: float, weights: np.ndarray, positive: bool, s: ActiveSet
+) -> tuple[int, int]:
+    """Unit atom j's penalty is ``alpha · weights[j]``. Returns the count of atoms, and the status."""
+    gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
+    k, status, drift = 0, DONE, np.inf
     for _ in range(problems.budget):
-        peak = _score(gram, problems.correlations[row], scales, alpha, positive, s, k)
+        peak = _score(gram, problems.correlations[row], weights, alpha, positive, s, k)
         size = norm + sum_of_sizes(s.sizes, k)
-        noise = 2 * problems.rounding * size
+        noise = (2 + k / 16) * problems.rounding * size
         if peak <= noise:
             doubtful = size > CANCELLATION * norm
             for i in range(k):  # noise of a thousandth of the penalty would show in the objective
-                doubtful |= noise > 1e-3 * alpha * scales[s.support[i]]
+                doubtful |= noise > 1e-3 * alpha * weights[s.support[i]]
             return k, DOUBTFUL if doubtful else status
         j = find(s.scores, peak)
+        if place_of(j, s.support, k) < k:  # nothing is wrong by more than the chosen atoms' own drift
+            if peak > drift / 2:
+                return k, DOUBTFUL
+            before, k = k, _polish(weights, alpha, s, k)
+            drift = peak if k == before else drift
+            continue
         need_gram_row(problems, row, j)
-        k, _, pivot = _admit(gram[j], j, np.float64(peak), s, k)
+        k, _, pivot = _admit(gram[j], j, np.float64(peak), weights, s, k)
+        drift = np.inf if peak > 16 * noise else drift
         if pivot < WEAK_PIVOT:
             status = DOUBTFUL
             if pivot == 0:
@@ -157,9 +182,9 @@ def _write(out: Solutions, row: int, s: ActiveSet, k: int, scales: np.ndarray, l
 
 
 @kernel
-def lasso(problems: Problems, alpha: float, positive: bool, out: Solutions, s: ActiveSet) -> None:
+def lasso(problems: Problems, alpha: float, weights: np.ndarray, positive: bool, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
-        k, out.status[row] = _lasso_row(problems, row, alpha, positive, s)
+        k, out.status[row] = _lasso_row(problems, row, alpha, weights[own(weights, row)], positive, s)
         _write(out, row, s, k, problems.scales[own(problems.scales, row)], 1e-15 * problems.norms[row])
 
 
@@ -184,14 +209,13 @@ def _reweight(start: np.ndarray, scales: np.ndarray, alpha: float, p: float, s: 
 
 
 @kernel
-def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solutions, s: ActiveSet) -> None:
+def lp(
+    problems: Problems, first_alpha: float, weights: np.ndarray, alpha: float, p: float, out: Solutions, s: ActiveSet
+) -> None:
     for row in range(len(problems.norms)):
-        start, scales, norm = (
-            problems.correlations[row],
-            problems.scales[own(problems.scales, row)],
-            problems.norms[row],
-        )
-        k, status = _lasso_row(problems, row, first_alpha, False, s)
+        start, norm = problems.correlations[row], problems.norms[row]
+        scales = problems.scales[own(problems.scales, row)]
+        k, status = _lasso_row(problems, row, first_alpha, weights[own(weights, row)], False, s)
         # Undo the lasso's shrinkage first: a small coefficient has a steep slope, and would die of it.
         k, _ = _reweight(start, scales, 0.0, p, s, k)
         for _ in range(_REWEIGHTINGS):
@@ -209,21 +233,22 @@ def lp(problems: Problems, first_alpha: float, alpha: float, p: float, out: Solu
             k = _drop(s, k, leaving)
         else:
             status = CUT_SHORT
+        excess = 0.0  # of the objective over that of no atoms at all, at a stationary point
+        for i in range(k):
+            penalty = alpha * (s.sizes[i] * scales[s.support[i]]) ** p
+            excess += (1 - p / 2) * penalty - 0.5 * s.signs[i] * s.sizes[i] * start[s.support[i]]
         out.status[row] = status
-        _write(out, row, s, k, scales, 0.0)
+        _write(out, row, s, k if excess < 0 else 0, scales, 0.0)
 
 
 @kernel
 def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
-        gram, scales, norm = (
-            problems.gram[own(problems.gram, row)],
-            problems.scales[own(problems.scales, row)],
-            problems.norms[row],
-        )
+        gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
+        scales = problems.scales[own(problems.scales, row)]
         left, k, steps, status = norm * norm, 0, 0, DONE
         write_row(out, row, s.support, s.z, 0, scales)
-        while k < stop.n_nonzero and left > stop.tol:
+        while k < stop.n_nonzero and left > usable_tol(stop.tol, problems.rounding, norm):
             if steps == problems.budget:
                 status = CUT_SHORT
                 break
@@ -234,8 +259,10 @@ def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet
             if peak <= 2 * problems.rounding * size:
                 break
             j = find(s.scores, peak)
+            if place_of(j, s.support, k) < k:
+                break
             need_gram_row(problems, row, j)
-            k, gain, pivot = _admit(gram[j], j, np.float64(peak), s, k)
+            k, gain, pivot = _admit(gram[j], j, np.float64(peak), scales, s, k)
             left -= 2 * gain
             if pivot < WEAK_PIVOT or near_tol(left, stop.tol, problems.rounding, norm):
                 status = DOUBTFUL

@@ -11,17 +11,19 @@ from featcore._kernels.parts import (
     DONE,
     DOUBTFUL,
     FAINT,
-    NO_PIVOT,
     WEAK_PIVOT,
     Problems,
     Solutions,
     find,
+    in_span,
     less_rows,
     near_tol,
     need_gram_row,
     own,
+    place_of,
     score,
     sum_of_sizes,
+    usable_tol,
     write_row,
 )
 from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
@@ -42,13 +44,19 @@ def worth_it(gain: float, stop: Stop, problems: Problems, size: float) -> bool:
 
 
 @kernel
+def least_distance(rounding: float) -> float:
+    """No atom counts as nearer to the span than this, or one that is in it would win on rounding."""
+    return max(16 * rounding, 1e-10)
+
+
+@kernel
 def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, support: np.ndarray, z: np.ndarray) -> None:
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, count, status = norm * norm, 0, DONE
-        peak = score(c, scores)
+        peak, tol = score(c, scores), usable_tol(stop.tol, problems.rounding, norm)
         for step in range(stop.n_nonzero):
-            if left <= stop.tol:
+            if left <= tol:
                 break
             if step == problems.budget:
                 status = CUT_SHORT
@@ -61,9 +69,7 @@ def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, suppo
             left -= np.float64(amount) ** 2
             if peak < FAINT * norm or near_tol(left, stop.tol, problems.rounding, norm):
                 status = DOUBTFUL
-            slot = count
-            for i in range(count):
-                slot = i if support[i] == j else slot
+            slot = place_of(j, support, count)
             if slot == count:
                 support[slot], z[slot] = j, 0.0
                 count += 1
@@ -90,6 +96,16 @@ class Basis(NamedTuple):
     scores: np.ndarray
     support: np.ndarray
     z: np.ndarray
+    fit: np.ndarray
+
+
+@part
+def _to_atoms(coefficients: np.ndarray, weights: np.ndarray, k: int) -> None:
+    """From coefficients of the orthogonalised atoms to those of the atoms, by back substitution."""
+    for last in range(k - 1, 0, -1):
+        amount = coefficients[last]
+        for i in range(last):
+            coefficients[i] -= weights[last, i] * amount
 
 
 @part
@@ -122,11 +138,11 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, size, k, status = norm * norm, norm, 0, DONE
-        peak = score(c, basis.scores)
+        peak, tol = score(c, basis.scores), usable_tol(stop.tol, problems.rounding, norm)
         if by_residual:
             for at in range(0, len(c), lanes(c)):
                 store(basis.distances, at, 1.0)
-        while left > stop.tol:
+        while left > tol:
             if k == problems.budget:
                 status = CUT_SHORT
                 break
@@ -144,9 +160,14 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
                 pivot -= weight * basis.rows[i, j]
             if pivot < WEAK_PIVOT:
                 status = DOUBTFUL
+                for i in range(k):
+                    basis.fit[i] = basis.weights[k, i]
+                _to_atoms(basis.fit, basis.weights, k)
+                if in_span(pivot, basis.fit, k) or place_of(j, support, k) < k:
+                    break
             inverse = 1 / pivot
             gain = correlation * correlation * inverse
-            if pivot < NO_PIVOT or not worth_it(gain / 2, stop, problems, size):
+            if not worth_it(gain / 2, stop, problems, size):
                 break
             support[k], z[k], basis.inverse_pivots[k] = j, correlation * inverse, inverse
             left -= gain
@@ -154,13 +175,10 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
             if near_tol(left, stop.tol, problems.rounding, norm):
                 status = DOUBTFUL
             k += 1
-            if k == stop.n_nonzero or left <= stop.tol:
+            if k == stop.n_nonzero or left <= tol:
                 break
-            peak = _project_out(gram[j], c, basis, k - 1, by_residual, norm, 16 * problems.rounding)
-        for last in range(k - 1, 0, -1):  # from the orthogonalised atoms back to the atoms
-            amount = z[last]
-            for i in range(last):
-                z[i] -= basis.weights[last, i] * amount
+            peak = _project_out(gram[j], c, basis, k - 1, by_residual, norm, least_distance(problems.rounding))
+        _to_atoms(z, basis.weights, k)
         if status == DONE and sum_of_sizes(z, k) > CANCELLATION * norm:
             status = DOUBTFUL
         out.status[row] = status

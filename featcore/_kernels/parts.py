@@ -17,8 +17,6 @@ FAINT = 1e-4
 """Float32 cannot rank correlations that are below this share of the row's norm."""
 WEAK_PIVOT = 1e-3
 """Nor fit an atom whose squared distance from the span of the chosen ones is below this."""
-NO_PIVOT = 1e-13
-"""Below this, the atom is in that span even in float64."""
 CANCELLATION = 30.0
 """Nor trust coefficients whose sizes add up to this many times the row's norm."""
 
@@ -138,6 +136,30 @@ def sum_of_sizes(values: np.ndarray, count: int) -> float:
     for i in range(count):
         size += abs(values[i])
     return size
+
+
+@part
+def in_span(pivot: float, fit: np.ndarray, count: int) -> bool:
+    """Whether an atom's squared distance from its ``fit`` by the chosen ones could be rounding, theirs included.
+
+    Atoms often start life in float32, whatever their type now, and fitting their rounding gives huge codes.
+    """
+    return pivot < WEAK_PIVOT and pivot < 1e-12 * (1 + sum_of_sizes(fit, count)) ** 2
+
+
+@part
+def place_of(j: int, support: np.ndarray, count: int) -> int:
+    """Where atom j is among the chosen ones, or ``count``."""
+    place = count
+    for i in range(count):
+        place = i if support[i] == j else place
+    return place
+
+
+@part
+def usable_tol(tol: float, rounding: float, norm: float) -> float:
+    """A tol that subtraction from the row's energy cannot resolve is met by fitting all that there is."""
+    return -np.inf if near_tol(0.0, tol, rounding, norm) else tol
 
 
 @part

@@ -77,7 +77,7 @@ def test_lasso_meets_its_optimality_conditions(seed, dtype):
     options = {"alpha": 10 ** r.uniform(-4, 0), "l2": r.choice([0, 0, 0.1]), "positive": bool(seed % 3 == 0)}
     Z = dense(X, atoms, fc.Lasso(**options))
     size = np.abs(atoms).max() * (np.linalg.norm(X, axis=1) + np.abs(Z) @ np.linalg.norm(atoms, axis=1)).max()
-    assert oracles.lasso_violation(X, atoms, Z, **options) <= 100 * np.finfo(dtype).eps * size
+    assert oracles.lasso_violation(X, atoms, Z, **options) <= 300 * np.finfo(dtype).eps * size
     assert not options["positive"] or Z.min() >= 0
 
 

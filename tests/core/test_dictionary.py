@@ -69,12 +69,19 @@ def test_ksvd_refits_an_atom_by_the_svd_of_what_its_users_lack():
     codes = fc.encode(X, unit(atoms), OMP3)
     Z = codes.toarray()
     lack = (X - Z[:, 1:] @ unit(atoms)[1:])[Z[:, 0] != 0]
-    assert abs(updates.ksvd(unit(atoms), X, codes)[0] @ np.linalg.svd(lack)[2][0]) == pytest.approx(1)
+    assert abs(updates.ksvd(unit(atoms), X, codes, OMP3)[0] @ np.linalg.svd(lack)[2][0]) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    "update", [{}, {"positive_atoms": True}, {"max_norm": np.linspace(0.5, 2, 50)}, {"update": "ridge", "ridge": 5.0}]
+    "update",
+    [
+        {},
+        {"positive_atoms": True},
+        {"max_norm": np.linspace(0.5, 2, 50)},
+        {"update": "ridge", "ridge": 5.0},
+        {"update": "ksvd"},
+    ],
 )
 def test_with_the_lasso_the_full_batch_objective_never_rises(update, seed):
     X, _ = planted(seed, 800, snr=10)
@@ -206,6 +213,15 @@ def test_partial_fit_learns_from_a_stream(size):
     for start in range(0, len(X), size):
         model.partial_fit(X[start : start + size])
     assert n_found(atoms, model.components_) >= 15
+
+
+def test_a_stream_takes_empty_pieces_and_a_change_of_coder():
+    X, _ = planted(0, 600)
+    model = fc.DictionaryLearning(20, coder=OMP3).partial_fit(X).partial_fit(X[:0])
+    default = model.set_params(coder=fc.Lasso()).partial_fit(X).coder_
+    assert default.alpha == pytest.approx(0.25, rel=0.1)
+    assert model.partial_fit(2 * X).coder_ == default
+    assert model.set_params(coder__alpha=0.1).partial_fit(X).coder_ == fc.Lasso(alpha=0.1)
 
 
 def test_partial_fit_goes_on_from_fit():

@@ -99,6 +99,61 @@ def test_a_small_tol_is_met_in_float32(either_path):
     assert np.sum((X - Z @ atoms) ** 2, axis=1).max() <= 1.01e-6
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("l2", [1e-8, 1e-6, 30, 100])
+def test_the_elastic_net_without_alpha_is_ridge_regression(l2, dtype, either_path):
+    X, atoms = problem(0, 100, 16, 64, dtype)
+    codes, D = fc.encode(X, atoms, fc.Lasso(alpha=0, l2=l2)), atoms.astype(float)
+    assert codes.has_canonical_format
+    expected = X @ np.linalg.solve(D.T @ D + l2 * np.eye(16), D.T)
+    assert_allclose(codes.toarray(), expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "coder",
+    [fc.OMP(16), fc.OMP(16, positive=True), fc.OMP(16, selection="residual"), fc.Lasso(0), fc.Lp(1e-8, 0.99)],
+    ids=repr,
+)
+def test_the_rounding_of_atoms_that_span_a_subspace_is_not_fitted(coder, dtype, either_path):
+    X, atoms = problem(0, 200, 16, 64, dtype)
+    atoms = unit(atoms - atoms.mean(axis=1, keepdims=True)).astype(np.float32)
+    Z = fc.encode(X + 1, atoms, coder).toarray()
+    assert np.abs(Z).max() < 1e3
+    assert_allclose(Z @ atoms, X - X.mean(axis=1, keepdims=True), atol=1e-3)
+
+
+@pytest.mark.parametrize("coder", [fc.OMP(tol=0.01), fc.OMP(tol=0.01, positive=True), fc.MP(tol=0.01)], ids=repr)
+def test_tol_is_met_beside_a_huge_value(coder, either_path):
+    assert_array_equal(fc.encode([[1e9, 1, 0, 0]], I4, coder).toarray(), [[1e9, 1, 0, 0]])
+
+
+@pytest.mark.parametrize("length", [0.01, 100])
+@pytest.mark.parametrize("coder", [fc.Lasso(), fc.Lp(), fc.Lp(alpha=0.5)], ids=repr)
+def test_longer_atoms_give_the_same_fit_when_alpha_follows_them(coder, length, either_path):
+    X, atoms = problem(0)
+    scaled = dataclasses.replace(coder, alpha=coder.alpha and coder.alpha * length**0.5)
+    assert_allclose(
+        length * fc.encode(X, length * atoms, scaled).toarray(), fc.encode(X, atoms, coder).toarray(), atol=1e-3
+    )
+
+
+def test_lp_is_never_worse_than_no_atoms():
+    X, atoms = problem(0, 2000, 8, 16)
+    Z = fc.encode(X, unit(atoms), fc.Lp(alpha=1.0)).toarray()
+    assert (np.sum((X - Z @ unit(atoms)) ** 2 - X**2, axis=1) / 2 + np.sqrt(np.abs(Z)).sum(axis=1)).max() <= 0
+
+
+def test_advice_names_the_real_cause():
+    X = problem(0, 300, 4)[0]
+    with pytest.warns(fc.FeatcoreWarning, match="no positive correlation"):
+        fc.encode(-np.abs(X), I4, fc.Lasso(alpha=0.01, positive=True))
+    with pytest.warns(fc.FeatcoreWarning, match=r"try penalty=0\.059"):
+        fc.encode(X, 100 * I4, fc.OMP(penalty=50))
+    with pytest.raises(fc.InputError, match="too large"):
+        fc.encode(X * 1e160, I4, fc.OMP(1))
+
+
 def read_only(X):
     X = X.astype(np.float32)
     X.flags.writeable = False
