@@ -24,7 +24,7 @@ def launch(run_file: Path, workers: int | None, scheduler: str | None, direct: b
     with _prefect_server():
         from featflows.flow import run_flow
 
-        return job.output, run_flow(os.path.abspath(run_file), workers, scheduler)
+        return job.output, run_flow(str(run_file.absolute()), workers, scheduler)
 
 
 @contextmanager

@@ -100,7 +100,7 @@ def inspect(
 
 
 class _Stopped(BaseException):
-    """Ctrl-C or SIGTERM. It unwinds the run, which stops whatever the run has started."""
+    """Ctrl-C, SIGTERM or a closed terminal. It unwinds the run, which stops whatever the run has started."""
 
 
 def _stop(number: int, frame: Any) -> NoReturn:
@@ -126,6 +126,8 @@ def main() -> None:
     warnings.showwarning = lambda message, *where, **more: log.warning("warning: %s", message)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _stop)
     try:
         app(prog_name="featcore")
     except _Stopped as stop:

@@ -33,6 +33,8 @@ class WholeStore(LocalStore):
         found = await super().get(key, *args, **kwargs)
         if found is None and not key.endswith(_METADATA):
             raise MissingChunk(key)
+        if found is not None and len(found) == 0:  # an emptied shard would read as fill values too
+            raise ValueError(f"{key} is empty")
         return found
 
 
@@ -57,6 +59,11 @@ def reading(path: object, where: str = "", missing_hint: str = "") -> Iterator[N
 def create_array(path: str | Path, **arguments: Any) -> zarr.Array:
     """With a checksum on every chunk, and with blank chunks written too, so that an absent one is a lost one."""
     return zarr.create_array(path, compressors=[Crc32cCodec()], config={"write_empty_chunks": True}, **arguments)
+
+
+def _notes(array: zarr.Array) -> dict[str, Any]:
+    notes = array.attrs.get("featcore")
+    return notes if isinstance(notes, dict) else {}
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ class ZarrRows(FileRows):
         check_layout(array.shape, array.dtype, path)
         if packed := array.attrs.keys() & {"scale_factor", "add_offset"}:
             raise InputError(f"{path} holds packed values ({min(packed)}); save the array unpacked")
-        notes: Any = array.attrs.get("featcore", {})
+        notes = _notes(array)
         check_version(path, notes.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
         patch_shape = tuple(notes["patch_shape"]) if "patch_shape" in notes else None
         shape, ours = (array.shape[0], array.shape[1]), bool(notes)
@@ -124,9 +131,24 @@ class ZarrRows(FileRows):
         return {name: value for name, value in vars(self).items() if name != "_array"}
 
     def _values(self, start: int, stop: int) -> np.ndarray:
-        hint = "; if it was left out for holding only the fill value, set allow_missing_chunks = true"
+        hint = "; if it was left out for holding only the fill value, set allow_missing_chunks (for encode, as a flag)"
         with reading(self.path, f" in rows {start:,} to {stop - 1:,}", "" if self.ours else hint):
-            return np.asarray(self._array[start:stop])
+            if self._array.shards is None or self.allow_missing:
+                return np.asarray(self._array[start:stop])
+            return _read_whole_shards(self._array, slice(start, stop))
+
+
+def _read_whole_shards(array: zarr.Array, rows: slice) -> np.ndarray:
+    """The store cannot see a chunk that is absent from its shard, but such a chunk changes with the fill value."""
+
+    def filled_with(value: int) -> np.ndarray:
+        metadata: Any = replace(array.metadata, fill_value=array.dtype.type(value))
+        return np.asarray(zarr.Array(zarr.AsyncArray(metadata, array.store_path))[rows])
+
+    values = filled_with(113)
+    if (suspect := values == array.dtype.type(113)).any() and (gaps := suspect & (filled_with(0) == 0)).any():
+        raise MissingChunk(f"for row {rows.start + gaps.any(axis=1).argmax():,}")
+    return values
 
 
 def create_rows(path: Path, shape: tuple[int, int], dtype: str, **notes: Any) -> None:

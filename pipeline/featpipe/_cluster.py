@@ -13,7 +13,9 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster
+from distributed.client import ClosedClientError, FutureCancelledError
+from distributed.comm import CommClosedError
 
 import featcore
 from featcore._checks import InputError, check_count
@@ -38,7 +40,12 @@ def cluster(
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
         if client is None:
             client = stack.enter_context(_join(scheduler) if scheduler else _start(workers))
-        yield Workers(client)
+        try:
+            yield Workers(client)
+        except KilledWorker as error:
+            raise ChildProcessError("a task killed every worker that tried it; give each more memory") from error
+        except (FutureCancelledError, CommClosedError, ClosedClientError) as error:
+            raise ConnectionError("the Dask scheduler was lost, or it cancelled the work; run again") from error
 
 
 def process_cluster(workers: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
@@ -78,8 +85,10 @@ def _start(processes: int | None) -> Iterator[Client]:
 @contextmanager
 def _deaf_children() -> Iterator[None]:
     """Ctrl-C goes to the whole process group. Workers started in here ignore it, and the driver stops them."""
-    resource_tracker.ensure_running()  # it unblocks the signal when it starts
-    environment, before = dict(os.environ), signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    environment = dict(os.environ)
+    os.environ["PYTHONSAFEPATH"] = "1"  # or a signal.py in the current folder would stand in for Python's own
+    resource_tracker.ensure_running()  # first, because it unblocks the signal when it starts
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
     finally:

@@ -20,6 +20,9 @@ from featpipe._arrays import WholeStore, create_array, is_zarr, reading
 
 FORMAT_VERSION = 1
 
+CODES = "codes.zarr"
+"""A run's store. A copy under another name follows no model."""
+
 _PARTS = ("data", "indices", "indptr")
 
 
@@ -50,7 +53,7 @@ def keep_only(store: Path, model_id: str) -> None:
     name = index["models"][model_id]
     zarr.open_group(store, mode="r+").attrs["featcore_codes"] = {**index, "models": {model_id: name}}
     for other in store.iterdir():
-        if other.is_dir() and other.name != name:
+        if other.name.startswith("attempt-") and other.name != name:
             shutil.rmtree(other, ignore_errors=True)
 
 
@@ -63,8 +66,8 @@ def describe_codes(path: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
     store = Path(path).expanduser()
     if not is_codes(store):
         raise InputError(f"there are no featcore codes at {store}")
-    index = _index(store)
-    model_file = store.resolve().parent / index["follows"] if index["follows"] else None
+    index, real = _index(store), store.resolve()
+    model_file = real.parent / index["follows"] if index["follows"] and real.name == CODES else None
     model_id = load(model_file).id if model_file and model_file.exists() else index["latest"]
     if model_id not in index["models"]:
         raise InputError(f"{store} holds no codes by the model beside it, {model_file}")

@@ -11,9 +11,9 @@ from featcore._coding.encoder import Encoder, empty_message, nearly_empty, sprea
 from featcore._model import Model, load
 from featpipe import _prepare
 from featpipe._cluster import check_workers, cluster
-from featpipe._codes import add_codes, is_codes, keep_only
+from featpipe._codes import CODES, add_codes, is_codes, keep_only
 from featpipe._coding import code_all
-from featpipe._output import is_output
+from featpipe._output import PATCHES, is_output, nearest_folder
 from featpipe._progress import stage_meter
 from featpipe._settings import absolute
 from featpipe._sources import open_rows
@@ -35,21 +35,21 @@ def encode(
     ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
     are as for `run`, or ``scheduler`` is the address of a cluster. The last two are as in a run file.
     """
-    model, store = model if isinstance(model, Model) else load(model), Path(absolute(output))
+    model, store = model if isinstance(model, Model) else load(model), Path(absolute(output)).resolve()
     advice = "a model codes rows, such as a run's patches.zarr"
     rows = open_rows([absolute(source)], model.atoms.dtype.name, mask_nan, allow_missing_chunks, advice)
     prepared = model._prepared(rows)
     if rows.shape[0] == 0:
         raise InputError(f"{rows.path} has no rows")
     _check_store(store)
-    store.parent.mkdir(parents=True, exist_ok=True)
+    beside = nearest_folder(store.parent)
     with (
-        tempfile.TemporaryDirectory(prefix=".attempt-", dir=store.parent, ignore_cleanup_errors=True) as scratch,
+        tempfile.TemporaryDirectory(prefix=".attempt-", dir=beside, ignore_cleanup_errors=True) as scratch,
         cluster(client, workers, scheduler) as team,
         stage_meter("coding", {}) as meter,
     ):
         folder, team.on_progress = Path(scratch), meter.advance
-        folder.chmod(store.parent.stat().st_mode)  # workers may run as another user
+        folder.chmod(beside.stat().st_mode)  # workers may run as another user
         check_workers(team, [rows.path, scratch])
         readable = _prepare.rechunk(team, meter, rows, folder / "rows") if _prepare.has_tall_chunks(rows) else rows
         meter.set(0, rows.shape[0])
@@ -62,7 +62,7 @@ def encode(
 
 
 def _check_store(store: Path) -> None:
-    if store.name == "codes.zarr" and is_output(store.parent):
-        raise InputError(f"{store} is where a run keeps the codes of its own rows; name another output")
+    if store.name in (CODES, PATCHES) and is_output(store.parent):
+        raise InputError(f"{store} is where a run keeps its own results; name another output")
     if store.exists() and not (store.is_dir() and (is_codes(store) or not any(store.iterdir()))):
         raise InputError(f"the output {store} already exists, and is not a store of codes; name a new one")

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from distributed import Client, Future, KilledWorker, as_completed, get_worker
+from distributed import Client, Future, as_completed, get_worker
 
 from featcore._blocks import Gathered, Selection, Task, block_rows, merge_tree, reduce_blocks
-from featcore._checks import InputError
 from featcore._rows import Rows
 from featcore._threads import serial_blas
 
@@ -52,11 +51,9 @@ class Workers:
         """Leave no task behind on a cluster that outlives this run."""
         try:
             yield
-        except BaseException as error:
+        except BaseException:
             for future in futures:
                 future.release()
-            if isinstance(error, KilledWorker):
-                raise InputError("a task killed every worker that tried it; give each worker more memory") from error
             raise
 
 

@@ -4,15 +4,16 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from featcore._checks import InputError
 from featcore._model import Model
-from featpipe._codes import add_codes, keep_only
+from featpipe._arrays import ZarrRows
+from featpipe._codes import CODES, add_codes, is_codes, keep_only
 
-MODEL, METRICS, PICTURE, CODES, PATCHES = "model.safetensors", "metrics.json", "atoms.png", "codes.zarr", "patches.zarr"
+MODEL, METRICS, PICTURE, PATCHES = "model.safetensors", "metrics.json", "atoms.png", "patches.zarr"
 
 _STATE = ".featcore"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
@@ -22,17 +23,36 @@ def is_output(folder: Path) -> bool:
     return (folder / _STATE).is_dir()
 
 
-def check_output(folder: Path) -> None:
+def check_output(folder: Path, cuts_patches: bool) -> None:
     """A run writes only to a new or empty folder, or to one that a run has published to."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"the output {folder} is a file; name a new or empty folder")
-    if not folder.exists() or (folder / _STATE / "published").exists():
+    nearest = nearest_folder(folder)
+    if nearest != folder:
         return
-    if others := sorted(set(os.listdir(folder)) - _LITTER - {_STATE}):
+    if (folder / _STATE / "published").exists():
+        _check_ours(folder / CODES, is_codes)
+        if cuts_patches:
+            _check_ours(folder / PATCHES, lambda path: ZarrRows.open(str(path), "float32").ours)
+    elif others := sorted(set(os.listdir(folder)) - _LITTER - {_STATE}):
         names = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if len(others) > 3 else "")
         raise InputError(
-            f"the output {folder} holds files that featcore did not write ({names}); name a new or empty folder"
+            f"the output {folder} holds files that no run there wrote ({names}); name a new or empty folder"
         )
+
+
+def nearest_folder(output: Path) -> Path:
+    """The output itself, or the nearest folder above it that exists."""
+    found = next(path for path in (output, *output.parents) if os.path.lexists(path))
+    if not found.is_dir():
+        what = "a file" if found.exists() else "a broken link"
+        raise InputError(f"the output cannot go to {output}, because {found} is {what}; name a new or empty folder")
+    return found
+
+
+def _check_ours(store: Path, is_ours: Callable[[Path], bool]) -> None:
+    with suppress(InputError):
+        if not store.exists() or is_ours(store):
+            return
+    raise InputError(f"{store} is damaged, or no run wrote it, and this run would replace it; move or delete it first")
 
 
 class Attempt:
@@ -68,7 +88,6 @@ class Attempt:
 @contextmanager
 def attempt_in(output: Path) -> Iterator[Attempt]:
     """Hold the folder for one run. If no run has published there by the end, it is left as it was found."""
-    check_output(output)
     state = output / _STATE
     made = [folder for folder in (state, *state.parents) if not folder.exists()]
     state.mkdir(parents=True, exist_ok=True)

@@ -1,17 +1,38 @@
 """Reading PNG and JPEG photos as a viewer shows them: upright, at full depth, and over white."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
+from featcore._checks import InputError
 from featpipe._arrays import reading
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
+
+MAX_PIXELS = 500_000_000
+
+# Pillow refuses twice its own setting, which by default rules out a 200-megapixel phone's photos.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng remarks on valid files, such as interlaced ones
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 # For each EXIF orientation: whether to mirror left to right, and then the quarter turns anticlockwise.
 _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
+    with reading(path):
+        try:
+            with Image.open(path) as photo:
+                yield photo
+        except Image.DecompressionBombError:
+            raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit; cut it up") from None
 
 
 def _upright(photo: Image.Image) -> tuple[bool, int]:
@@ -24,14 +45,14 @@ def photo_sizes(paths: list[str]) -> list[tuple[int, int]]:
     """Each photo's height and width, from its header."""
     sizes = []
     for path in paths:
-        with reading(path), Image.open(path) as photo:
+        with _opened(path) as photo:
             sizes.append(photo.size if _upright(photo)[1] % 2 else photo.size[::-1])
     return sizes
 
 
 def read_photo(path: str) -> np.ndarray:
     """(height, width, channels) of uint8 or uint16. The channels are grey or RGB, and perhaps alpha."""
-    with reading(path), Image.open(path) as photo:
+    with _opened(path) as photo:
         mirrored, turns = _upright(photo)
         if photo.format == "PNG":  # Pillow would cut 16-bit colour to 8 bits
             with open(path, "rb") as file:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,14 +20,19 @@ class Meter:
 
     def __init__(self, name: str, bar: Progress) -> None:
         self._name, self._bar, self._task = name, bar, bar.add_task(name, total=None)
-        self._done, self._total, self._said_at = 0, 0, time.monotonic()
+        self._done = self._total = 0
 
     def set(self, done: int, total: int) -> None:
         self._done, self._total = min(done, total), total
         self._bar.update(self._task, completed=self._done, total=total)
-        if self._bar.disable and total and time.monotonic() - self._said_at >= _LINE_SECONDS:
-            self._said_at = time.monotonic()
-            _log.info("%s: %s of %s (%d%%)", self._name, f"{self._done:,}", f"{total:,}", 100 * self._done // total)
+
+    def log_until(self, ended: threading.Event) -> None:
+        """By the clock, so that a stage which has stalled shows as one."""
+        while not ended.wait(_LINE_SECONDS):
+            share = 100 * self._done // max(self._total, 1)
+            _log.info(
+                "%s: %s", self._name, f"{self._done:,} of {self._total:,} ({share}%)" if self._total else "working"
+            )
 
     def advance(self, amount: int) -> None:
         self.set(self._done + amount, self._total)
@@ -41,6 +47,12 @@ def stage_meter(name: str, seconds: dict[str, float]) -> Iterator[Meter]:
         _log.info("%s: started", name)
     start = time.monotonic()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
-        yield Meter(name, bar)
+        meter, ended = Meter(name, bar), threading.Event()
+        if not shown:
+            threading.Thread(target=meter.log_until, args=[ended], daemon=True).start()
+        try:
+            yield meter
+        finally:
+            ended.set()
     seconds[name] = round(time.monotonic() - start, 3)
     _log.info("%s: done in %.1f s", name, seconds[name])

@@ -24,9 +24,10 @@ from featcore._sampling import MAX_HELD_OUT, Sample
 from featpipe import _prepare
 from featpipe._arrays import FileRows
 from featpipe._cluster import check_workers, cluster
+from featpipe._codes import CODES
 from featpipe._coding import code_all
 from featpipe._engine import DaskEngine, Workers
-from featpipe._output import CODES, METRICS, PATCHES, PICTURE, attempt_in, check_output
+from featpipe._output import METRICS, PATCHES, PICTURE, attempt_in, check_output
 from featpipe._patches import DEFAULT_COUNT, PatchRows
 from featpipe._picture import draw_atoms
 from featpipe._progress import Meter, stage_meter
@@ -75,7 +76,7 @@ class Job:
             self._plan_patches(settings.patches.shape, settings.patches.count)
         else:
             self._plan_rows()
-        check_output(self.output)
+        check_output(self.output, cuts_patches=settings.patches is not None)
         self._check_estimators()
         if self._whitening:
             self._stages["whitening"] = self._whiten

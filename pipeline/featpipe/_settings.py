@@ -121,7 +121,7 @@ class Settings(_Section):
         return learner
 
     def _estimator(self, kind: Any, arguments: Mapping[str, Any]) -> Any:
-        estimator = construct(kind, arguments).set_params(random_state=self.seed)
+        estimator = construct(kind, arguments, _NOT_IN_RUN_FILES).set_params(random_state=self.seed)
         estimator._check_arguments()
         if reason := estimator._in_memory_only():
             raise InputError(reason)
@@ -134,7 +134,8 @@ def absolute(location: str | os.PathLike[str], folder: Path = Path()) -> str:
         raise InputError(f"{text.split('://')[0]}:// locations cannot be used; give a path that every worker sees")
     if any(character < " " for character in text):
         raise InputError(f"the path {text!r} holds a control character; write paths with / or in single quotes")
-    return os.path.abspath(folder / os.path.expanduser(text))
+    path = (folder / os.path.expanduser(text)).absolute()
+    return str(path.resolve() if ".." in path.parts else path)  # after a link, ".." is not the folder before it
 
 
 @contextmanager

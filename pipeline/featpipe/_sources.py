@@ -20,40 +20,55 @@ class Photos:
 
 
 def find_photos(source: list[str]) -> Photos:
-    files = _expand(source)
-    paths = [str(file) for file in files if file.suffix.lower() in SUFFIXES]
-    if not paths:
-        rows = any(file.suffix.lower() == ".npy" or is_zarr(file) for file in files)
-        advice = "; to use an array's rows as they are, take out the [patches] section" if rows else ""
-        raise InputError(f"there are no PNG or JPEG photos in {', '.join(source)}{advice}")
-    return Photos(paths, [str(file) for file in files if file.suffix.lower() not in SUFFIXES])
+    files: list[Path] = []
+    for entry in source:
+        found = _expand(entry)
+        if not any(map(_is_photo, found)):
+            advice = "; to use an array's rows as they are, take out the [patches] section"
+            raise InputError(
+                f"there are no PNG or JPEG photos in {entry}{advice if any(map(_is_array, found)) else ''}"
+            )
+        files += found
+    files = list(dict.fromkeys(files))
+    if broken := next((file for file in files if _is_photo(file) and not file.exists()), None):
+        raise InputError(f"{broken} is a broken link")
+    return Photos(
+        [str(file) for file in files if _is_photo(file)], [str(file) for file in files if not _is_photo(file)]
+    )
 
 
 def open_rows(source: list[str], dtype: str, holes: bool, allow_missing: bool, photo_advice: str) -> FileRows:
-    files = _expand(source)
-    arrays = [file for file in files if file.suffix.lower() == ".npy" or is_zarr(file)]
+    arrays: list[Path] = []
+    for entry in source:
+        found = _expand(entry)
+        if not any(map(_is_array, found)):
+            if any(map(_is_photo, found)):
+                raise InputError(f"{entry} holds photos, not rows; {photo_advice}")
+            raise InputError(f"{entry} is not a 2-D Zarr array, a .npy file, or PNG or JPEG photos")
+        arrays += filter(_is_array, found)
     if len(arrays) > 1:
         names = ", ".join(file.name for file in arrays[:3])
         raise InputError(f"the source holds {len(arrays)} arrays ({names}); name the one to use")
-    if not arrays and any(file.suffix.lower() in SUFFIXES for file in files):
-        raise InputError(f"{', '.join(source)} holds photos, not rows; {photo_advice}")
-    if not arrays:
-        raise InputError(f"{', '.join(source)} is not a 2-D Zarr array, a .npy file, or PNG or JPEG photos")
     path = str(arrays[0])
     return ZarrRows.open(path, dtype, holes, allow_missing) if arrays[0].is_dir() else NpyRows.open(path, dtype, holes)
 
 
-def _expand(source: list[str]) -> list[Path]:
-    """Files and Zarr stores, each once: entry by entry, and in natural order within an entry."""
-    found: dict[str, Path] = {}
-    for entry in source:
-        matches = [Path(entry)] if os.path.exists(entry) else _matches(Path(entry))
-        if not matches:
-            raise InputError(f"the source {entry} {'matches nothing' if glob.has_magic(entry) else 'does not exist'}")
-        seen: set[str] = set()
-        for file in sorted((file for match in matches for file in _walk(match, seen)), key=_natural):
-            found.setdefault(os.path.abspath(file), file)
-    return list(found.values())
+def _is_photo(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def _is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" or is_zarr(path)
+
+
+def _expand(entry: str) -> list[Path]:
+    """The files and Zarr stores that a path or glob leads to, in natural order."""
+    matches = [Path(entry)] if os.path.exists(entry) else _matches(Path(entry))
+    if not matches:
+        lack = "matches nothing (runs' output folders are not searched)" if glob.has_magic(entry) else "does not exist"
+        raise InputError(f"the source {entry} {lack}")
+    seen: set[str] = set()
+    return sorted({file for match in matches for file in _walk(match, seen)}, key=_natural)
 
 
 def _matches(pattern: Path) -> list[Path]:

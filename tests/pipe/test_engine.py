@@ -1,4 +1,6 @@
+import time
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -52,3 +54,10 @@ def test_a_cluster_that_cannot_do_the_work_is_refused(client, tmp_path, monkeypa
     monkeypatch.setattr(_cluster, "_WAIT_SECONDS", 0.2)
     with _cluster._start(0) as empty, pytest.raises(fc.InputError, match="no worker joined"):
         _cluster.check_workers(Workers(empty), [])
+
+
+def test_cancelled_work_is_one_clear_error():
+    with pytest.raises(ConnectionError, match="scheduler was lost"), _cluster.cluster() as workers:
+        futures = workers.submit("never", [partial(time.sleep, 1)])
+        workers.client.cancel(futures)  # as the client does, once it gives up on a lost scheduler
+        futures[0].result()

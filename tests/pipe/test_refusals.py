@@ -69,6 +69,45 @@ def test_a_missing_or_cut_chunk(refused, rows, options, tmp_path):
     refused(f"x.zarr lacks its chunk {chunk.relative_to(source)} .*allow_missing_chunks", source)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_chunk_that_is_missing_inside_a_shard(refused, dtype, tmp_path):
+    values = np.random.default_rng(0).integers(0, 256, (500, 12)).astype(dtype)
+    array = zarr.create_array(tmp_path / "x.zarr", shape=(500, 12), dtype=dtype, chunks=(50, 12), shards=(500, 12))
+    array[:200] = values[:200]
+    refused("lacks its chunk for row 200", tmp_path / "x.zarr")
+    (tmp_path / "x.zarr" / "c" / "0" / "0").write_bytes(b"")
+    refused("c/0/0 is empty", tmp_path / "x.zarr")
+
+
+def test_no_entry_of_a_source_is_dropped(refused, photos, rows, tmp_path):
+    np.save(tmp_path / "x.npy", rows)
+    refused("holds photos, not rows", [tmp_path / "x.npy", photos])
+    refused("no PNG or JPEG photos in .*x.npy", [photos, tmp_path / "x.npy"], patches={})
+    (photos / "a0.png").symlink_to("gone.png")
+    refused("a0.png is a broken link", photos, patches={})
+
+
+@pytest.mark.parametrize("name", ["codes.zarr", "patches.zarr"])
+def test_a_store_that_a_run_would_replace_must_be_its_own(name, run, rows, photos, tmp_path):
+    run(rows, codes=False)
+    store = write_zarr(tmp_path / "out" / name, rows)
+    for _ in ("someone else's", "damaged"):
+        before = snapshot(tmp_path)
+        with pytest.raises(fc.InputError, match=f"{name} is damaged, or no run wrote it"):
+            run(photos, patches={})
+        assert snapshot(tmp_path) == before
+        (store / "zarr.json").write_text("")
+
+
+def test_a_refused_encode_leaves_nothing(run, rows, client, tmp_path):
+    run(rows)
+    np.save(tmp_path / "rows.npy", rows * np.nan)
+    before = snapshot(tmp_path)
+    with pytest.raises(fc.InputError, match="NaN in row 0"):
+        featpipe.encode(tmp_path / "out", tmp_path / "rows.npy", tmp_path / "new" / "deep" / "c.zarr", client)
+    assert snapshot(tmp_path) == before
+
+
 def test_absent_chunks_can_be_allowed(run, rows, tmp_path):
     rows[:1000] = 0  # Zarr does not write a chunk that holds only the fill value
     assert run(write_zarr(tmp_path / "x.zarr", rows), allow_missing_chunks=True)["model"] == run(rows)["model"]
@@ -110,12 +149,13 @@ def test_an_output_that_is_someone_elses(run, rows, client, tmp_path):
     run(rows, "good")
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "model.safetensors").write_text("a language model")
+    (tmp_path / "link.zarr").symlink_to(tmp_path / "good" / "codes.zarr")
     before = snapshot(tmp_path)
-    with pytest.raises(fc.InputError, match=r"holds files that featcore did not write \(model.safetensors\)"):
+    with pytest.raises(fc.InputError, match=r"holds files that no run there wrote \(model.safetensors\)"):
         run(rows)
     with pytest.raises(fc.InputError, match="is a file"):
         run(rows, "rows.npy")
-    for output in ("out", "rows.npy", "good/codes.zarr"):
+    for output in ("out", "rows.npy", "good/codes.zarr", "good/patches.zarr", "link.zarr"):
         with pytest.raises(fc.InputError, match=r"name (a new one|another output)"):
             featpipe.encode(tmp_path / "good", tmp_path / "rows.npy", tmp_path / output, client)
     assert snapshot(tmp_path) == before

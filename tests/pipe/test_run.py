@@ -138,7 +138,9 @@ def test_a_second_run_replaces_the_first_and_leaves_other_files_alone(rows, run,
     out = tmp_path / "out"
     run(rows)
     (out / "notes.txt").write_text("mine")
+    backup = shutil.copytree(out / "codes.zarr", out / "backup.zarr")
     metrics = run(rows, seed=1)
+    assert featpipe.read_codes(backup).shape == (20_000, 16)
     assert metrics["model"] == fc.load(out).id
     assert_allclose(featpipe.read_codes(out / "codes.zarr").toarray(), fc.load(out).encode(rows).toarray(), atol=1e-4)
     assert len(os.listdir(out / "codes.zarr")) == 2

@@ -40,6 +40,12 @@ def test_paths_start_from_the_run_file(read, tmp_path):
     assert settings.learner["init"] == str(tmp_path / "old" / "model.safetensors")
 
 
+def test_the_parent_of_a_link_is_that_of_its_target(read, tmp_path):
+    (tmp_path / "real" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real" / "inner")
+    assert read(CLEAN.replace("photos/", "link/../x.npy")).source == [str(tmp_path.resolve() / "real" / "x.npy")]
+
+
 def test_a_file_as_windows_saves_it(read):
     assert read(CLEAN.replace("\n", "\r\n"), "utf-8-sig") == read(CLEAN)
     for encoding in ("utf-16", "cp1252"):
