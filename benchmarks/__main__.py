@@ -7,19 +7,23 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-PARTS = ("coders", "learning", "recovery", "large", "scaling")
+from benchmarks.common import Folders
+
+PARTS = ("coders", "learning", "recovery", "ica", "large", "scaling")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a folder of photos; by default, scikit-image's samples")
+    parser.add_argument("--speech", type=Path, help="a folder of mono WAV recordings, for ICA to unmix")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
-    packages = ", ".join(f"{name} {version(name)}" for name in ("featcore", "spams-bin", "scikit-learn", "numba"))
+    names = "featcore", "spams-bin", "scikit-learn", "python-picard", "numba"
+    packages = ", ".join(f"{name} {version(name)}" for name in names)
     print(f"{packages}; Python {platform.python_version()} on {platform.machine()}")
     parts = [import_module(f"benchmarks.{name}") for name in arguments.only]
     with threadpool_limits(1):  # after the imports, so that it reaches each peer's own BLAS and OpenMP
-        right = [part.run(arguments.photos) for part in parts]
+        right = [part.run(Folders(arguments.photos, arguments.speech)) for part in parts]
     sys.exit(0 if all(right) else "A check failed.")
 
 

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.decomposition import sparse_encode
 from sklearn.linear_model import orthogonal_mp_gram
 
 import featcore as fc
-from benchmarks.common import ALPHA, N_ATOMS, patches, squared_errors, table, timed
+from benchmarks.common import ALPHA, N_ATOMS, Folders, patches, squared_errors, table, timed
 
 _ROUNDS = 5
 _SLOW_ROWS = 2_000
@@ -74,8 +73,8 @@ def _objective(case: Case, X: np.ndarray, D: np.ndarray, codes: Any) -> float:
     return float(errors.sum() / 2 + case.coder._penalty(codes.data)) / _SLOW_ROWS
 
 
-def run(photos: Path | None) -> bool:
-    train, X = patches(photos)
+def run(folders: Folders) -> bool:
+    train, X = patches(folders.photos)
     learner = fc.DictionaryLearning(N_ATOMS, coder=fc.Lasso(ALPHA), max_epochs=1, random_state=0)
     D, right = learner.fit(train[:200_000]).components_, True
     row = table("Coders", "Coder", "µs a row", "Objective", "Peer", "Its µs", "Its objective", "Ratio")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,11 @@ from featpipe._sources import find_photos
 T = TypeVar("T")
 
 N_TRAIN, N_TEST, N_ATOMS, ALPHA = 1_000_000, 50_000, 256, 0.15
+
+
+class Folders(NamedTuple):
+    photos: Path | None
+    speech: Path | None
 
 
 @cache

@@ -2,13 +2,12 @@
 
 import multiprocessing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import featcore as fc
-from benchmarks.common import peak_mib, squared_errors, table, timed
+from benchmarks.common import Folders, peak_mib, squared_errors, table, timed
 
 _ROWS, _PLANTED = 1_024, 16
 
@@ -26,7 +25,7 @@ def _measure(coder: Any) -> tuple[float, float, float, float]:
     return 1e3 * seconds / _ROWS, codes.nnz / _ROWS, squared_errors(X, atoms, codes).sum() / np.square(X).sum(), peak
 
 
-def run(photos: Path | None) -> bool:
+def run(folders: Folders) -> bool:
     row, right = table("A large dictionary", "Coder", "ms a row", "Non-zeros", "Relative error", "Peak MiB"), True
     for coder in (fc.OMP(_PLANTED), fc.Lasso(0.1)):
         with multiprocessing.get_context("spawn").Pool(1) as pool:  # a new process, for a peak of its own

@@ -2,21 +2,20 @@
 
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import spams
 from sklearn.decomposition import MiniBatchDictionaryLearning
 
 import featcore as fc
-from benchmarks.common import ALPHA, N_ATOMS, patches, squared_errors, table, timed
+from benchmarks.common import ALPHA, N_ATOMS, Folders, patches, squared_errors, table, timed
 
 _BATCH = 512
 _SKLEARN_ROWS = 20_000
 
 
-def run(photos: Path | None) -> bool:
-    X, test = patches(photos)
+def run(folders: Folders) -> bool:
+    X, test = patches(folders.photos)
     row = table("Learning", "Tool", "Rows coded", "Seconds", "Held-out objective", "Ratio")
 
     def objective(atoms: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Sparse coding, dictionary learning, PCA and whitening: arrays in, arrays out.
+"""Sparse coding, dictionary learning, PCA, whitening, ICA and sparse autoencoders: arrays in, arrays out.
 
 Samples and atoms are rows, so ``X ≈ codes @ atoms``.
 """
@@ -20,6 +20,9 @@ _HOMES = {
     "PCA": "_pca",
     "Whitening": "_whitening",
     "DictionaryLearning": "_dictionary.estimator",
+    "ICA": "_independent.ica",
+    "RICA": "_independent.rica",
+    "SparseAutoencoder": "_autoencoder.estimator",
     "Model": "_model",
     "load": "_model",
     "save": "_model",
@@ -29,6 +32,7 @@ _HOMES = {
 __all__, __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 if TYPE_CHECKING:
+    from featcore._autoencoder.estimator import SparseAutoencoder as SparseAutoencoder
     from featcore._checks import FeatcoreWarning as FeatcoreWarning
     from featcore._checks import InputError as InputError
     from featcore._coding.encoder import encode as encode
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
     from featcore._coding.omp import OMP as OMP
     from featcore._coding.threshold import SoftThreshold as SoftThreshold
     from featcore._dictionary.estimator import DictionaryLearning as DictionaryLearning
+    from featcore._independent.ica import ICA as ICA
+    from featcore._independent.rica import RICA as RICA
     from featcore._model import Model as Model
     from featcore._model import load as load
     from featcore._model import save as save

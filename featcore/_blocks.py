@@ -5,7 +5,7 @@ over one fixed binary tree, so the result does not depend on who computed which 
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,17 @@ Task = Callable[[np.ndarray, int], S]
 
 State = dict[str, np.ndarray]
 """All that a learner carries from one step to the next."""
+
+
+class Record:
+    """A dataclass of arrays and numbers that is a learner's `State`."""
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        return cls(**{name: value if value.ndim else value.item() for name, value in state.items()})
+
+    def state(self) -> State:
+        return {name: np.asarray(value) for name, value in vars(self).items()}
 
 
 def block_rows(n_features: int) -> int:

@@ -75,13 +75,13 @@ def construct(kind: Callable[..., T], arguments: Mapping[str, Any], hidden: Coll
     return kind(**arguments)
 
 
-def warn_of(messages: Iterable[str | None]) -> None:
+def warn_of(messages: Iterable[str | FeatcoreWarning | None]) -> None:
     """Warn of each message, from the line of the user's code that led here."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(("featcore.", "sklearn.utils.")):
         level, frame = level + 1, frame.f_back
     for message in filter(None, messages):
-        warnings.warn(message, FeatcoreWarning, stacklevel=level)
+        warnings.warn(FeatcoreWarning(message) if isinstance(message, str) else message, stacklevel=level)
 
 
 def check_version(path: object, found: object, known: int) -> None:

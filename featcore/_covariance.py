@@ -92,11 +92,16 @@ def _decompose(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Falling eigenvalues, and their eigenvectors as rows. Each one's first large entry is positive."""
     values, vectors = np.linalg.eigh(covariance)
     axes = np.ascontiguousarray(vectors.T[::-1])
-    sizes = np.abs(axes)
+    axes *= leading_signs(axes)[:, None]
+    return np.maximum(values[::-1], 0), axes
+
+
+def leading_signs(vectors: np.ndarray) -> np.ndarray:
+    """The sign of each row's largest entry."""
+    sizes = np.abs(vectors)
     # Symmetric data gives entries of equal size, and rounding must not choose between them.
     leading = np.argmax(sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True), axis=1)
-    axes *= np.sign(axes[np.arange(len(axes)), leading])[:, None]
-    return np.maximum(values[::-1], 0), axes
+    return np.sign(vectors[np.arange(len(vectors)), leading])
 
 
 def check_components(n_components: object, n_features: int) -> None:

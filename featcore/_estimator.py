@@ -1,22 +1,28 @@
 """What makes a learner a scikit-learn transformer."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from featcore._affine import Affine, apply_to_all
 from featcore._blocks import Engine, Learner, State, ThreadEngine, train
-from featcore._checks import InputError, check_count, warn_of
+from featcore._checks import FeatcoreWarning, InputError, check_count, warn_of
 from featcore._model import Model
 from featcore._rows import ArrayRows, Rows, as_matrix
 from featcore._sampling import Sample
 from featcore._threads import serial_blas, thread_count
+
+
+class NotConverged(FeatcoreWarning, ConvergenceWarning):
+    """Either parent catches it."""
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -60,7 +66,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _model(self) -> Model:
         raise NotImplementedError
 
-    def _advice(self, learner: Any, state: State, engine: Engine) -> list[str | None]:
+    def _advice(self, learner: Any, state: State, engine: Engine) -> Sequence[str | FeatcoreWarning | None]:
         """Warnings about what was learned."""
         return []
 
@@ -133,6 +139,33 @@ class LinearEstimator(Estimator):
     @property
     def _n_features_out(self) -> int:
         return self._affine.n_outputs
+
+
+class CodingEstimator(Estimator):
+    """An estimator whose transform is its model's sparse code, and which holds some rows out."""
+
+    sparse_output: bool
+    _sample: Sample
+
+    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray | sparse.csr_array:
+        """The rows' codes, (n_samples, n_components)."""
+        model = self.to_model()
+        codes = model.encode(self._rows(X, reset=False).array, mask=mask, n_jobs=self.n_jobs)
+        return codes if self.sparse_output else codes.toarray()
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Rows, from sparse or dense codes."""
+        return self.to_model().decode(X)
+
+    def score(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> float:
+        """Minus the mean squared error of a row's reconstruction. Sparsity does not count."""
+        model = self.to_model()
+        rows = self._rows(X, reset=False, mask=mask)
+        left = rows.read(0, rows.shape[0]) - model.decode(model.encode(rows.array, mask=mask, n_jobs=self.n_jobs))
+        return -float(np.nansum(np.square(left, dtype=np.float64))) / max(rows.shape[0], 1)
+
+    def _held_out(self) -> Sample | None:
+        return self._sample if self._sample.n_held else None
 
 
 def seed_of(random_state: Any) -> int:

@@ -5,7 +5,9 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,12 @@ from scipy import sparse
 
 from featcore._affine import Affine, MappedRows
 from featcore._checks import InputError, check_version, construct
-from featcore._coding import CODERS
+from featcore._coding import CODERS, pieces
 from featcore._coding.coder import Coder
-from featcore._coding.encoder import encode_rows
+from featcore._coding.encoder import Encoder, code_in_parts, empty_message, encode_rows, spread_sample
 from featcore._coding.threshold import SoftThreshold
+from featcore._kernels.parts import Solutions
+from featcore._network import Network, through
 from featcore._rows import ArrayRows, Rows, as_matrix, working_dtype
 from featcore._threads import serial_blas
 
@@ -40,13 +44,14 @@ class Model:
     ----------
     atoms : (n_components, n_features after preprocessing)
     coder
-        With every default settled, so that it codes new rows as it coded the training rows.
+        With every default settled, so that it codes new rows as it coded the training rows. For ICA,
+        RICA and autoencoders, a network, whose ``encoder`` and ``decoder`` are tuples of layers.
     settings
         How the model was made, by section of a run file.
     """
 
     atoms: np.ndarray
-    coder: Coder
+    coder: Coder | Network
     _: KW_ONLY
     settings: dict[str, Any] = field(default_factory=dict)
     _affine: Affine | None = None
@@ -65,17 +70,19 @@ class Model:
 
     def encode(self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None) -> sparse.csr_array:
         """Preprocess raw rows, (n_samples, n_features), and code them. See `featcore.encode`."""
-        return encode_rows(self._prepared(ArrayRows.of(X, mask)), self.atoms, self.coder, n_jobs)
+        rows = self._prepared(ArrayRows.of(X, mask))
+        if isinstance(self.coder, Network):
+            return pieces.as_csr(code_in_parts(self.coder._code, rows, n_jobs), len(self.atoms))
+        return encode_rows(rows, self.atoms, self.coder, n_jobs)
 
     def decode(self, codes: Any) -> np.ndarray:
-        """From codes, sparse or dense, back to raw rows: ``codes @ atoms``, with the preprocessing undone."""
+        """From codes, sparse or dense, back to raw rows: ``codes @ atoms`` or a network's decoder, then unwhitening."""
         if not sparse.issparse(codes):
             codes = as_matrix(codes, "codes")
         if codes.ndim != 2 or codes.shape[1] != len(self.atoms):
             raise InputError(f"codes must have the shape (rows, {len(self.atoms)}), not {codes.shape}")
-        dtype = working_dtype(codes.dtype)
         with serial_blas():
-            rows = np.asarray(codes.astype(dtype, copy=False) @ self.atoms.astype(dtype, copy=False))
+            rows = self._rebuild(codes.astype(working_dtype(codes.dtype), copy=False))
             return rows if self._affine is None else self._affine.undo(rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -102,14 +109,48 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({len(self.atoms)} atoms, {self.n_features} features, {self.coder})"
 
+    @classmethod
+    def _of_linear(cls, affine: Affine, settings: dict[str, Any]) -> "Model":
+        """Filters that code, and atoms of their own that decode."""
+        shift = Affine.shift(affine.mean) if affine.mean.any() else None
+        return cls(affine.backward, Network.linear(affine.forward, affine.backward), settings=settings, _affine=shift)
+
+    def _coding(self, rows: Rows) -> Callable[[np.ndarray], Solutions]:
+        """What codes blocks of such rows, once they are preprocessed."""
+        if isinstance(self.coder, Network):
+            return self.coder._code
+        return partial(Encoder(self.atoms, self.coder, rows.dtype).code, holes=rows.holes)
+
+    def _rebuild(self, codes: Any) -> np.ndarray:
+        """Preprocessed rows, from their codes."""
+        if isinstance(self.coder, Network):
+            return through(self.coder.decoder, codes)
+        return np.asarray(codes @ self.atoms.astype(codes.dtype, copy=False))
+
+    def _objective(self, prepared: np.ndarray, codes: sparse.csr_array) -> float:
+        """Summed over the rows. A network's penalty belongs to its training, and is left out."""
+        penalty = 0.0 if isinstance(self.coder, Network) else self.coder._penalty(codes.data)
+        return float(np.nansum(np.square(prepared - self._rebuild(codes)))) / 2 + penalty
+
+    @property
+    def _most_nonzeros(self) -> int:
+        """For a row; where a search finds the code, as a rule."""
+        if isinstance(self.coder, Network):
+            return self.coder.encoder[-1].k or len(self.atoms)
+        return min(*self.atoms.shape, 32) if self.coder._uses_gram else len(self.atoms)
+
+    def _advice_when_empty(self, prepared: Rows) -> str | None:
+        if isinstance(self.coder, Network):
+            return "Nearly all codes are all zeros. Are these rows in the units that the model was trained in?"
+        return empty_message(Encoder(self.atoms, self.coder, prepared.dtype), spread_sample(prepared), prepared.holes)
+
     def _prepared(self, rows: Rows) -> Rows:
         if rows.shape[1] != self.n_features:
             raise InputError(f"the model takes rows of {self.n_features} features, and these have {rows.shape[1]}")
-        if self._affine is None:
-            return rows
-        if rows.holes and (self._affine.forward.ndim or self.coder == PROJECTION):
-            raise InputError("this model's whitening or PCA mixes all features, so it cannot take missing values")
-        return MappedRows(rows, self._affine)
+        mixing = self._affine is not None and (self._affine.forward.ndim or self.coder == PROJECTION)
+        if rows.holes and (mixing or isinstance(self.coder, Network)):
+            raise InputError("this model mixes all features of a row as it codes, so it cannot take missing values")
+        return rows if self._affine is None else MappedRows(rows, self._affine)
 
     def _after(self, affine: Affine, settings: dict[str, Any]) -> "Model":
         """This model, for rows that go through ``affine`` first."""
@@ -121,13 +162,15 @@ class Model:
 
     def _tensors(self) -> dict[str, np.ndarray]:
         tensors = {"atoms": self.atoms, **self._extras}
+        if isinstance(self.coder, Network):
+            tensors |= self.coder._tensors()
         if self._affine is not None:
             parts = self._affine.mean, self._affine.forward, self._affine.backward
             tensors.update(zip(_AFFINE_TENSORS, parts, strict=True))
         return {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
 
     def _description(self) -> dict[str, Any]:
-        method = next(name for name, kind in CODERS.items() if kind is type(self.coder))
+        method = next(name for name, kind in {**CODERS, "network": Network}.items() if kind is type(self.coder))
         return {
             "format_version": FORMAT_VERSION,
             "coder": {"method": method, **self.coder._arguments()},
@@ -161,7 +204,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     if description.pop("id", None) != _digest(description, tensors):
         raise InputError(f"{file} is damaged: its contents do not match its digest")
     arguments = description["coder"]
-    coder = construct(CODERS[arguments.pop("method")], arguments)
+    method = arguments.pop("method")
+    coder = Network._read(arguments, tensors) if method == "network" else construct(CODERS[method], arguments)
     affine = Affine(*map(tensors.pop, _AFFINE_TENSORS)) if "mean" in tensors else None
     return Model(tensors.pop("atoms"), coder, settings=description["settings"], _affine=affine, _extras=tensors)
 
@@ -176,7 +220,9 @@ def as_model(fitted: Any) -> Model:
     model = last if isinstance(last, Model) else last.to_model()
     for step in reversed(first):
         if not hasattr(step, "_as_preprocessing"):
-            raise InputError(f"only PCA and Whitening can be saved before the last step, not {type(step).__name__}")
+            raise InputError(
+                f"only linear steps, such as Whitening, can be saved before the last, not {type(step).__name__}"
+            )
         model = model._after(*step._as_preprocessing())
     return model
 

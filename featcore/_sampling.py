@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -11,12 +12,22 @@ from featcore._blocks import all_blocks, block_rows
 MAX_HELD_OUT = 16_384
 """Enough rows to score a model to about half a percent."""
 
+SAMPLE_VALUES = 2**24
+"""A learner's sample holds about this many values: 64 MiB in float32."""
+
+MIXED_BLOCKS = 16
+"""The fewest blocks that are drawn together: enough to mix sorted rows, and to outweigh a round trip."""
+
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 def generator(seed: int, purpose: str, *counts: int) -> np.random.Generator:
     """A stream of its own for each purpose, so that no draw depends on how many came before it."""
     return np.random.default_rng([seed, int.from_bytes(purpose.encode()), *counts])
+
+
+def sample_rows(n_features: int) -> int:
+    return min(SAMPLE_VALUES // n_features, 2**18)
 
 
 def mixed_blocks(shape: tuple[int, int], seed: int, epoch: int) -> list[int]:
@@ -36,6 +47,22 @@ class Sample:
     seed: int
     size: int
     n_held: int
+
+    @classmethod
+    def for_learner(cls, shape: tuple[int, int], seed: int, n_units: int, held_share: float = 0.0) -> Self:
+        """The held-out rows, and `sample_rows` more, or 32 for each unit that is learned if that is more."""
+        n_held = min(int(shape[0] * held_share), MAX_HELD_OUT)
+        return cls(shape, seed, min(n_held + max(sample_rows(shape[1]), 32 * n_units), shape[0]), n_held)
+
+    @property
+    def n_train(self) -> int:
+        """Of the whole dataset."""
+        return self.shape[0] - self.n_held
+
+    def n_train_in(self, blocks: Sequence[int]) -> int:
+        size = block_rows(self.shape[1])
+        ranges = ((block * size, min((block + 1) * size, self.shape[0])) for block in blocks)
+        return sum(stop - start - len(self.within(start, stop, held=True)) for start, stop in ranges)
 
     def blocks(self) -> Sequence[int]:
         return np.unique(_draw(self)[0] // block_rows(self.shape[1])).tolist()

@@ -90,3 +90,58 @@ def lasso_violation(X, atoms, Z, alpha, l2=0.0, positive=False):
     c = (X - Z @ atoms) @ atoms.T - l2 * Z
     outside = np.maximum((c if positive else np.abs(c)) - alpha, 0)
     return np.where(Z != 0, np.abs(c - alpha * np.sign(Z)), outside).max(initial=0)
+
+
+def mixture(seed, n_rows, n_peaked, n_flat=0, n_features=None):
+    """Laplace and uniform sources under a Gaussian mixing. Returns the rows, the mixing matrix and the sources."""
+    r = np.random.default_rng(seed)
+    sources = np.hstack([r.laplace(size=(n_rows, n_peaked)), r.uniform(-2, 2, (n_rows, n_flat))])
+    mixing = r.standard_normal((n_features or sources.shape[1], sources.shape[1]))
+    return sources @ mixing.T, mixing, sources
+
+
+def amari(unmixing, mixing):
+    """From 0, where their product only reorders and scales, to 1 (Amari, Cichocki and Yang 1996)."""
+    P = np.abs(unmixing @ mixing)
+    return sum((P.sum(axis) / P.max(axis) - 1).sum() for axis in (0, 1)) / (2 * len(P) * (len(P) - 1))
+
+
+def planted_parts(seed, n_rows, n_features=64, n_atoms=256, n_nonzero=4):
+    """Rows that each add up a few unit atoms, with weights from 0.5 to 1.5. Returns the rows and the atoms."""
+    r = np.random.default_rng(seed)
+    atoms = unit(r.standard_normal((n_atoms, n_features)))
+    chosen = np.argpartition(r.random((n_rows, n_atoms), np.float32), n_nonzero)[:, :n_nonzero]
+    return sum(r.uniform(0.5, 1.5, (n_rows, 1)) * atoms[column] for column in chosen.T).astype(np.float32), atoms
+
+
+def smooth_l1(codes, width):
+    return width * (np.logaddexp(codes / width, -codes / width) - np.log(2)).sum(axis=1).mean()
+
+
+def rica_objective(X, W, alpha):
+    return alpha * smooth_l1(X @ W.T, 0.1 * np.sqrt(np.mean(X**2))) + np.sum((X @ W.T @ W - X) ** 2) / (2 * len(X))
+
+
+def forward(rows, layers, activations, k=None):
+    functions = {"sigmoid": lambda v: 1 / (1 + np.exp(-v)), "relu": lambda v: np.maximum(v, 0), "identity": lambda v: v}
+    for (weight, bias), name in zip(layers, activations, strict=True):
+        values = rows @ weight + bias
+        rows = functions[name](values) * (values >= np.sort(values)[:, [-k]] if k else 1)
+    return rows
+
+
+def autoencoder_objective(X, fitted):
+    """From the fitted attributes, as the manual states it. The activation and each strength must have been given."""
+    hidden = [fitted.activation] * len(fitted.encoder_)
+    codes = forward(X - fitted.mean_, fitted.encoder_, hidden, fitted.k)
+    output = forward(codes, fitted.decoder_, [*hidden[1:], fitted.output_activation]) + fitted.mean_
+    total = np.sum((output - X) ** 2) / (2 * len(X))
+    if fitted.penalty == "kl":
+        rho, mean = fitted.rho, codes.mean(axis=0)
+        total += fitted.beta * np.sum(rho * np.log(rho / mean) + (1 - rho) * np.log((1 - rho) / (1 - mean)))
+    elif fitted.penalty == "l1" and fitted.activation == "identity":
+        total += fitted.alpha * smooth_l1(codes, 0.1 * np.sqrt(np.mean((X - fitted.mean_) ** 2)))
+    elif fitted.penalty == "l1":
+        total += fitted.alpha * codes.sum(axis=1).mean()
+    layers = fitted.decoder_ if fitted.tied else fitted.encoder_ + fitted.decoder_
+    return total + fitted.weight_decay / 2 * sum(np.sum(weight**2) for weight, _ in layers)

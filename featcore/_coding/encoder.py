@@ -1,6 +1,8 @@
 """Coding rows against fixed atoms: tiles, the choice of path, and a second opinion in float64."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -155,17 +157,18 @@ def encode_rows(rows: Rows, atoms: np.ndarray, coder: Coder, n_jobs: int | None)
     if settled != coder:  # some default is open, and may depend on the values
         settled = coder._with_defaults(spread_sample(rows), typical_norm(atoms))
     encoder = Encoder(atoms, settled, rows.dtype)
-
-    def code(start: int) -> Solutions:
-        return encoder.code(rows.read(start, start + _TASK_ROWS), rows.holes)
-
-    starts = range(0, max(rows.shape[0], 1), _TASK_ROWS)
-    found = pieces.collected(threaded_map(code, starts, thread_count(n_jobs)), rows.shape[0])
+    found = code_in_parts(partial(encoder.code, holes=rows.holes), rows, n_jobs)
     messages = [unfinished_message(settled, int((found.status == CUT_SHORT).sum()))]
     if nearly_empty(np.count_nonzero(np.diff(found.indptr)), rows.shape[0]):
         messages.append(empty_message(encoder, spread_sample(rows), rows.holes))
     warn_of(messages)
     return pieces.as_csr(found, len(atoms))
+
+
+def code_in_parts(code: Callable[[np.ndarray], Solutions], rows: Rows, n_jobs: int | None) -> Solutions:
+    starts = range(0, max(rows.shape[0], 1), _TASK_ROWS)
+    parts = threaded_map(lambda start: code(rows.read(start, start + _TASK_ROWS)), starts, thread_count(n_jobs))
+    return pieces.collected(parts, rows.shape[0])
 
 
 def spread_sample(rows: Rows) -> np.ndarray:
@@ -195,7 +198,7 @@ def empty_message(encoder: Encoder, sample: np.ndarray, holes: bool) -> str | No
     return f"With {encoder.coder}, {1 - n_coded / len(sample):.0%} of the codes are all zeros. {advice}"
 
 
-def unfinished_message(coder: Coder, n_rows: int) -> str | None:
+def unfinished_message(coder: object, n_rows: int) -> str | None:
     if n_rows == 0:
         return None
     change = "Raise tol, or set n_nonzero" if hasattr(coder, "tol") else "Raise alpha"

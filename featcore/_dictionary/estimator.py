@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from featcore._blocks import Engine, State
 from featcore._checks import InputError, check_choice, check_count, check_flag, check_number, check_square, construct
@@ -16,14 +15,13 @@ from featcore._dictionary import starts
 from featcore._dictionary.learner import DictionaryLearner
 from featcore._dictionary.rules import Progress, Rules
 from featcore._dictionary.schedule import Schedule
-from featcore._estimator import Estimator, seed_of
+from featcore._estimator import CodingEstimator, Estimator, seed_of
 from featcore._model import Model, load
 from featcore._rows import Rows, as_matrix, checked
-from featcore._sampling import Sample
 from featcore._threads import serial_blas, thread_count
 
 
-class DictionaryLearning(Estimator):
+class DictionaryLearning(CodingEstimator):
     """Learn atoms D that give each row a sparse code z, with ``x ≈ zD``.
 
     It lowers the mean of the coder's objective, ``½‖x − zD‖²`` plus its penalty, by coding some
@@ -132,25 +130,8 @@ class DictionaryLearning(Estimator):
         self._adopt(learner, state, rows)
         return self
 
-    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray | sparse.csr_array:
-        """The rows' codes, (n_samples, n_components)."""
-        model = self.to_model()
-        codes = model.encode(self._rows(X, reset=False).array, mask=mask, n_jobs=self.n_jobs)
-        return codes if self.sparse_output else codes.toarray()
-
     def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Any:
         return self.fit(X, mask=mask).transform(X, mask=mask)
-
-    def inverse_transform(self, X: Any) -> np.ndarray:
-        """``codes @ components_``, from sparse or dense codes."""
-        return self.to_model().decode(X)
-
-    def score(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> float:
-        """Minus the mean squared error of a row's reconstruction. Sparsity does not count."""
-        model = self.to_model()
-        rows = self._rows(X, reset=False, mask=mask)
-        left = rows.read(0, rows.shape[0]) - model.decode(model.encode(rows.array, mask=mask, n_jobs=self.n_jobs))
-        return -float(np.nansum(np.square(left, dtype=np.float64))) / max(rows.shape[0], 1)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
@@ -263,9 +244,6 @@ class DictionaryLearning(Estimator):
 
     def _advice(self, learner: DictionaryLearner, state: State, engine: Engine) -> list[str | None]:
         return learner.advice(engine, state)
-
-    def _held_out(self) -> Sample | None:
-        return self._sample if self._sample.n_held else None
 
     def _model(self) -> Model:
         settings = {name: value for name, value in self._settings().items() if name not in ("sparse_output", "init")}

@@ -3,11 +3,11 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from featcore._blocks import State
+from featcore._blocks import Record
 from featcore._coding import pieces
 from featcore._coding.atoms import reciprocal
 from featcore._coding.coder import Coder, Greedy, Penalised
@@ -20,7 +20,7 @@ _REVIEW_ROWS = 16
 
 
 @dataclass
-class Progress:
+class Progress(Record):
     """The learner's state. Arrays are replaced, never changed in place, so a shallow copy is a safe one."""
 
     atoms: np.ndarray  # float64
@@ -44,14 +44,6 @@ class Progress:
     stopped: bool = False
     steps: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # rows seen, objective, mean non-zeros
     scores: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # rows seen, held-out objective
-
-    @classmethod
-    def of(cls, state: State) -> "Progress":
-        values: dict[str, Any] = {name: value if value.ndim else value.item() for name, value in state.items()}
-        return cls(**values)
-
-    def state(self) -> State:
-        return {name: np.asarray(value) for name, value in vars(self).items()}
 
     def next_epoch(self) -> None:
         self.epoch, self.sample_used, self.blocks_used = self.epoch + 1, 0, 0

@@ -5,25 +5,20 @@ first ones draw on a shuffled sample of the whole dataset, and run where that sa
 ones are map-reduces over blocks from all over the dataset. An epoch codes each training row once.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from featcore._blocks import all_blocks, block_rows
-from featcore._sampling import MAX_HELD_OUT, Sample
-
-_SAMPLE_VALUES = 2**24
-"""The sample holds about this many values (64 MiB in float32), or 32 rows for each atom if that is more."""
+from featcore._sampling import MIXED_BLOCKS, Sample
 
 _GROWTH = 32
 """A step codes one row for every so many that have been seen..."""
 
 _MEMORY = 16
 """...and the statistics remember one for every so many, since older codes came from worse atoms."""
-
-_MIXED_BLOCKS = 16
-"""The fewest blocks that are drawn together: enough to mix sorted rows, and to outweigh a round trip."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +33,12 @@ class Schedule:
 
     @cached_property
     def sample(self) -> Sample:
-        n_rows, n_features = self.shape
-        n_held = min(int(n_rows * self.validation_fraction), MAX_HELD_OUT)
-        size = n_held + max(min(_SAMPLE_VALUES // n_features, 2**18), 32 * self.n_atoms)
-        return Sample(self.shape, self.seed, n_rows if self.gather_all else min(size, n_rows), n_held)
+        sample = Sample.for_learner(self.shape, self.seed, self.n_atoms, self.validation_fraction)
+        return dataclasses.replace(sample, size=self.shape[0]) if self.gather_all else sample
 
     @property
     def n_train(self) -> int:
-        return self.shape[0] - self.sample.n_held
+        return self.sample.n_train
 
     @property
     def planned(self) -> int:
@@ -62,7 +55,7 @@ class Schedule:
     @property
     def windowed(self) -> bool:
         """Whether steps stay too small for a map-reduce, and so go on in windows of gathered blocks."""
-        return isinstance(self.batch_size, int) and self.batch_size < _MIXED_BLOCKS * block_rows(self.shape[1])
+        return isinstance(self.batch_size, int) and self.batch_size < MIXED_BLOCKS * block_rows(self.shape[1])
 
     def uses_sample(self, epoch: int) -> bool:
         """Whether this epoch begins with the sample, whose rows its blocks then leave out."""
@@ -78,7 +71,7 @@ class Schedule:
         left = len(all_blocks(self.shape)) - used
         if self.full:
             return left
-        count = max(_MIXED_BLOCKS, round(self.step_rows(seen) / block_rows(self.shape[1])))
+        count = max(MIXED_BLOCKS, round(self.step_rows(seen) / block_rows(self.shape[1])))
         if self.batch_size == "auto":
             count = 1 << (count.bit_length() - 1)  # a power of two divides evenly among tasks
         return left if left < 1.5 * count else count  # no stub of a step at the end

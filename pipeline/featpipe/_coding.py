@@ -10,7 +10,6 @@ import numpy as np
 
 from featcore._blocks import all_blocks, block_rows, merge_tree
 from featcore._coding import pieces
-from featcore._coding.encoder import Encoder
 from featcore._covariance import Moments
 from featcore._kernels.parts import CUT_SHORT, Solutions
 from featcore._model import Model
@@ -19,7 +18,8 @@ from featcore._sampling import Sample
 from featpipe._codes import create_codes, write_piece
 from featpipe._engine import Workers
 
-_PIECE_BLOCKS = 16
+_PIECE_BLOCKS, _PIECE_VALUES = 16, 2**22
+"""A task's codes are one piece: so many blocks, or fewer where codes are dense."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,18 @@ class Tally:
 def code_all(workers: Workers, model: Model, rows: Rows, target: Path | None, scored: Sample | None) -> Tally:
     """Store every row's code at ``target``, if there is one, and score the held-out rows of ``scored``."""
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
+    count = min(max(_PIECE_VALUES // (size * model._most_nonzeros), 1), _PIECE_BLOCKS)
     if target:
-        create_codes(target, (rows.shape[0], len(model.atoms)), _PIECE_BLOCKS * size, rows.dtype, model.id)
-    groups = [blocks[start : start + _PIECE_BLOCKS] for start in range(0, len(blocks), _PIECE_BLOCKS)]
-    calls = [partial(_code_piece, model, rows, group, target, scored) for group in groups]
+        create_codes(target, (rows.shape[0], len(model.atoms)), count * size, rows.dtype, model.id)
+    groups = [blocks[start : start + count] for start in range(0, len(blocks), count)]
+    calls = [partial(_code_piece, model, rows, *piece, target, scored) for piece in enumerate(groups)]
     return merge_tree(workers.each("codes", calls, [len(group) * size for group in groups]))
 
 
-def _code_piece(model: Model, rows: Rows, blocks: range, target: Path | None, scored: Sample | None) -> Tally:
-    encoder, size = Encoder(model.atoms, model.coder, rows.dtype), block_rows(rows.shape[1])
+def _code_piece(
+    model: Model, rows: Rows, number: int, blocks: range, target: Path | None, scored: Sample | None
+) -> Tally:
+    code, size = model._coding(rows), block_rows(rows.shape[1])
     codes, tallies = [], []
     for block in blocks:
         start, stop = block * size, min((block + 1) * size, rows.shape[0])
@@ -69,10 +72,10 @@ def _code_piece(model: Model, rows: Rows, blocks: range, target: Path | None, sc
         if target is None:
             raw, held = raw[held], np.arange(len(held))
         prepared = raw if model._affine is None else model._affine.apply(raw)
-        codes.append(encoder.code(prepared, rows.holes))
+        codes.append(code(prepared))
         tallies.append(_tally(model, codes[-1], held, raw[held], prepared[held]))
     if target:
-        write_piece(target, blocks[0] // _PIECE_BLOCKS, pieces.joined(codes))
+        write_piece(target, number, pieces.joined(codes))
     return merge_tree(tallies)
 
 
@@ -87,6 +90,6 @@ def _tally(model: Model, codes: Solutions, held: np.ndarray, raw: np.ndarray, pr
         uses=np.bincount(codes.indices, minlength=len(model.atoms)),
         n_nonzero=scored.nnz,
         error=float(np.square(raw - decoded).sum()),
-        objective=float(np.nansum(np.square(prepared - scored @ model.atoms))) / 2 + model.coder._penalty(scored.data),
+        objective=model._objective(prepared, scored),
         moments=Moments.of(raw, diagonal=True),
     )

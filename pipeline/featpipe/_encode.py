@@ -7,7 +7,7 @@ from pathlib import Path
 from distributed import Client
 
 from featcore._checks import InputError, warn_of
-from featcore._coding.encoder import Encoder, empty_message, nearly_empty, spread_sample, unfinished_message
+from featcore._coding.encoder import nearly_empty, unfinished_message
 from featcore._model import Model, load
 from featpipe import _prepare
 from featpipe._cluster import check_workers, cluster
@@ -58,7 +58,7 @@ def encode(
         keep_only(store, model.id)
     warn_of([unfinished_message(model.coder, tally.n_unfinished)])
     if nearly_empty(tally.n_coded - tally.n_empty, tally.n_coded):
-        warn_of([empty_message(Encoder(model.atoms, model.coder, rows.dtype), spread_sample(prepared), rows.holes)])
+        warn_of([model._advice_when_empty(prepared)])
 
 
 def _check_store(store: Path) -> None:

@@ -181,6 +181,6 @@ def _noting_warnings(notes: list[str]) -> Iterator[None]:
             yield
     finally:
         for warning in caught:
-            if warning.category is FeatcoreWarning:
+            if issubclass(warning.category, FeatcoreWarning):
                 notes.append(str(warning.message))
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

@@ -4,9 +4,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 import oracles
+from featcore import _sampling
 from featcore._blocks import merge_tree
 from featcore._coding.encoder import Encoder
-from featcore._dictionary import schedule, statistics, updates
+from featcore._dictionary import statistics, updates
 from oracles import n_found, planted, problem, unit
 
 OMP3 = fc.OMP(n_nonzero=3)
@@ -19,7 +20,7 @@ def learn(X, n_components=50, mask=None, **arguments):
 @pytest.fixture
 def small_sample(monkeypatch):
     """Shrink the sample, so that modest data takes the path of data larger than memory."""
-    monkeypatch.setattr(schedule, "_SAMPLE_VALUES", 2**16)
+    monkeypatch.setattr(_sampling, "SAMPLE_VALUES", 2**16)
 
 
 @pytest.mark.parametrize("cuts", [[], [1], [0, 7, 7, 64], list(range(10, 100, 10))])

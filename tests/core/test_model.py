@@ -36,6 +36,12 @@ def path(tmp_path):
         [fc.Whitening("scale"), fc.PCA(3)],
         [fc.PCA(3)],
         [fc.Whitening()],
+        [fc.ICA(5)],
+        [fc.ICA(), dictionary(None)],
+        [fc.Whitening(), fc.RICA(12)],
+        [fc.SparseAutoencoder(12, penalty="topk", k=2, tol=0.2)],
+        [fc.Whitening(), fc.SparseAutoencoder((9, 4), penalty="kl", tol=0.01)],
+        [fc.Whitening("scale"), fc.SparseAutoencoder(np.int64(9), penalty="l1", tied=True, tol=0.01)],
     ],
     ids=str,
 )
@@ -69,6 +75,13 @@ def test_format_1_still_opens():
     rows, codes = np.load(FIXTURES / "v1" / "rows.npy"), np.load(FIXTURES / "v1" / "codes.npy")
     assert model.coder == fc.Lasso(alpha=0.3)
     assert_allclose(model.encode(rows).toarray(), codes, atol=1e-4)
+
+
+def test_a_network_in_format_1_still_opens():
+    model, rows = fc.load(FIXTURES / "v1" / "network.safetensors"), np.load(FIXTURES / "v1" / "rows.npy")
+    expected = np.load(FIXTURES / "v1" / "network.npz")
+    assert_allclose(model.encode(rows).toarray(), expected["codes"], atol=1e-4)
+    assert_allclose(model.decode(expected["codes"]), expected["decoded"], atol=1e-4)
 
 
 def test_damaged_foreign_and_newer_files_are_refused(path):

@@ -21,6 +21,11 @@ from oracles import planted
         fc.Whitening("scale"),
         fc.DictionaryLearning(),
         fc.DictionaryLearning(4, coder=fc.OMP(n_nonzero=2), update="ridge", max_epochs=3),
+        fc.ICA(),
+        fc.RICA(),
+        fc.SparseAutoencoder(),
+        fc.SparseAutoencoder((4, 3), penalty="kl", max_iter=20),
+        fc.SparseAutoencoder(4, penalty="topk", max_epochs=20),
     ]
 )
 def test_conventions(estimator, check):

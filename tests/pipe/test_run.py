@@ -10,13 +10,15 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from sklearn.pipeline import make_pipeline
 
 import featcore as fc
 import featpipe
-from featcore._dictionary import schedule
+from featcore import _sampling
+from featcore._learners import LEARNERS
 from featcore._sampling import Sample
 from files import snapshot, write_zarr
-from oracles import n_found, planted
+from oracles import mixture, n_found, planted
 
 V1 = Path(__file__).parents[1] / "fixtures" / "v1"
 
@@ -70,7 +72,7 @@ def test_from_photos_to_a_model_its_codes_metrics_and_picture(coder, photos, run
     ids=str,
 )
 def test_dask_and_memory_learn_the_same_bits(learner, coder, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(schedule, "_SAMPLE_VALUES", 2**16)
+    monkeypatch.setattr(_sampling, "SAMPLE_VALUES", 2**16)
     X, learner = planted(0, 250_000, 12, 16, 2)[0].astype(np.float32), {"n_components": 16, "max_epochs": 1, **learner}
     section = fc.Model(np.eye(2), coder)._description()["coder"]
     run(write_zarr(tmp_path / "x.zarr", X, chunks=(7000, 12)), seed=5, whitening={}, learner=learner, coder=section)
@@ -95,7 +97,7 @@ def test_storage_does_not_change_a_bit_of_the_model(run, tmp_path):
 
 
 def test_sorted_rows_in_zarr_end_as_shuffled_ones_do(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(schedule, "_SAMPLE_VALUES", 2**16)
+    monkeypatch.setattr(_sampling, "SAMPLE_VALUES", 2**16)
     halves = [planted(seed, 200_000, 16, 12, 2, snr=20) for seed in (0, 1)]
     X, atoms = (np.vstack(parts).astype(np.float32) for parts in zip(*halves, strict=True))
     shuffled, errors = np.random.default_rng(0).permutation(X), []
@@ -114,6 +116,33 @@ def test_pca_is_a_learner_too(rows, run, tmp_path):
     assert_allclose(codes.toarray(), pca.transform(rows.astype(np.float64)), atol=1e-12)
     assert metrics["held_out"]["explained_variance"] == pytest.approx(pca.explained_variance_ratio_.sum(), rel=0.01)
     assert not metrics["held_out"]["kept_out_of_training"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "learner",
+    [
+        {"method": "ica", "n_components": 6},
+        {"method": "rica", "n_components": 14, "max_iter": 12},
+        {"method": "autoencoder", "n_components": 16, "penalty": "topk", "k": 2, "max_epochs": 1},
+        {"method": "autoencoder", "n_components": [10, 8], "penalty": "kl", "max_iter": 8},
+    ],
+    ids=str,
+)
+def test_other_learners_run_as_they_do_in_memory(learner, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(_sampling, "SAMPLE_VALUES", 2**16)
+    X, out = mixture(0, 40_000, 8, 4)[0].astype(np.float32), tmp_path / "out"
+    metrics = run(write_zarr(tmp_path / "x.zarr", X, chunks=(7000, 12)), whitening={}, learner=learner, coder=None)
+    arguments = {name: value for name, value in learner.items() if name != "method"}
+    pipeline = make_pipeline(fc.Whitening(), LEARNERS[learner["method"]](**arguments, random_state=0)).fit(X)
+    fc.save(pipeline, tmp_path / "memory.safetensors")
+    assert (out / "model.safetensors").read_bytes() == (tmp_path / "memory.safetensors").read_bytes()
+    codes = featpipe.read_codes(out / "codes.zarr").toarray()
+    assert_allclose(codes, pipeline.transform(X), atol=1e-4)
+    explained = 1 - np.mean((pipeline.inverse_transform(codes) - X) ** 2) / X.var(axis=0).mean()
+    assert metrics["held_out"]["explained_variance"] == pytest.approx(explained, abs=0.02)
+    assert metrics["history"]["objective"] == pipeline[1].history_["objective"].tolist()
+    assert (out / "atoms.png").is_file()
 
 
 def test_nan_can_stand_for_a_missing_value(run, tmp_path):

@@ -1,0 +1,1 @@
+"""Learners that follow a gradient. They know a `Problem`, and nothing of what it stands for."""

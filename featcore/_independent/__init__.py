@@ -1,0 +1,1 @@
+"""Linear filters whose outputs are sparse or independent: ICA, and reconstruction ICA."""
