@@ -38,7 +38,7 @@ class Reconstruction(Problem):
         design, units = self.design, self.units
         n_features, n_units = len(units.mean), design.widths[-1]
         if design.penalty == "kl":
-            suited = units.variance * n_features / (n_units * design.rho)
+            suited = 2 * units.variance * n_features / (n_units * design.rho)
             return suited if design.beta is None else design.beta / units.scale**2
         if design.penalty == "l1":
             alpha = self.suited_alpha() if design.alpha is None else design.alpha

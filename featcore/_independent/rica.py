@@ -58,7 +58,7 @@ class RICA(LinearEstimator):
         alpha: float | None = None,
         unit_rows: bool = True,
         max_iter: int = 2_000,
-        tol: float = 1e-5,
+        tol: float = 1e-4,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:

@@ -21,6 +21,9 @@ class Rotation(Problem):
     A step is a skew-symmetric matrix E, and leads to the orthonormal matrix nearest to ``W + EW``.
     With ``adaptive``, a flat source's term changes sign, and the curvature is that of independent
     sources. With L-BFGS that makes Picard-O (Ablin, Cardoso and Gramfort 2018).
+
+    A sample of white rows is not quite white, and a search on it would follow those chance variances.
+    So each term gives up the multiple of ``y² − 1`` that best fits it. Over all rows, that is zero.
     """
 
     whitening: Affine
@@ -44,17 +47,17 @@ class Rotation(Problem):
 
     def evaluate(self, x: np.ndarray, average: Average) -> Point:
         W, count = x.reshape(self.width, -1), self.n_sources
-        sizes, squares, pulls = average(partial(_sums, W[:count] / self.smoothing))
+        lean = 1 / math.sqrt(1 + math.pi / 2 / self.smoothing**2)  # about a Gaussian's mean slope of tanh
+        sizes, squares, pulls = average(partial(_sums, W[:count] / self.smoothing, lean))
         relative, peakedness = np.zeros_like(W), np.zeros(len(W))
         relative[:count] = pulls @ W.T
-        peakedness[:count] = (1 - squares) / self.smoothing - np.diag(relative)[:count]  # zero for a Gaussian
+        peakedness[:count] = (1 - squares - lean) / self.smoothing - np.diag(relative)[:count]  # zero for a Gaussian
         signs = np.where(peakedness < 0, -1.0, 1.0) if self.adaptive else np.ones(len(W))
         relative *= signs[:, None]
         curvature = np.maximum(np.add.outer(np.abs(peakedness), np.abs(peakedness)) / 2, _LEAST_CURVATURE)
         gradient = (relative - relative.T).ravel() / 2
-        return Point(
-            self.smoothing * sizes, signs[:count], gradient, curvature.ravel() if self.adaptive else np.empty(0)
-        )
+        terms = self.smoothing * sizes + lean / (2 * self.smoothing)
+        return Point(terms, signs[:count], gradient, curvature.ravel() if self.adaptive else np.empty(0))
 
     def unsettled(self, point: Point, recent: np.ndarray) -> float:
         return float(np.abs(point.gradient).max())
@@ -63,9 +66,14 @@ class Rotation(Problem):
         return max(tol, 0.1 / math.sqrt(n_rows))  # well inside the sample's own error
 
 
-def _sums(filters: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    sizes, slopes = smooth_abs(filters.astype(rows.dtype) @ rows.T)
-    return sizes, np.einsum("ij,ij->i", slopes, slopes).astype(np.float64), (slopes @ rows).astype(np.float64)
+def _sums(filters: np.ndarray, lean: float, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    values = filters.astype(rows.dtype) @ rows.T
+    sizes, slopes = smooth_abs(values)
+    sizes -= lean / 2 * np.vecdot(values, values)
+    squares = np.vecdot(slopes, slopes)
+    values *= lean
+    slopes -= values
+    return sizes, squares.astype(np.float64), (slopes @ rows).astype(np.float64)
 
 
 def nearest_orthonormal(W: np.ndarray) -> np.ndarray:

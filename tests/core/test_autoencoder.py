@@ -43,11 +43,11 @@ def test_a_tied_linear_l1_one_is_rica():
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "adam"])
-@pytest.mark.parametrize("rho", [0.02, 0.2])
-def test_kl_brings_each_mean_activation_near_rho(rho, solver):
+@pytest.mark.parametrize(("rho", "least"), [(0.02, 0.4), (0.05, 0.8), (0.2, 0.9)])
+def test_kl_brings_each_mean_activation_near_rho(rho, least, solver):
     fitted = fc.SparseAutoencoder(24, penalty="kl", rho=rho, solver=solver, random_state=0).fit(PARTS[:2_000])
     assert_allclose(fitted.transform(PARTS).mean(axis=0), rho, rtol=0.3)
-    assert explained(fitted, PARTS) > 0.6
+    assert explained(fitted, PARTS) > least
 
 
 def test_top_k_recovers_a_planted_dictionary():
@@ -85,12 +85,13 @@ def test_top_k_keeps_the_largest_and_a_tie_goes_to_the_first(k):
     assert_array_equal(kept, values * (np.argsort(np.argsort(-values, kind="stable")) < k))
 
 
-@pytest.mark.parametrize("solver", ["lbfgs", "adam"])
-def test_fine_tuning_improves_a_stack(solver):
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # the error creeps on toward zero
+@pytest.mark.parametrize("steps", [{"max_iter": 800}, {"max_epochs": 600}], ids=str)
+def test_fine_tuning_improves_a_stack(steps):
     turn = np.random.default_rng(0).uniform(-2, 2, (1_500, 2))
     X = np.hstack([np.sin(turn), np.cos(turn), turn])
     layered, tuned = (
-        fc.SparseAutoencoder((8, 2), fine_tune=flag, solver=solver, random_state=0).fit(X) for flag in (False, True)
+        fc.SparseAutoencoder((8, 2), fine_tune=flag, **steps, random_state=0).fit(X) for flag in (False, True)
     )
     assert tuned.transform(X).shape == (1_500, 2)
     assert explained(tuned, X) > max(explained(layered, X), fc.PCA(2).fit(X).explained_variance_ratio_.sum())

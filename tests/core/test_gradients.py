@@ -65,13 +65,14 @@ def test_the_gradient_agrees_with_finite_differences(estimator):
     learner, x, _ = part_way(estimator, X[::100])
     problem, r = learner.problem, np.random.default_rng(1)
     average = problems.over_rows(problem, X[::100], 1)
-    if getattr(estimator, "k", None):  # a line search ends just where some row's choice of units changes
-        x = problem.moved(x, 0.01 * r.standard_normal(len(x)))
-    here, free = problem.evaluate(x, average), np.ones(len(x))
+    free = np.ones(len(x))
     if not getattr(estimator, "bias", True):
         parts = problem.weights(free)
         for bias in parts.code_biases + parts.output_biases:
             bias[:] = 0
+    if isinstance(estimator, fc.SparseAutoencoder):  # a line search can end on a kink, and so can a bias of zero
+        x = problem.moved(x, 0.01 * r.standard_normal(len(x)) * free)
+    here = problem.evaluate(x, average)
     for way in r.standard_normal((5, len(x))) * free:
         if isinstance(estimator, fc.ICA):
             way = (way.reshape(problem.width, -1) - way.reshape(problem.width, -1).T).ravel()

@@ -66,6 +66,13 @@ def test_sources_have_one_order_and_sign_whatever_the_seed():
     assert (np.diff(np.linalg.norm(first, axis=0)) < 0).all()
 
 
+def test_a_sample_finds_the_sources_so_that_few_passes_are_needed():
+    X, mixing, _ = mixture(0, 100_000, 32, 32)
+    ica = fc.ICA(random_state=0).fit(X.astype(np.float32))
+    assert amari(ica.components_, mixing) < 0.003
+    assert 1 <= (np.diff(ica.history_["rows"]) == len(X)).sum() <= 6
+
+
 def test_rows_beyond_the_sample_lead_to_the_same_answer(monkeypatch):
     X = mixture(4, 150_000, 3, 2)[0]
     X = X[np.argsort(X[:, 0])]
@@ -76,7 +83,7 @@ def test_rows_beyond_the_sample_lead_to_the_same_answer(monkeypatch):
     assert_array_equal(staged[0].components_, staged[1].components_)
 
 
-@pytest.mark.parametrize("estimator", [fc.ICA(), fc.RICA(7)], ids=repr)
+@pytest.mark.parametrize("estimator", [fc.ICA(), fc.RICA(7, tol=1e-9)], ids=repr)
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])
 def test_the_scale_of_the_rows_changes_nothing_else(estimator, scale):
     X = mixture(5, 3_000, 4)[0].astype(np.float32)
@@ -110,7 +117,7 @@ def test_rica_reaches_a_minimum_of_its_stated_objective(n_components, white):
 def test_square_rica_on_white_rows_becomes_ica_as_alpha_falls():
     X, mixing, _ = mixture(7, 10_000, 6)
     whitening = fc.Whitening(epsilon=0).fit(X)
-    W = fc.RICA(alpha=0.003, random_state=0).fit(whitening.transform(X)).components_
+    W = fc.RICA(alpha=0.003, tol=1e-6, random_state=0).fit(whitening.transform(X)).components_
     assert_allclose(W @ W.T, np.eye(6), atol=1e-3)
     assert amari(W, whitening.transform(mixing.T + whitening.mean_).T) < 0.015
 
