@@ -37,5 +37,5 @@ def about_rows(model: Model, problem: Reconstruction, sample: np.ndarray, thread
     if design.alpha:
         changes.append(f"leave alpha out for a default of {problem.suited_alpha():.2g}")
     changes += [f"lower {name}" for name in ("beta", "weight_decay") if getattr(design, name)]
-    change = ", or ".join(changes) or "try a wider code, or a lower learning_rate"
+    change = ", or ".join(changes) or "try more steps, a wider code, or for Adam a lower learning_rate"
     return [f"The autoencoder explains next to none of the variance; {change}."]

@@ -59,7 +59,12 @@ class Reconstruction(Problem):
             # A sigmoid unit would otherwise meet its penalty by being faint everywhere, under huge atoms.
             needed = design.activation == "sigmoid" and design.penalty in ("kl", "l1")
             decay[:] = needed * 0.01 * units.variance
-            return decay
+            # Weights must be larger to read faint inputs, or to drive a sigmoid where it is flat, as codes are.
+            decay[0, 0] *= units.variance
+            if design.output_activation == "sigmoid":
+                decay[1, 0] *= np.square(units.mean * (1 - units.mean)).mean() / (units.variance or 1)
+            decay[:, 1:] *= design.rho / 5
+            return np.minimum(decay, decay[::-1]) if design.tied else decay
         decay[:] = design.weight_decay / units.scale**2
         decay[:, 0] *= (units.hidden(design) / units.scale) ** np.array([2, -2])
         return decay

@@ -65,6 +65,8 @@ class Weights:
             output = dense(self.network().encoder[0](rows)) @ decoding
             gain = min(float(np.vdot(output, rows) / (np.vdot(output, output) or 1)), 1) or 1
             encoding *= math.sqrt(abs(gain)) if design.tied else abs(gain)
+        elif design.output_activation == "sigmoid" and not design.tied:  # such rows are not scaled to unit variance
+            encoding /= float(rows.std()) or 1
         if design.bias:
             mean = target.mean(axis=0, dtype=np.float64)
             made = dense(self.network().encoder[0](rows)).mean(axis=0) @ decoding

@@ -50,6 +50,12 @@ def test_kl_brings_each_mean_activation_near_rho(rho, least, solver):
     assert explained(fitted, PARTS) > least
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_kl_stack_is_not_smothered_by_its_default_decay():
+    fitted = fc.SparseAutoencoder((32, 16), penalty="kl", max_iter=300, random_state=0).fit(PARTS[:2_000])
+    assert explained(fitted, PARTS) > 0.7
+
+
 def test_top_k_recovers_a_planted_dictionary():
     X, atoms = planted_parts(0, 200_000)
     fitted = fc.SparseAutoencoder(256, penalty="topk", k=4, sparse_output=True, random_state=0).fit(X)

@@ -14,6 +14,7 @@ import featcore as fc
 from oracles import planted
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # the short runs are cut off on purpose
 @parametrize_with_checks(
     [
         fc.PCA(),

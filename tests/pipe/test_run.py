@@ -125,7 +125,7 @@ def test_pca_is_a_learner_too(rows, run, tmp_path):
         {"method": "ica", "n_components": 6},
         {"method": "rica", "n_components": 14, "max_iter": 12},
         {"method": "autoencoder", "n_components": 16, "penalty": "topk", "k": 2, "max_epochs": 1},
-        {"method": "autoencoder", "n_components": [10, 8], "penalty": "kl", "max_iter": 8},
+        {"method": "autoencoder", "n_components": [10, 8], "penalty": "kl", "max_iter": 20},
     ],
     ids=str,
 )
@@ -134,7 +134,8 @@ def test_other_learners_run_as_they_do_in_memory(learner, run, tmp_path, monkeyp
     X, out = mixture(0, 40_000, 8, 4)[0].astype(np.float32), tmp_path / "out"
     metrics = run(write_zarr(tmp_path / "x.zarr", X, chunks=(7000, 12)), whitening={}, learner=learner, coder=None)
     arguments = {name: value for name, value in learner.items() if name != "method"}
-    pipeline = make_pipeline(fc.Whitening(), LEARNERS[learner["method"]](**arguments, random_state=0)).fit(X)
+    steps = fc.Whitening(random_state=0), LEARNERS[learner["method"]](**arguments, random_state=0)
+    pipeline = make_pipeline(*steps).fit(X)
     fc.save(pipeline, tmp_path / "memory.safetensors")
     assert (out / "model.safetensors").read_bytes() == (tmp_path / "memory.safetensors").read_bytes()
     codes = featpipe.read_codes(out / "codes.zarr").toarray()
