@@ -39,7 +39,8 @@ class ICA(LinearEstimator):
     smoothing
         ``|y|`` becomes ``smoothing · log cosh(y / smoothing)``. Smaller is nearer to ℓ1, and slower.
     max_iter, tol
-        It stops when no entry of the gradient, a matrix of angles, is above ``tol``.
+        It stops when no entry of the gradient, a matrix of angles, is above ``tol``. By default
+        that is 1e-5, or 1e-4 for rows too many to keep at hand, where each iteration reads them all again.
     random_state, n_jobs
         A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
 
@@ -67,7 +68,7 @@ class ICA(LinearEstimator):
         reduce: bool = True,
         smoothing: float = 1.0,
         max_iter: int = 2_000,
-        tol: float = 1e-5,
+        tol: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -85,7 +86,7 @@ class ICA(LinearEstimator):
         check_flag("reduce", self.reduce)
         check_number("smoothing", self.smoothing, zero=False)
         check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
+        check_number("tol", self.tol, optional=True)
         if not 1e-3 <= self.smoothing <= 10:
             raise InputError(f"smoothing must be from 0.001 to 10, not {self.smoothing!r}")
 
@@ -103,7 +104,9 @@ class ICA(LinearEstimator):
         whitening = Affine(found["mean"], np.ascontiguousarray((axes / spread).T), axes * spread)
         fast = self.solver == "picard"
         problem = Rotation(whitening, count, float(self.smoothing), fast)
-        return FullBatch(problem, sample, dtype, int(self.max_iter), float(self.tol), 10 if fast else 0)
+        usual = 1e-5 if sample.size == sample.shape[0] else 1e-4
+        tol = usual if self.tol is None else float(self.tol)
+        return FullBatch(problem, sample, dtype, int(self.max_iter), tol, 10 if fast else 0)
 
     def _adopt(self, learner: Then, state: State, rows: Rows) -> None:
         descent, last = learner.last(state)
@@ -128,7 +131,7 @@ class ICA(LinearEstimator):
             notes.append(
                 NotConverged(
                     f"ICA did not converge in {self.n_iter_:,} iterations: its gradient is "
-                    f"{np.abs(last['gradient']).max():.1g}, and tol is {self.tol:g}. {change}."
+                    f"{np.abs(last['gradient']).max():.1g}, and tol is {descent.tol:g}. {change}."
                 )
             )
         if not descent.memory and engine.on_selection(descent.sample, partial(_has_flat, descent.problem, last["x"])):

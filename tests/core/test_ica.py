@@ -78,9 +78,16 @@ def test_rows_beyond_the_sample_lead_to_the_same_answer(monkeypatch):
     X = X[np.argsort(X[:, 0])]
     whole = fc.ICA(random_state=0).fit(X)
     monkeypatch.setattr(_sampling, "SAMPLE_VALUES", 2**15)
-    staged = [fc.ICA(random_state=0, n_jobs=threads).fit(X) for threads in (1, 3)]
+    staged = [fc.ICA(tol=1e-5, random_state=0, n_jobs=threads).fit(X) for threads in (1, 3)]
     assert_allclose(staged[0].mixing_, whole.mixing_, atol=1e-3)
     assert_array_equal(staged[0].components_, staged[1].components_)
+
+
+@pytest.mark.parametrize(("values", "tol"), [(2**24, "1e-05"), (2**12, "0.0001")])
+def test_the_default_tolerance_is_looser_where_an_iteration_costs_a_pass(monkeypatch, values, tol):
+    monkeypatch.setattr(_sampling, "SAMPLE_VALUES", values)
+    with pytest.warns(ConvergenceWarning, match=f"tol is {tol}"):
+        fc.ICA(max_iter=2, random_state=0).fit(mixture(0, 5_000, 6)[0])
 
 
 @pytest.mark.parametrize("estimator", [fc.ICA(), fc.RICA(7, tol=1e-9)], ids=repr)
