@@ -63,11 +63,12 @@ class DaskEngine:
         self._gathered = Gathered()
 
     def reduce(self, task: Task[S], blocks: Sequence[int]) -> S:
-        return merge_tree(self._client.gather(self._partial_sums(task, blocks, self._workers.on_progress)))
+        sums = self._partial_sums(partial(reduce_blocks, self.rows, task), blocks, self._workers.on_progress)
+        return merge_tree(self._client.gather(sums))
 
     def on_selection(self, selection: Selection, job: Callable[[np.ndarray, int], T]) -> T:
         def gather() -> Future:
-            parts = self._partial_sums(selection.pick, selection.blocks(), lambda amount: None)
+            parts = self._partial_sums(partial(_pick, self.rows, selection), selection.blocks(), lambda amount: None)
             return self._client.submit(_Job.run, _Job(partial(_arrange, selection)), *parts, pure=False)
 
         rows = self._gathered.get(selection, gather)
@@ -75,11 +76,13 @@ class DaskEngine:
         with self._workers.failing_cleanly([future]):
             return future.result()
 
-    def _partial_sums(self, task: Task[S], blocks: Sequence[int], on_progress: Callable[[int], None]) -> list[Future]:
+    def _partial_sums(
+        self, over: Callable[[Sequence[int]], S], blocks: Sequence[int], on_progress: Callable[[int], None]
+    ) -> list[Future]:
         """A few futures that hold aligned subtrees of the merge tree, in order, once every block has been read."""
         size = self._workers.group_size(len(blocks), _MOST_BLOCKS)
         groups = [blocks[start : start + size] for start in range(0, len(blocks), size)]
-        leaves = self._workers.submit("blocks", [partial(reduce_blocks, self.rows, task, group) for group in groups])
+        leaves = self._workers.submit("blocks", [partial(over, group) for group in groups])
         sums = leaves
         while len(sums) > _FAN_IN:  # merging goes first, so that few partial sums wait in memory
             starts = range(0, len(sums), _FAN_IN)
@@ -107,6 +110,11 @@ class _Job:
 
 def _merge(*parts: S) -> S:
     return merge_tree(parts)
+
+
+def _pick(rows: Rows, selection: Selection, blocks: Sequence[int]) -> list[np.ndarray]:
+    # Joined, because the pieces of a long dataset are small, and malloc keeps the memory of small pieces.
+    return [np.concatenate(reduce_blocks(rows, selection.pick, blocks))]
 
 
 def _arrange(selection: Selection, *parts: list[np.ndarray]) -> np.ndarray:
