@@ -24,6 +24,12 @@ from featpipe._engine import Workers
 _CONNECT_SECONDS = 10
 _WAIT_SECONDS = 120
 
+_MALLOC = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**22,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
+}
+"""With Dask's own setting, glibc maps every block's arrays afresh, and page faults take nearly half of the time."""
+
 _log = logging.getLogger("featpipe")
 
 
@@ -67,7 +73,7 @@ def _start(processes: int | None) -> Iterator[Client]:
         size = {"n_workers": 1, "threads_per_worker": CPU_COUNT, "processes": False, "memory_limit": None}
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="featcore-dask-", ignore_cleanup_errors=True))
-        with _deaf_children():
+        with dask.config.set(_MALLOC), _deaf_children():
             local = LocalCluster(
                 host="127.0.0.1",
                 protocol="tcp://",

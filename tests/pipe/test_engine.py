@@ -1,3 +1,4 @@
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -61,3 +62,14 @@ def test_cancelled_work_is_one_clear_error():
         futures = workers.submit("never", [partial(time.sleep, 1)])
         workers.client.cancel(futures)  # as the client does, once it gives up on a lost scheduler
         futures[0].result()
+
+
+def test_new_workers_get_our_malloc_settings_unless_the_user_has_set_one(monkeypatch):
+    monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "12345678")
+    with _cluster.cluster(workers=1) as workers:
+        found = workers.client.gather(
+            workers.client.map(os.getenv, ["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"])
+        )
+    assert found == ["4194304", "12345678"]
+    assert "MALLOC_MMAP_THRESHOLD_" not in os.environ
