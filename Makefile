@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/featcore demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -7,6 +7,11 @@ from PIL import Image
 import featflows  # noqa: F401  (switches Prefect's telemetry off before any test imports it)
 
 
+def pytest_collection_modifyitems(items):
+    """The commands' tests take as long as all the others, so one process starts on them at once."""
+    items.sort(key=lambda item: item.path.parent.name != "flows")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_prefect(tmp_path_factory):
     """No test may report to a Prefect server that the developer has configured."""
