@@ -22,6 +22,12 @@ def private_prefect(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """An estimator with no `random_state` takes its seed from NumPy's global generator."""
+    np.random.seed(0)
+
+
 @pytest.fixture
 def photos(tmp_path):
     """Four small photos of stripes."""
