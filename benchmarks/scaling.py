@@ -86,10 +86,10 @@ def _others(X: np.ndarray) -> bool:
     row, right = table("Scaling: other learners", "Learner", *_COLUMNS, "Same model on one worker"), True
     with _stored(X, 1) as few, _stored(X, 5) as many:
         for name, learner in _OTHERS.items():
-            small, large, alone = (_measure(s, {"learner": learner}, n) for s, n in [(few, 2), (many, 2), (few, 1)])
-            row(name, *small.cells(), "yes" if alone.model == small.model else "no")
-            row("", *large.cells(), "")
-            right &= large.as_small_as(small) and alone.model == small.model
+            small, large, alone = (_measure(s, {"learner": learner}, n) for s, n in [(few, 2), (many, 2), (many, 1)])
+            row(name, *small.cells(), "")
+            row("", *large.cells(), f"{'yes' if alone.model == large.model else 'no'}, in {alone.seconds:.0f} s")
+            right &= large.as_small_as(small) and alone.model == large.model
     return right
 
 
