@@ -55,6 +55,11 @@ class Sample:
         return cls(shape, seed, min(n_held + max(sample_rows(shape[1]), 32 * n_units), shape[0]), n_held)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it holds every row of the dataset."""
+        return self.size == self.shape[0]
+
+    @property
     def n_train(self) -> int:
         """Of the whole dataset."""
         return self.shape[0] - self.n_held

@@ -65,7 +65,7 @@ class MiniBatch:
 
     def step(self, engine: Engine, state: State) -> State:
         sample = self.sample
-        if sample.size == sample.shape[0]:
+        if sample.is_whole:
             return engine.on_selection(sample, partial(self._chain_on_sample, state))
         now = _own(state)
         order = mixed_blocks(sample.shape, sample.seed, now.epoch)[now.used :]

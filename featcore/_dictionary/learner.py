@@ -102,7 +102,7 @@ class DictionaryLearner:
 
     def _begin(self, sample: np.ndarray, threads: int) -> State:
         rows = sample[self.schedule.sample.n_held :]
-        _refuse_blank(rows, "training" if self.schedule.all_sampled else "sampled")
+        _refuse_blank(rows, "training" if self.schedule.sample.is_whole else "sampled")
         now = self.rules.begin(rows, self.schedule.seed)
         self._score(now, sample, threads)
         return now.state()
@@ -130,7 +130,7 @@ class DictionaryLearner:
             part = slice(now.sample_used, now.sample_used + self._next_size(now, len(rows) - now.sample_used))
             now = self._step_on(now, rows[part] if order is None else rows[order[part]], threads)
             now.sample_used = part.stop
-            if plan.all_sampled and part.stop == len(rows):
+            if plan.sample.is_whole and part.stop == len(rows):
                 now.next_epoch()
             if self._check_is_due(now):
                 checked, proposal = self._check(now.state(), sample, threads)

@@ -49,17 +49,13 @@ class Schedule:
         return self.batch_size == "full" or (isinstance(self.batch_size, int) and self.batch_size >= self.n_train)
 
     @property
-    def all_sampled(self) -> bool:
-        return self.sample.size == self.shape[0]
-
-    @property
     def windowed(self) -> bool:
         """Whether steps stay too small for a map-reduce, and so go on in windows of gathered blocks."""
         return isinstance(self.batch_size, int) and self.batch_size < MIXED_BLOCKS * block_rows(self.shape[1])
 
     def uses_sample(self, epoch: int) -> bool:
         """Whether this epoch begins with the sample, whose rows its blocks then leave out."""
-        return self.all_sampled or (epoch == 0 and not self.full and (self.batch_size == "auto" or self.windowed))
+        return self.sample.is_whole or (epoch == 0 and not self.full and (self.batch_size == "auto" or self.windowed))
 
     def step_rows(self, seen: int) -> int:
         if self.batch_size == "auto":

@@ -104,7 +104,7 @@ class ICA(LinearEstimator):
         whitening = Affine(found["mean"], np.ascontiguousarray((axes / spread).T), axes * spread)
         fast = self.solver == "picard"
         problem = Rotation(whitening, count, float(self.smoothing), fast)
-        usual = 1e-5 if sample.size == sample.shape[0] else 1e-4
+        usual = 1e-5 if sample.is_whole else 1e-4
         tol = usual if self.tol is None else float(self.tol)
         return FullBatch(problem, sample, dtype, int(self.max_iter), tol, 10 if fast else 0)
 
