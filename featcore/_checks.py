@@ -85,5 +85,5 @@ def warn_of(messages: Iterable[str | FeatcoreWarning | None]) -> None:
 
 
 def check_version(path: object, found: object, known: int) -> None:
-    if found != known:
-        raise InputError(f"{path} has format version {found}, and this featcore reads version {known}; upgrade it")
+    if found not in range(1, known + 1):
+        raise InputError(f"{path} has format version {found}, and this featcore reads up to {known}; upgrade it")

@@ -59,6 +59,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Check the arguments against the rows' shape. It reads no data."""
         raise NotImplementedError
 
+    def _memory(self, learner: Any, rows: Rows) -> int:
+        """Bytes that one worker needs, at the least, beside a block of rows. A covariance's, unless overridden."""
+        return 0 if getattr(learner, "diagonal", False) else 4 * 8 * rows.shape[1] ** 2
+
     def _adopt(self, learner: Any, state: State, rows: Rows) -> None:
         """Set the fitted attributes."""
         raise NotImplementedError
@@ -177,6 +181,11 @@ def seed_of(random_state: Any) -> int:
     check_count("random_state", random_state, least=0)
     assert isinstance(random_state, Integral)
     return int(random_state)
+
+
+def sample_bytes(sample: Sample, rows: Rows) -> int:
+    """It is held twice while it is gathered."""
+    return 2 * sample.size * rows.shape[1] * rows.dtype.itemsize
 
 
 def refuse_holes(rows: Rows, what: str) -> None:

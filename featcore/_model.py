@@ -4,11 +4,9 @@ import dataclasses
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,18 +15,21 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from featcore import _storage
 from featcore._affine import Affine, MappedRows
 from featcore._checks import InputError, check_version, construct
 from featcore._coding import CODERS, pieces
 from featcore._coding.coder import Coder
 from featcore._coding.encoder import Encoder, code_in_parts, empty_message, encode_rows, spread_sample
 from featcore._coding.threshold import SoftThreshold
+from featcore._contrast import Contrast, LevelledRows
 from featcore._kernels.parts import Solutions
 from featcore._network import Network, through
 from featcore._rows import ArrayRows, Rows, as_matrix, working_dtype
 from featcore._threads import serial_blas
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds ``contrast``. A model without that is written as version 1."""
 
 PROJECTION = SoftThreshold(alpha=0.0)
 """The coder of a linear model: ``z = xDᵀ``."""
@@ -54,6 +55,7 @@ class Model:
     coder: Coder | Network
     _: KW_ONLY
     settings: dict[str, Any] = field(default_factory=dict)
+    _contrast: Contrast | None = None
     _affine: Affine | None = None
     _extras: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -75,31 +77,32 @@ class Model:
             return pieces.as_csr(code_in_parts(self.coder._code, rows, n_jobs), len(self.atoms))
         return encode_rows(rows, self.atoms, self.coder, n_jobs)
 
-    def decode(self, codes: Any) -> np.ndarray:
-        """From codes, sparse or dense, back to raw rows: ``codes @ atoms`` or a network's decoder, then unwhitening."""
+    def decode(self, codes: Any, *, like: ArrayLike | None = None) -> np.ndarray:
+        """From codes, sparse or dense, back to raw rows: ``codes @ atoms`` or a network's decoder, then unwhitening.
+
+        If the model takes away each patch's mean or contrast, the codes do not hold them. Give the raw
+        rows as ``like`` to get them back.
+        """
         if not sparse.issparse(codes):
             codes = as_matrix(codes, "codes")
         if codes.ndim != 2 or codes.shape[1] != len(self.atoms):
             raise InputError(f"codes must have the shape (rows, {len(self.atoms)}), not {codes.shape}")
         with serial_blas():
             rows = self._rebuild(codes.astype(working_dtype(codes.dtype), copy=False))
-            return rows if self._affine is None else self._affine.undo(rows)
+            rows = rows if self._affine is None else self._affine.undo(rows)
+        if like is None:
+            return rows
+        if (raw := as_matrix(like, "like")).shape != rows.shape:
+            raise InputError(f"like must have the shape {rows.shape}, one raw row for each code, not {raw.shape}")
+        return rows if self._contrast is None else self._contrast.undo(rows, raw)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file. A reader finds the old file or the new one, whole."""
-        target = Path(path).expanduser()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+        """Write one safetensors file, to a path or a URL. A reader finds the old file or the new one, whole."""
+        target = _storage.absolute(path)
+        _storage.make_folder(os.path.dirname(target))
         # One key, because safetensors writes several in a random order and equal models should be equal files.
         metadata = {"featcore": json.dumps({**self._description(), "id": self.id}, sort_keys=True)}
-        try:
-            with draft.open("wb") as file:
-                file.write(safetensors.numpy.save(self._tensors(), metadata))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        _storage.write_bytes(target, safetensors.numpy.save(self._tensors(), metadata), durable=True)
 
     @property
     def id(self) -> str:
@@ -150,10 +153,18 @@ class Model:
         mixing = self._affine is not None and (self._affine.forward.ndim or self.coder == PROJECTION)
         if rows.holes and (mixing or isinstance(self.coder, Network)):
             raise InputError("this model mixes all features of a row as it codes, so it cannot take missing values")
+        rows = rows if self._contrast is None else LevelledRows(rows, self._contrast)
         return rows if self._affine is None else MappedRows(rows, self._affine)
+
+    def _prepare(self, raw: np.ndarray) -> np.ndarray:
+        """`_prepared`, for checked rows at hand."""
+        rows = raw if self._contrast is None else self._contrast.apply(raw)
+        return rows if self._affine is None else self._affine.apply(rows)
 
     def _after(self, affine: Affine, settings: dict[str, Any]) -> "Model":
         """This model, for rows that go through ``affine`` first."""
+        if self._contrast is not None:
+            raise InputError("this model starts with each raw patch's mean or contrast, so no step can go before it")
         if affine.n_outputs != self.n_features:
             raise InputError(f"one step gives {affine.n_outputs} features, and the next takes {self.n_features}")
         with serial_blas():
@@ -172,7 +183,8 @@ class Model:
     def _description(self) -> dict[str, Any]:
         method = next(name for name, kind in {**CODERS, "network": Network}.items() if kind is type(self.coder))
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self._contrast else 1,
+            **({"contrast": dataclasses.asdict(self._contrast)} if self._contrast else {}),
             "coder": {"method": method, **self.coder._arguments()},
             "settings": self.settings,
         }
@@ -186,16 +198,18 @@ def _digest(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model file, or the ``model.safetensors`` in a run's output folder."""
-    file = Path(path).expanduser()
-    file = file / "model.safetensors" if file.is_dir() else file
-    if not file.is_file():
+    """Read a model file, or the ``model.safetensors`` in a run's output folder, from a path or a URL."""
+    file = _storage.absolute(path)
+    file = _storage.join(file, "model.safetensors") if _storage.kind_of(file) == "folder" else file
+    if _storage.kind_of(file) != "file":
         raise InputError(f"there is no model at {file}")
     try:
-        with safetensors.safe_open(file, "numpy") as stored:
+        with _storage.as_local(file) as local, safetensors.safe_open(local, "numpy") as stored:
             text = (stored.metadata() or {}).get("featcore")
             tensors = {name: stored.get_tensor(name) for name in stored.keys()} if text else {}  # noqa: SIM118
         description = json.loads(text) if text else None
+    except ConnectionError:
+        raise
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise InputError(f"{file} is not a safetensors file, or is damaged: {error}") from None
     if not isinstance(description, dict):
@@ -207,7 +221,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     method = arguments.pop("method")
     coder = Network._read(arguments, tensors) if method == "network" else construct(CODERS[method], arguments)
     affine = Affine(*map(tensors.pop, _AFFINE_TENSORS)) if "mean" in tensors else None
-    return Model(tensors.pop("atoms"), coder, settings=description["settings"], _affine=affine, _extras=tensors)
+    contrast = Contrast(**description["contrast"]) if "contrast" in description else None
+    atoms, settings = tensors.pop("atoms"), description["settings"]
+    return Model(atoms, coder, settings=settings, _contrast=contrast, _affine=affine, _extras=tensors)
 
 
 def as_model(fitted: Any) -> Model:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from featcore._blocks import all_blocks, block_rows
+from featcore._rows import Rows, RowsView
 
 MAX_HELD_OUT = 16_384
 """Enough rows to score a model to about half a percent."""
@@ -40,19 +41,48 @@ def mixed_blocks(shape: tuple[int, int], seed: int, epoch: int) -> list[int]:
 
 
 @dataclass(frozen=True)
+class WithValidation(RowsView):
+    """Training rows, followed by the first ``n_held`` rows of ``validation``, which a learner must hold out."""
+
+    validation: Rows
+    n_held: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape[0] + self.n_held, self.source.shape[1]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        if stop <= (edge := self.source.shape[0]):
+            return self.source.read(start, stop)
+        held = self.validation.read(max(start - edge, 0), stop - edge)
+        return np.concatenate([self.source.read(start, edge), held]) if start < edge else held
+
+
+def given_held_out(rows: Rows) -> int:
+    """How many rows at the end were chosen, by whoever made the dataset, to be held out."""
+    return rows.n_held if isinstance(rows, WithValidation) else 0
+
+
+@dataclass(frozen=True)
 class Sample:
-    """One row from each of ``size`` equal stretches of the dataset, shuffled. The first few are held out."""
+    """One row from each of ``size`` equal stretches of the dataset, shuffled. The first few are held out.
+
+    With ``held_last``, those are the dataset's last rows instead, and the stretches cover the rest.
+    """
 
     shape: tuple[int, int]
     seed: int
     size: int
     n_held: int
+    held_last: bool = False
 
     @classmethod
-    def for_learner(cls, shape: tuple[int, int], seed: int, n_units: int, held_share: float = 0.0) -> Self:
+    def for_learner(
+        cls, shape: tuple[int, int], seed: int, n_units: int, held_share: float = 0.0, n_given: int = 0
+    ) -> Self:
         """The held-out rows, and `sample_rows` more, or 32 for each unit that is learned if that is more."""
-        n_held = min(int(shape[0] * held_share), MAX_HELD_OUT)
-        return cls(shape, seed, min(n_held + max(sample_rows(shape[1]), 32 * n_units), shape[0]), n_held)
+        n_held = n_given or min(int(shape[0] * held_share), MAX_HELD_OUT)
+        return cls(shape, seed, min(n_held + max(sample_rows(shape[1]), 32 * n_units), shape[0]), n_held, n_given > 0)
 
     @property
     def is_whole(self) -> bool:
@@ -91,11 +121,13 @@ class Sample:
 @lru_cache(maxsize=2)
 def _draw(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row numbers in order, each one's place in the shuffled sample, and the held-out numbers."""
-    random = generator(sample.seed, "sample")
-    whole, part = divmod(sample.shape[0], sample.size)
-    stretch = np.arange(sample.size + 1)
-    edges = stretch * whole + stretch * part // sample.size
-    numbers, places = random.integers(edges[:-1], edges[1:]), random.permutation(sample.size)
+    random, given = generator(sample.seed, "sample"), np.arange(sample.n_held if sample.held_last else 0)
+    n_rows, size = sample.shape[0] - len(given), sample.size - len(given)
+    whole, part = divmod(n_rows, size)
+    stretch = np.arange(size + 1)
+    edges = stretch * whole + stretch * part // size
+    numbers = np.append(random.integers(edges[:-1], edges[1:]), n_rows + given)
+    places = np.append(len(given) + random.permutation(size), given)
     return numbers, places, numbers[places < sample.n_held]
 
 

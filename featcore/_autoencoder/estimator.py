@@ -13,15 +13,16 @@ from featcore._autoencoder import advice, arguments
 from featcore._autoencoder.design import Design
 from featcore._autoencoder.objective import Reconstruction
 from featcore._autoencoder.stack import Stack
+from featcore._autoencoder.weights import count_parameters
 from featcore._blocks import Engine, Learner, State
 from featcore._checks import InputError
-from featcore._descent.full_batch import FullBatch
+from featcore._descent.full_batch import LBFGS_BYTES, FullBatch
 from featcore._descent.mini_batch import MiniBatch
-from featcore._estimator import CodingEstimator, refuse_holes, seed_of
+from featcore._estimator import CodingEstimator, refuse_holes, sample_bytes, seed_of
 from featcore._model import Model
 from featcore._network import Network
 from featcore._rows import Rows
-from featcore._sampling import Sample
+from featcore._sampling import Sample, given_held_out
 
 
 class SparseAutoencoder(CodingEstimator):
@@ -148,9 +149,15 @@ class SparseAutoencoder(CodingEstimator):
         design = arguments.design_of(self, rows.shape[1])
         adam = arguments.solver_of(self, design, rows.shape) == "adam"
         held = 0.1 * adam if self.validation_fraction is None else self.validation_fraction
-        sample = Sample.for_learner(rows.shape, seed_of(self.random_state), max(design.widths), held)
+        seed = seed_of(self.random_state)
+        sample = Sample.for_learner(rows.shape, seed, max(design.widths), held, given_held_out(rows))
         solver = partial(self._adam if adam else self._lbfgs, sample, rows.dtype)
         return Stack(design, sample, bool(self.fine_tune), solver)
+
+    def _memory(self, learner: Stack, rows: Rows) -> int:
+        adam = arguments.solver_of(self, learner.design, rows.shape) == "adam"
+        each = 8 * rows.dtype.itemsize if adam else LBFGS_BYTES
+        return sample_bytes(learner.sample, rows) + each * count_parameters(learner.design, rows.shape[1])
 
     def _lbfgs(self, sample: Sample, dtype: np.dtype, problem: Reconstruction) -> Learner:
         return FullBatch(problem, sample, dtype, int(self.max_iter or 2_000), 1e-5 if self.tol is None else self.tol)

@@ -11,6 +11,9 @@ from featcore._descent import lbfgs
 from featcore._descent.problem import WINDOW, Average, Point, Problem, over_blocks, over_rows
 from featcore._sampling import Sample, generator, mixed_blocks, sample_rows
 
+LBFGS_BYTES = 24 * 8
+"""For each parameter: ten steps, their ten changes of the gradient, and a few vectors more."""
+
 _GROWTH = 8
 
 _CHAIN_WORK = 2**34

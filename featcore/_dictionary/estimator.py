@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from featcore import _storage
 from featcore._blocks import Engine, State
 from featcore._checks import InputError, check_choice, check_count, check_flag, check_number, check_square, construct
 from featcore._coding.coder import Coder, check_coder
@@ -15,9 +16,10 @@ from featcore._dictionary import starts
 from featcore._dictionary.learner import DictionaryLearner
 from featcore._dictionary.rules import Progress, Rules
 from featcore._dictionary.schedule import Schedule
-from featcore._estimator import CodingEstimator, Estimator, seed_of
+from featcore._estimator import CodingEstimator, Estimator, sample_bytes, seed_of
 from featcore._model import Model, load
 from featcore._rows import Rows, as_matrix, checked
+from featcore._sampling import given_held_out
 from featcore._threads import serial_blas, thread_count
 
 
@@ -178,11 +180,17 @@ class DictionaryLearning(CodingEstimator):
         whole = self.update == "ksvd"
         batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
         seed = seed_of(self.random_state) if seed is None else seed
-        schedule = Schedule(rows.shape, n_atoms, seed, batch_size, self.max_epochs, self.validation_fraction, whole)
+        share, n_given = self.validation_fraction, given_held_out(rows)
+        schedule = Schedule(rows.shape, n_atoms, seed, batch_size, self.max_epochs, share, whole, n_given)
         return DictionaryLearner(rules, schedule, self.tol or None)
+
+    def _memory(self, learner: DictionaryLearner, rows: Rows) -> int:
+        n_atoms = learner.schedule.n_atoms
+        return sample_bytes(learner.schedule.sample, rows) + 8 * n_atoms * (6 * n_atoms + 8 * rows.shape[1])
 
     def _check_arguments(self) -> None:
         check_count("n_components", self.n_components, optional=True)
+        check_square(self.n_components or 0, "atoms", "Learn fewer.")
         check_choice("update", self.update, ("constrained", "ridge", "ksvd"))
         check_number("ridge", self.ridge)
         check_number("max_epochs", self.max_epochs, zero=False)
@@ -221,7 +229,7 @@ class DictionaryLearning(CodingEstimator):
         if isinstance(init, str) and init in ("rows", "dct"):
             return None
         if isinstance(init, str | os.PathLike):
-            if not os.path.exists(init):
+            if not _storage.kind_of(_storage.absolute(init)):
                 raise InputError(
                     f"init must be 'rows', 'dct', atoms or a model file, and there is no file {str(init)!r}"
                 )

@@ -30,10 +30,11 @@ class Schedule:
     max_epochs: float
     validation_fraction: float
     gather_all: bool = False
+    n_given: int = 0  # held-out rows at the dataset's end, in place of a share
 
     @cached_property
     def sample(self) -> Sample:
-        sample = Sample.for_learner(self.shape, self.seed, self.n_atoms, self.validation_fraction)
+        sample = Sample.for_learner(self.shape, self.seed, self.n_atoms, self.validation_fraction, self.n_given)
         return dataclasses.replace(sample, size=self.shape[0]) if self.gather_all else sample
 
     @property

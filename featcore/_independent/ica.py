@@ -9,7 +9,7 @@ from featcore._affine import Affine
 from featcore._blocks import Engine, Learner, State
 from featcore._checks import InputError, check_choice, check_count, check_flag, check_number
 from featcore._covariance import CovarianceLearner, check_components, count_components, leading_signs
-from featcore._descent.full_batch import FullBatch, Progress
+from featcore._descent.full_batch import LBFGS_BYTES, FullBatch, Progress
 from featcore._descent.problem import over_rows
 from featcore._estimator import LinearEstimator, NotConverged, refuse_holes, seed_of
 from featcore._independent.rotation import Rotation
@@ -95,6 +95,10 @@ class ICA(LinearEstimator):
         refuse_holes(rows, "ICA")
         sample = Sample.for_learner(rows.shape, seed_of(self.random_state), rows.shape[1])
         return Then(CovarianceLearner(rows.shape), partial(self._descent, sample, rows.dtype))
+
+    def _memory(self, learner: Then, rows: Rows) -> int:
+        count = int(self.n_components or rows.shape[1])  # a share of the variance counts as none
+        return max(super()._memory(learner, rows), LBFGS_BYTES * count**2)
 
     def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
         real = np.flatnonzero(found["real"])

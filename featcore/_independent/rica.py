@@ -10,7 +10,7 @@ from featcore._affine import Affine
 from featcore._blocks import Engine, Learner, State
 from featcore._checks import check_count, check_flag, check_number, check_square
 from featcore._covariance import CovarianceLearner
-from featcore._descent.full_batch import FullBatch, Progress
+from featcore._descent.full_batch import LBFGS_BYTES, FullBatch, Progress
 from featcore._estimator import LinearEstimator, NotConverged, refuse_holes, seed_of
 from featcore._independent.filters import Filters
 from featcore._model import Model
@@ -83,6 +83,9 @@ class RICA(LinearEstimator):
         covariance = CovarianceLearner(rows.shape, center=False, ddof=0)
         sample = Sample.for_learner(rows.shape, seed_of(self.random_state), self.n_components or rows.shape[1])
         return Then(covariance, partial(self._descent, sample, rows.dtype))
+
+    def _memory(self, learner: Then, rows: Rows) -> int:
+        return LBFGS_BYTES * (self.n_components or rows.shape[1]) * rows.shape[1]
 
     def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
         axes, variances = found["axes"][found["real"]], found["variances"][found["real"]]
