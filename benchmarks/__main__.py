@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Folders
 
-PARTS = ("coders", "learning", "recovery", "ica", "large", "scaling")
+PARTS = ("coders", "learning", "recovery", "ica", "large", "scaling", "sources")
 
 
 def main() -> None:

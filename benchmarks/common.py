@@ -1,5 +1,6 @@
 """The data, the clock and the tables that the benchmarks share."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from functools import cache
@@ -7,12 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import zarr
 from scipy import sparse
 
+import featpipe
 from featflows._demo import sample_photos
-from featpipe._patches import PatchRows
-from featpipe._photos import photo_sizes
-from featpipe._sources import find_photos
 
 T = TypeVar("T")
 
@@ -27,9 +27,10 @@ class Folders(NamedTuple):
 @cache
 def patches(photos: Path | None) -> tuple[np.ndarray, np.ndarray]:
     """Shuffled 8×8 patches with their means removed, at unit norm, in float32: for training, and for testing."""
-    paths = find_photos([str(photos)]).paths if photos else sample_photos()
-    count = int(1.1 * (N_TRAIN + N_TEST))
-    rows = PatchRows.plan(dict(zip(paths, photo_sizes(paths), strict=True)), (8, 8), count, "float32", 0).read(0, count)
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"count": int(1.1 * (N_TRAIN + N_TEST))}
+        found = featpipe.write_patches(featpipe.Settings(source=photos or sample_photos(), output=folder, patches=keys))
+        rows = np.asarray(zarr.open_array(found["path"], mode="r")[:])
     rows -= rows.mean(axis=1, keepdims=True)
     norms = np.linalg.norm(rows, axis=1, keepdims=True)
     kept = np.random.default_rng(0).permutation(np.flatnonzero(norms > 1e-3))

@@ -13,8 +13,8 @@ import zarr
 
 import featpipe
 from benchmarks.common import N_ATOMS, Folders, patches, peak_mib, table
-from featpipe._arrays import create_rows
 from featpipe._cluster import cluster
+from featpipe._dataset import create_rows
 
 _DICTIONARY = {"learner": {"n_components": N_ATOMS, "max_epochs": 1}, "coder": {"method": "omp", "n_nonzero": 10}}
 _OTHERS: dict[str, dict[str, Any]] = {
@@ -64,7 +64,7 @@ def _measure(source: Path, sections: dict[str, Any], n_workers: int = 2) -> Meas
 def _stored(X: np.ndarray, copies: int) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "rows.zarr"
-        create_rows(source, (copies * len(X), X.shape[1]), "float32")
+        create_rows(str(source), (copies * len(X), X.shape[1]), "float32")
         array = zarr.open_array(source, mode="r+")
         for copy in range(copies):
             array[copy * len(X) : (copy + 1) * len(X)] = np.random.default_rng(copy).permutation(X)

@@ -17,3 +17,7 @@ def flip_a_bit(file):
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.write_bytes(content)
+
+
+def patches_in(dataset):
+    return zarr.open_array(str(dataset), mode="r")[:]

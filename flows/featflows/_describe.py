@@ -1,35 +1,43 @@
 """What ``featcore inspect`` and the end of a run say."""
 
 import json
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+from featcore import _storage
 from featcore._checks import InputError
 from featcore._model import load
-from featpipe._arrays import NpyRows, ZarrRows, is_zarr, reading
 from featpipe._codes import describe_codes, is_codes
+from featpipe._formats import ZARR, format_of
+from featpipe._formats.base import Options, reading
 from featpipe._output import METRICS
+from featpipe._sources import File
+from featpipe._stores import is_zarr
+from featpipe._survey import headers
 
 
-def describe(path: Path) -> dict[str, Any]:
+def describe(location: str) -> dict[str, Any]:
     """A model, with its metrics if they lie beside it; or stored codes; or stored rows."""
-    if not path.exists():
+    if not (kind := _storage.kind_of(path := _storage.absolute(location))):
         raise InputError(f"{path} does not exist")
     if is_codes(path):
         about = describe_codes(path)[1]
         return {"kind": "codes", "rows": about["shape"][0], "atoms": about["shape"][1], "model": about["model"]}
-    if is_zarr(path) or path.suffix.lower() == ".npy":
-        rows = (ZarrRows if path.is_dir() else NpyRows).open(str(path), "float32", False)
-        return {"kind": "rows", "rows": rows.shape[0], "features": rows.shape[1], "type": rows.stored_dtype.name}
+    if (stored := kind == "folder" and is_zarr(path)) or path.lower().endswith(".npy"):
+        rows = headers([File(path, ZARR if stored else format_of(path))], Options(), as_rows=True)[0][0]
+        return {"kind": "rows", "rows": rows.n_rows, "features": rows.width, "type": rows.dtype.name}
     model = load(path)
     found = {"kind": "model", "id": model.id, "atoms": len(model.atoms), "features": model.n_features}
     found |= {"type": model.atoms.dtype.name, "coder": repr(model.coder), **model.settings}
-    if (file := (path if path.is_dir() else path.parent) / METRICS).exists():
+    if model._contrast:
+        found["contrast"] = vars(model._contrast)
+    if _storage.kind_of(file := _storage.join(path if kind == "folder" else os.path.dirname(path), METRICS)):
         with reading(file):
-            metrics = json.loads(file.read_text())
+            metrics = json.loads(_storage.read_bytes(file))
         if isinstance(metrics, dict) and metrics.get("model") == model.id:
-            found |= {key: metrics[key] for key in ("source", "held_out", "unused_atoms", "seconds", "warnings")}
+            keys = "source", "validation", "held_out", "unused_atoms", "seconds", "warnings"
+            found |= {key: metrics[key] for key in keys if key in metrics}
     return found
 
 
@@ -41,7 +49,12 @@ def as_lines(description: dict[str, Any]) -> Iterator[str]:
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_shown(inner)}" for key, inner in value.items())
+        # Lists of files are counted here; --json has them whole.
+        counted = {
+            key: len(inner) if key in ("files", "skipped") and isinstance(inner, list) else inner
+            for key, inner in value.items()
+        }
+        return ", ".join(f"{key} {_shown(inner)}" for key, inner in counted.items())
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -52,9 +65,11 @@ def _shown(value: Any) -> str:
 def summary(metrics: dict[str, Any]) -> str:
     scores = metrics["held_out"]
     explained = scores["explained_variance"]
+    which = {"files": "rows of held-out files", "source": "validation rows"}.get(metrics["validation"]["by"])
+    which = which or f"{'held-out' if scores['kept_out_of_training'] else 'training'} rows"
     return (
         f"{metrics['atoms']:,} atoms from {metrics['source']['rows']:,} rows; {metrics['unused_atoms']:,} are unused.\n"
-        f"On {scores['rows']:,} {'held-out' if scores['kept_out_of_training'] else 'training'} rows: "
+        f"On {scores['rows']:,} {which}: "
         f"{scores['mean_nonzeros']:.1f} non-zeros a row, squared error {scores['squared_error']:.4g}"
         + ("." if explained is None else f", {explained:.1%} of the variance explained.")
     )

@@ -15,7 +15,7 @@ from featpipe._run import Job
 _log = logging.getLogger("featpipe")
 
 
-def launch(run_file: Path, workers: int | None, scheduler: str | None, direct: bool) -> tuple[Path, dict[str, Any]]:
+def launch(run_file: Path, workers: int | None, scheduler: str | None, direct: bool) -> tuple[str, dict[str, Any]]:
     job = Job(run_file)  # refuses what it can before anything is started
     if direct:
         return job.output, job.execute(process_cluster(workers, scheduler))

@@ -31,7 +31,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Learn dictionaries and sparse codes from photos or rows, on a laptop or a Dask cluster."""
+    """Learn dictionaries and sparse codes from photos, volumes, sound or rows, on a laptop or a Dask cluster."""
 
 
 @app.command()
@@ -62,18 +62,50 @@ def run(
 
     output, metrics = launch(run_file, workers, scheduler, direct)
     print(summary(metrics))
-    print(f"The model is {output / 'model.safetensors'}, and a picture of its atoms is {output / 'atoms.png'}")
+    print(f"The model is {output}/model.safetensors, and a picture of its atoms is {output}/atoms.png")
+
+
+@app.command()
+def init(
+    source: Annotated[str, typer.Argument(help="A folder, file, glob or URL.")],
+    array: Annotated[str | None, typer.Option(metavar="NAME", help="The array to read in a file of several.")] = None,
+) -> None:
+    """Say what a source holds, and print a run file that suits it."""
+    from featpipe._suggest import suggest
+
+    sys.stdout.buffer.write(suggest(source, array).encode())  # a run file is UTF-8, whatever the terminal's encoding
+
+
+@app.command()
+def patches(
+    run_file: Annotated[Path, typer.Argument(metavar="RUN.toml", help="The source, and its [patches] section.")],
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="PATCHES.zarr", help="Default: patches.zarr in the run's output."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Cut a run file's patches and nothing more, so that several runs can share them."""
+    import featpipe
+    from featpipe._cluster import process_count
+
+    found = featpipe.write_patches(run_file, output, workers=process_count(workers, scheduler), scheduler=scheduler)
+    print(f"{found['rows']:,} patches of {found['features']:,} values are in {found['path']}; use it as a run's source")
 
 
 @app.command()
 def encode(
-    model: Annotated[Path, typer.Argument(help="A model file, or a run's output folder.")],
-    source: Annotated[str, typer.Argument(help="Raw rows: a 2-D Zarr array or a .npy file.")],
+    model: Annotated[str, typer.Argument(help="A model file, or a run's output folder.")],
+    source: Annotated[str, typer.Argument(help="Raw rows: a folder, file, glob or URL.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="CODES.zarr", help="Where the codes go.")],
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Processes to use instead of threads.")
     ] = None,
     scheduler: Scheduler = None,
+    run_file: Annotated[
+        Path | None, typer.Option(metavar="RUN.toml", help="Read the source's files as this run file says.")
+    ] = None,
     mask_nan: Annotated[bool, typer.Option("--mask-nan", help="Take NaN as a missing value.")] = False,
     allow_missing_chunks: Annotated[
         bool, typer.Option("--allow-missing-chunks", help="Read a Zarr array's absent chunks as its fill value.")
@@ -82,14 +114,14 @@ def encode(
     """Code stored rows with a model."""
     import featpipe
 
-    options = {"mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
+    options: dict[str, Any] = {"settings": run_file, "mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
     featpipe.encode(model, source, output, None, workers=workers, scheduler=scheduler, **options)
     print(f"The codes are in {output}; featpipe.read_codes reads them")
 
 
 @app.command()
 def inspect(
-    path: Annotated[Path, typer.Argument(help="A model file, a run's output folder, codes, or rows.")],
+    path: Annotated[str, typer.Argument(help="A model file, a run's output folder, codes, or rows.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say what a model, a run, stored codes or stored rows hold."""

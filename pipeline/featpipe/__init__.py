@@ -7,11 +7,22 @@ from featcore._lazy import lazy_names
 # Workers import this package for its tasks alone, and readers of codes need no Dask.
 __all__, __getattr__, __dir__ = lazy_names(
     __name__,
-    {"run": "_run", "encode": "_encode", "read_codes": "_codes", "Settings": "_settings"},
+    {
+        "run": "_run",
+        "write_patches": "_write_patches",
+        "encode": "_encode",
+        "read_codes": "_codes",
+        "read_labels": "_codes",
+        "read_origins": "_dataset",
+        "Settings": "_settings",
+    },
 )
 
 if TYPE_CHECKING:
     from featpipe._codes import read_codes as read_codes
+    from featpipe._codes import read_labels as read_labels
+    from featpipe._dataset import read_origins as read_origins
     from featpipe._encode import encode as encode
     from featpipe._run import run as run
     from featpipe._settings import Settings as Settings
+    from featpipe._write_patches import write_patches as write_patches

@@ -16,9 +16,11 @@ from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm import CommClosedError
+from distributed.system import MEMORY_LIMIT
 
 import featcore
 from featcore._checks import InputError, check_count
+from featcore._storage import is_url, kind_of, reaching, refuse_secret
 from featpipe._engine import Workers
 
 _CONNECT_SECONDS = 10
@@ -47,7 +49,8 @@ def cluster(
         if client is None:
             client = stack.enter_context(_join(scheduler) if scheduler else _start(workers))
         try:
-            yield Workers(client)
+            with reaching():
+                yield Workers(client)
         except KilledWorker as error:
             raise ChildProcessError("a task killed every worker that tried it; give each more memory") from error
         except (FutureCancelledError, CommClosedError, ClosedClientError) as error:
@@ -56,10 +59,15 @@ def cluster(
 
 def process_cluster(workers: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
     """As `cluster`, with one process for each core by default."""
-    return cluster(None, CPU_COUNT if workers is None and scheduler is None else workers, scheduler)
+    return cluster(None, process_count(workers, scheduler), scheduler)
+
+
+def process_count(workers: int | None, scheduler: str | None) -> int | None:
+    return CPU_COUNT if workers is None and scheduler is None else workers
 
 
 def _join(address: str) -> Client:
+    refuse_secret(address)
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
@@ -120,7 +128,17 @@ def check_workers(workers: Workers, paths: list[str]) -> int:
             has = f"featcore {found}" if isinstance(found, str) else "no featcore"
             raise InputError(f"the worker at {address} has {has}, and this is featcore {featcore.__version__}")
     for path in paths:
-        for address, seen in client.run(call, os.path.exists, path).items():
-            if not seen:
-                raise InputError(f"the worker at {address} cannot see {path}; put it on a file system that all share")
+        for address, seen in client.run(kind_of, path, on_error="return").items():
+            if not isinstance(seen, str):
+                fix = (
+                    "give each worker the store's credentials"
+                    if is_url(path)
+                    else "put it on a file system that all share"
+                )
+                raise InputError(f"the worker at {address} cannot see {path}{f' ({seen})' if seen else ''}; {fix}")
+    workers.memory = min(client.run(_memory_limit).values())
     return len(versions)
+
+
+def _memory_limit(dask_worker: Any) -> int:
+    return dask_worker.memory_manager.memory_limit or MEMORY_LIMIT

@@ -3,13 +3,13 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from featcore._blocks import all_blocks, block_rows, merge_tree
 from featcore._coding import pieces
+from featcore._contrast import Contrast
 from featcore._covariance import Moments
 from featcore._kernels.parts import CUT_SHORT, Solutions
 from featcore._model import Model
@@ -17,6 +17,7 @@ from featcore._rows import Rows
 from featcore._sampling import Sample
 from featpipe._codes import create_codes, write_piece
 from featpipe._engine import Workers
+from featpipe._shards import ShardRows
 
 _PIECE_BLOCKS, _PIECE_VALUES = 16, 2**22
 """A task's codes are one piece: so many blocks, or fewer where codes are dense."""
@@ -49,8 +50,8 @@ class Tally:
         }
 
 
-def code_all(workers: Workers, model: Model, rows: Rows, target: Path | None, scored: Sample | None) -> Tally:
-    """Store every row's code at ``target``, if there is one, and score the held-out rows of ``scored``."""
+def code_all(workers: Workers, model: Model, rows: Rows, target: str | None, scored: Sample | None) -> Tally:
+    """Store every row's code and label at ``target``, if there is one, and score the held-out rows of ``scored``."""
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
     count = min(max(_PIECE_VALUES // (size * model._most_nonzeros), 1), _PIECE_BLOCKS)
     if target:
@@ -61,7 +62,7 @@ def code_all(workers: Workers, model: Model, rows: Rows, target: Path | None, sc
 
 
 def _code_piece(
-    model: Model, rows: Rows, number: int, blocks: range, target: Path | None, scored: Sample | None
+    model: Model, rows: Rows, number: int, blocks: range, target: str | None, scored: Sample | None
 ) -> Tally:
     code, size = model._coding(rows), block_rows(rows.shape[1])
     codes, tallies = [], []
@@ -71,18 +72,20 @@ def _code_piece(
         held = scored.within(start, stop, held=True) if scored else np.arange(0)
         if target is None:
             raw, held = raw[held], np.arange(len(held))
-        prepared = raw if model._affine is None else model._affine.apply(raw)
+        prepared = model._prepare(raw)
         codes.append(code(prepared))
         tallies.append(_tally(model, codes[-1], held, raw[held], prepared[held]))
     if target:
-        write_piece(target, number, pieces.joined(codes))
+        labels = rows.labels(blocks[0] * size, stop) if isinstance(rows, ShardRows) and rows.has_labels else None
+        write_piece(target, number, pieces.joined(codes), labels)
     return merge_tree(tallies)
 
 
 def _tally(model: Model, codes: Solutions, held: np.ndarray, raw: np.ndarray, prepared: np.ndarray) -> Tally:
     scored = pieces.as_csr(pieces.taken(codes, held), len(model.atoms)).astype(np.float64)
-    decoded = model.decode(scored)
+    decoded = model.decode(scored, like=raw)
     raw = np.where(np.isnan(raw), decoded, raw)  # a hole has no error
+    removes_mean = model._contrast is not None and model._contrast.remove_mean  # which is not the atoms' merit
     return Tally(
         n_coded=len(codes.status),
         n_empty=int((np.diff(codes.indptr) == 0).sum()),
@@ -91,5 +94,5 @@ def _tally(model: Model, codes: Solutions, held: np.ndarray, raw: np.ndarray, pr
         n_nonzero=scored.nnz,
         error=float(np.square(raw - decoded).sum()),
         objective=model._objective(prepared, scored),
-        moments=Moments.of(raw, diagonal=True),
+        moments=Moments.of(Contrast(True, None).apply(raw) if removes_mean else raw, diagonal=True),
     )

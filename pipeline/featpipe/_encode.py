@@ -1,22 +1,25 @@
 """Coding stored rows with a finished model."""
 
 import os
-import tempfile
-from pathlib import Path
+from dataclasses import replace
 
 from distributed import Client
 
-from featcore._checks import InputError, warn_of
+from featcore import _storage
+from featcore._checks import warn_of
 from featcore._coding.encoder import nearly_empty, unfinished_message
 from featcore._model import Model, load
-from featpipe import _prepare
+from featcore._storage import join
 from featpipe._cluster import check_workers, cluster
-from featpipe._codes import CODES, add_codes, is_codes, keep_only
+from featpipe._codes import add_codes, is_codes, keep_only
 from featpipe._coding import code_all
-from featpipe._output import PATCHES, is_output, nearest_folder
+from featpipe._formats.base import Options
+from featpipe._inputs import RowInput
+from featpipe._output import check_store, scratch_beside
 from featpipe._progress import stage_meter
-from featpipe._settings import absolute
-from featpipe._sources import open_rows
+from featpipe._sections import Reading
+from featpipe._settings import Settings
+from featpipe._sources import find_source
 
 
 def encode(
@@ -27,42 +30,36 @@ def encode(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    settings: Settings | str | os.PathLike[str] | None = None,
     mask_nan: bool = False,
     allow_missing_chunks: bool = False,
 ) -> None:
-    """Code every raw row of a 2-D Zarr array or ``.npy`` file, in the model's type, for `read_codes` to read.
+    """Code every raw row of a source of rows, in the model's type, for `read_codes` to read.
 
     ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
-    are as for `run`, or ``scheduler`` is the address of a cluster. The last two are as in a run file.
+    are as for `run`, or ``scheduler`` is the address of a cluster. Files are read as the run file
+    ``settings`` says, if there is one; the last two arguments are two of its keys.
     """
-    model, store = model if isinstance(model, Model) else load(model), Path(absolute(output)).resolve()
-    advice = "a model codes rows, such as a run's patches.zarr"
-    rows = open_rows([absolute(source)], model.atoms.dtype.name, mask_nan, allow_missing_chunks, advice)
-    prepared = model._prepared(rows)
-    if rows.shape[0] == 0:
-        raise InputError(f"{rows.path} has no rows")
-    _check_store(store)
-    beside = nearest_folder(store.parent)
-    with (
-        tempfile.TemporaryDirectory(prefix=".attempt-", dir=beside, ignore_cleanup_errors=True) as scratch,
-        cluster(client, workers, scheduler) as team,
-        stage_meter("coding", {}) as meter,
-    ):
-        folder, team.on_progress = Path(scratch), meter.advance
-        folder.chmod(beside.stat().st_mode)  # workers may run as another user
-        check_workers(team, [rows.path, scratch])
-        readable = _prepare.rechunk(team, meter, rows, folder / "rows") if _prepare.has_tall_chunks(rows) else rows
-        meter.set(0, rows.shape[0])
-        tally = code_all(team, model, readable, folder / "codes", None)
-        add_codes(store, folder / "codes", folder.name.lstrip("."), model.id, None)
+    model, store = model if isinstance(model, Model) else load(model), _storage.real(_storage.absolute(output))
+    options = Options() if settings is None else Settings._of(settings)._reading().options
+    flags = {"mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
+    options = replace(options, **{name: True for name, given in flags.items() if given})  # type: ignore[arg-type]
+    found = find_source([_storage.absolute(source)], False, "a model codes rows, such as a run's patches.zarr")
+    rows = RowInput(found, Reading(options, model.atoms.dtype), None)
+    if rows.outline:
+        model._prepared(rows.outline)  # refuses what the model cannot code
+    check_store(store, is_codes, "a store of codes")
+    with scratch_beside(store) as folder, cluster(client, workers, scheduler) as team:
+        check_workers(team, [found.files[0].path, folder])
+        rows.survey_and_load(team, join(folder, "rows"))
+        prepared, codes = model._prepared(rows.rows), join(folder, "codes")
+        with stage_meter("coding", {}) as meter:
+            team.on_progress = meter.advance
+            meter.set(0, prepared.shape[0])
+            tally = code_all(team, model, rows.rows, codes, None)
+        rows.files.save(codes)
+        add_codes(store, codes, os.path.basename(folder).lstrip("."), model.id, None)
         keep_only(store, model.id)
-    warn_of([unfinished_message(model.coder, tally.n_unfinished)])
-    if nearly_empty(tally.n_coded - tally.n_empty, tally.n_coded):
-        warn_of([model._advice_when_empty(prepared)])
-
-
-def _check_store(store: Path) -> None:
-    if store.name in (CODES, PATCHES) and is_output(store.parent):
-        raise InputError(f"{store} is where a run keeps its own results; name another output")
-    if store.exists() and not (store.is_dir() and (is_codes(store) or not any(store.iterdir()))):
-        raise InputError(f"the output {store} already exists, and is not a store of codes; name a new one")
+        warn_of([unfinished_message(model.coder, tally.n_unfinished)])
+        if nearly_empty(tally.n_coded - tally.n_empty, tally.n_coded):
+            warn_of([model._advice_when_empty(prepared)])

@@ -9,7 +9,9 @@ import numpy as np
 from distributed import Client, Future, as_completed, get_worker
 
 from featcore._blocks import Gathered, Selection, Task, block_rows, merge_tree, reduce_blocks
+from featcore._checks import InputError
 from featcore._rows import Rows
+from featcore._storage import reaching
 from featcore._threads import serial_blas
 
 S = TypeVar("S")
@@ -18,6 +20,8 @@ T = TypeVar("T")
 _TASKS_PER_THREAD = 2
 _MOST_BLOCKS = 64
 """In one task, so that progress shows and a lost task is soon done again."""
+_IDLE_BYTES = 200 * 2**20
+"""What a worker takes with its libraries loaded."""
 _FAN_IN = 8
 """Partial sums that one task merges, and the most that reach the driver. A power of two, to fit the tree."""
 
@@ -28,11 +32,23 @@ class Workers:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.on_progress: Callable[[int], None] = lambda amount: None
+        self.memory: int | None = None  # of the smallest worker, once they have been checked
+
+    @property
+    def n_tasks(self) -> int:
+        """Enough to keep every thread busy."""
+        return _TASKS_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
+
+    def check_memory(self, n_bytes: int, what: str) -> None:
+        if self.memory and (needed := n_bytes + _IDLE_BYTES) > self.memory:
+            raise InputError(
+                f"{what} needs at least {needed / 2**30:,.2f} GiB on a worker, and one has {self.memory / 2**30:,.2f}; "
+                "use fewer or larger workers"
+            )
 
     def group_size(self, n_items: int, most: int) -> int:
         """How many items a task should take: a power of two that keeps every thread busy."""
-        threads = max(sum(self.client.nthreads().values()), 1)
-        return 1 << (min(max(n_items // (_TASKS_PER_THREAD * threads), 1), most).bit_length() - 1)
+        return 1 << (min(max(n_items // self.n_tasks, 1), most).bit_length() - 1)
 
     def submit(self, name: str, calls: Sequence[Callable[[], T]]) -> list[Future]:
         return self.client.map(_Job.run, [_Job(call) for call in calls], key=name, pure=False)
@@ -104,7 +120,7 @@ class _Job:
         self._call = call
 
     def run(self, *inputs: Any) -> Any:
-        with serial_blas():
+        with serial_blas(), reaching():
             return self._call(*inputs)
 
 

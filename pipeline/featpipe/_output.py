@@ -1,6 +1,7 @@
 """The output folder: whose it is, where a run works, and the one step that publishes it."""
 
 import fcntl
+import glob
 import os
 import shutil
 import uuid
@@ -8,38 +9,60 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from featcore import _storage
 from featcore._checks import InputError
 from featcore._model import Model
-from featpipe._arrays import ZarrRows
+from featcore._storage import is_url, join, kind_of
 from featpipe._codes import CODES, add_codes, is_codes, keep_only
+from featpipe._dataset import is_dataset
+from featpipe._formats.base import some
 
 MODEL, METRICS, PICTURE, PATCHES = "model.safetensors", "metrics.json", "atoms.png", "patches.zarr"
 
-_STATE = ".featcore"
+STATE = ".featcore"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
 
 
-def is_output(folder: Path) -> bool:
-    return (folder / _STATE).is_dir()
+def is_output(folder: str) -> bool:
+    return kind_of(join(folder, STATE)) == "folder"
 
 
-def check_output(folder: Path, cuts_patches: bool) -> None:
+def check_output(folder: str, cuts_patches: bool) -> None:
     """A run writes only to a new or empty folder, or to one that a run has published to."""
-    nearest = nearest_folder(folder)
-    if nearest != folder:
+    check_place(folder)
+    if kind_of(folder) is None:
         return
-    if (folder / _STATE / "published").exists():
-        _check_ours(folder / CODES, is_codes)
+    if kind_of(join(folder, STATE, "published")):
+        _check_ours(join(folder, CODES), is_codes)
         if cuts_patches:
-            _check_ours(folder / PATCHES, lambda path: ZarrRows.open(str(path), "float32").ours)
-    elif others := sorted(set(os.listdir(folder)) - _LITTER - {_STATE}):
-        names = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if len(others) > 3 else "")
+            _check_ours(join(folder, PATCHES), is_dataset)
+    elif others := sorted(_storage.children(folder).keys() - _LITTER - {STATE}):
         raise InputError(
-            f"the output {folder} holds files that no run there wrote ({names}); name a new or empty folder"
+            f"the output {folder} holds files that no run there wrote ({some(others)}); name a new or empty folder"
         )
 
 
-def nearest_folder(output: Path) -> Path:
+def check_store(store: str, is_ours: Callable[[str], bool], what: str) -> None:
+    """A store outside a run's output must be new, or empty, or one of the same sort."""
+    folder, name = os.path.split(store)
+    if name in (CODES, PATCHES) and is_output(folder):
+        raise InputError(f"{store} is where a run keeps its own results; name another output")
+    kind = kind_of(store)
+    if kind == "file" or (kind and _storage.children(store) and not is_ours(store)):
+        raise InputError(f"the output {store} already exists, and is not {what}; name a new one")
+    check_place(store)
+
+
+def check_place(output: str) -> None:
+    if not is_url(output):
+        _nearest_folder(Path(output))
+    elif glob.has_magic(output):  # fsspec would take it for a pattern when it deletes
+        raise InputError(f"the output {output} cannot hold *, ? or [ in its name")
+    elif kind_of(output) == "file":
+        raise InputError(f"the output {output} is a file; name a new or empty folder")
+
+
+def _nearest_folder(output: Path) -> Path:
     """The output itself, or the nearest folder above it that exists."""
     found = next(path for path in (output, *output.parents) if os.path.lexists(path))
     if not found.is_dir():
@@ -48,47 +71,93 @@ def nearest_folder(output: Path) -> Path:
     return found
 
 
-def _check_ours(store: Path, is_ours: Callable[[Path], bool]) -> None:
+def _check_ours(store: str, is_ours: Callable[[str], bool]) -> None:
     with suppress(InputError):
-        if not store.exists() or is_ours(store):
+        if not kind_of(store) or is_ours(store):
             return
     raise InputError(f"{store} is damaged, or no run wrote it, and this run would replace it; move or delete it first")
 
 
-class Attempt:
-    """One run's private folder. Nothing outside it changes until `publish`."""
-
-    def __init__(self, output: Path) -> None:
-        # A name of its own, because tasks of a killed run may still be writing under theirs.
-        self.output, self.folder = output, output / _STATE / f"attempt-{uuid.uuid4().hex[:12]}"
-        self.folder.mkdir()
-
-    def publish(self, model: Model) -> None:
-        """Replacing the model file is the commit. The codes of both models are there across it."""
-        (self.output / _STATE / "published").touch()
-        has_codes, store = (self.folder / CODES).exists(), self.output / CODES
-        if has_codes:
-            add_codes(store, self.folder / CODES, self.folder.name, model.id, MODEL)
-        model.save(self.output / MODEL)
-        for name in (METRICS, PICTURE):
-            (self.folder / name).replace(self.output / name)
-        if (self.folder / PATCHES).exists():
-            self._discard(self.output / PATCHES)
-            (self.folder / PATCHES).rename(self.output / PATCHES)
-        if has_codes:
-            keep_only(store, model.id)
-        else:
-            self._discard(store)
-
-    def _discard(self, path: Path) -> None:
-        with suppress(FileNotFoundError):
-            path.rename(self.folder / f"old-{path.name}")
+def replace_dataset(new: str, target: str) -> None:
+    """A reader finds a whole dataset or none: the old one's metadata goes first, and the new one's comes last."""
+    if is_url(target):
+        _storage.remove(join(target, "zarr.json"))
+        _storage.remove(target)
+    elif os.path.lexists(target):
+        os.rename(target, f"{new}-old")
+    _storage.move(new, target)
 
 
 @contextmanager
-def attempt_in(output: Path) -> Iterator[Attempt]:
-    """Hold the folder for one run. If no run has published there by the end, it is left as it was found."""
-    state = output / _STATE
+def _private_folder(parent: str, prefix: str) -> Iterator[str]:
+    # A name of its own, because tasks of a killed run may still be writing under theirs.
+    folder = join(parent, f"{prefix}attempt-{uuid.uuid4().hex[:12]}")
+    try:
+        _storage.make_folder(folder)
+        _storage.write_bytes(join(folder, "started"), b"")  # by which the folder exists, in an object store
+    except (OSError, NotImplementedError) as error:
+        raise InputError(f"cannot write to {parent.removesuffix('/' + STATE)}: {error or 'it is read-only'}") from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            _storage.remove(folder)
+
+
+@contextmanager
+def scratch_beside(store: str) -> Iterator[str]:
+    """A folder to work in, from which the result can be moved to ``store``."""
+    parent = os.path.dirname(store)
+    beside = parent if is_url(store) else str(_nearest_folder(Path(parent)))
+    with _private_folder(beside, ".") as folder:
+        if not is_url(store):
+            shutil.copymode(beside, folder)  # workers may run as another user
+        yield folder
+
+
+class Attempt:
+    """One run's private folder. Nothing outside it changes until it is published."""
+
+    def __init__(self, output: str, folder: str) -> None:
+        self.output, self.folder = output, folder
+
+    def publish(self, model: Model, files: dict[str, bytes]) -> None:
+        """Replacing the model file is the commit. The codes of both models are there across it."""
+        self._claim()
+        has_codes, store = kind_of(join(self.folder, CODES)), join(self.output, CODES)
+        if has_codes:
+            add_codes(store, join(self.folder, CODES), os.path.basename(self.folder), model.id, MODEL)
+        model.save(join(self.output, MODEL))
+        for name, content in files.items():
+            _storage.write_bytes(join(self.output, name), content)
+        if kind_of(join(self.folder, PATCHES)):
+            self.publish_patches()
+        if has_codes:
+            keep_only(store, model.id)
+        else:
+            _storage.remove(store)
+
+    def publish_patches(self) -> None:
+        self._claim()
+        replace_dataset(join(self.folder, PATCHES), join(self.output, PATCHES))
+
+    def _claim(self) -> None:
+        _storage.write_bytes(join(self.output, STATE, "published"), b"")
+
+
+@contextmanager
+def attempt_in(output: str) -> Iterator[Attempt]:
+    with _held(output), _private_folder(join(output, STATE), "") as folder:
+        yield Attempt(output, folder)
+
+
+@contextmanager
+def _held(output: str) -> Iterator[None]:
+    """Hold a local folder for one run. If no run has published there by the end, it is left as it was found."""
+    if is_url(output):
+        yield
+        return
+    state = Path(output) / STATE
     made = [folder for folder in (state, *state.parents) if not folder.exists()]
     state.mkdir(parents=True, exist_ok=True)
     with (state / "lock").open("w") as lock:
@@ -97,17 +166,12 @@ def attempt_in(output: Path) -> Iterator[Attempt]:
         except BlockingIOError:
             raise InputError(f"another run is writing to {output}") from None
         try:
-            _sweep(state)
-            yield Attempt(output)
+            for folder in state.glob("attempt-*"):  # of runs that were killed
+                shutil.rmtree(folder, ignore_errors=True)
+            yield
         finally:
-            _sweep(state)
             if not (state / "published").exists():
                 with suppress(OSError):
                     (state / "lock").unlink()
                     for folder in made:
                         folder.rmdir()
-
-
-def _sweep(state: Path) -> None:
-    for folder in state.glob("attempt-*"):
-        shutil.rmtree(folder, ignore_errors=True)

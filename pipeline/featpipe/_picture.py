@@ -1,7 +1,7 @@
 """A picture of the atoms."""
 
+import io
 import math
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,29 +11,43 @@ from featcore._model import Model
 
 _MOST_TILES = 1_024
 _MOST_CURVES = 64
+_MOST_SLICES = 8
 _SIDE_PIXELS = 720
 
 
-def draw_atoms(model: Model, patch_shape: tuple[int, ...] | None, path: Path) -> None:
-    """The first atoms, in order, as they look in the input's space: tiles if rows may be patches, else curves."""
+def draw_atoms(model: Model) -> bytes:
+    """A PNG of the first atoms, as they look in the input's space: tiles if rows may be patches, else curves."""
     atoms = model.atoms[:_MOST_TILES]
     if model._affine is not None:
         atoms = np.dot(atoms, model._affine.backward)
-    side = math.isqrt(atoms.shape[1])
-    if patch_shape is None and side**2 == atoms.shape[1] and side >= 4:
-        patch_shape = (side, side)
+    side, patches = math.isqrt(atoms.shape[1]), model.settings.get("patches")
+    area, channels = [side, side] if side**2 == atoms.shape[1] and side >= 4 else [atoms.shape[1]], 1
+    if patches:
+        channels = patches["channels"]
+        area = patches["shape"][: -1 if channels > 1 else None]
     peaks = np.abs(atoms).max(axis=1, keepdims=True)
     atoms = atoms / np.where(peaks > 0, peaks, 1)
-    if patch_shape:
-        _tiles(atoms.reshape(len(atoms), *patch_shape[:2], -1)).save(path)
-    else:
-        _curves(atoms[:_MOST_CURVES]).savefig(path, dpi=100)
+    picture = io.BytesIO()
+    if len(area) > 1:
+        _tiles(_flattened(atoms.reshape(len(atoms), -1, *area[-2:], channels))).save(picture, "png")
+    else:  # a signal's channels follow one another
+        curves = atoms[:_MOST_CURVES].reshape(-1, area[0], channels).swapaxes(1, 2).reshape(-1, atoms.shape[1])
+        _curves(curves).savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
+
+
+def _flattened(atoms: np.ndarray) -> np.ndarray:
+    """From (atoms, slices, height, width, channels): a few slices side by side, and channels that are not RGB below."""
+    slices, channels = (np.linspace(0, n - 1, min(n, _MOST_SLICES)).round().astype(int) for n in atoms.shape[1::3])
+    atoms = atoms[: max(_MOST_TILES // len(slices) ** 2, _MOST_CURVES), slices]
+    beside = np.concatenate(list(atoms.swapaxes(0, 1)), axis=2)
+    return beside if atoms.shape[-1] == 3 else np.concatenate([beside[..., [at]] for at in channels], axis=1)
 
 
 def _tiles(atoms: np.ndarray) -> Image.Image:
     """Zero is mid-grey in every tile."""
     count, height, width, _ = atoms.shape
-    across = math.isqrt(count - 1) + 1
+    across = min(math.isqrt((count * height - 1) // width) + 1, count)
     zoom, gap = max(1, _SIDE_PIXELS // (across * width)), 2
     tall, wide = height * zoom + gap, width * zoom + gap
     canvas = np.full((-(-count // across) * tall + gap, across * wide + gap, 3), 255, np.uint8)

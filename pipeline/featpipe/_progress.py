@@ -4,11 +4,14 @@ import logging
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from featcore._checks import FeatcoreWarning
 
 _LINE_SECONDS = 10
 
@@ -21,6 +24,10 @@ class Meter:
     def __init__(self, name: str, bar: Progress) -> None:
         self._name, self._bar, self._task = name, bar, bar.add_task(name, total=None)
         self._done = self._total = 0
+
+    @classmethod
+    def hidden(cls) -> "Meter":
+        return cls("", Progress(disable=True))
 
     def set(self, done: int, total: int) -> None:
         self._done, self._total = min(done, total), total
@@ -56,3 +63,17 @@ def stage_meter(name: str, seconds: dict[str, float]) -> Iterator[Meter]:
             ended.set()
     seconds[name] = round(time.monotonic() - start, 3)
     _log.info("%s: done in %.1f s", name, seconds[name])
+
+
+@contextmanager
+def noting_warnings(notes: list[str]) -> Iterator[None]:
+    """Keep our warnings for the metrics, where a run that nobody watched can still be asked for them."""
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", FeatcoreWarning)
+            yield
+    finally:
+        for warning in caught:
+            if issubclass(warning.category, FeatcoreWarning):
+                notes.append(str(warning.message))
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

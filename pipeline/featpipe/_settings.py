@@ -6,15 +6,19 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+import numpy as np
+from pydantic import Field, ValidationError
 
 from featcore._checks import InputError, check_choice, construct, unknown_key
 from featcore._coding import CODERS
 from featcore._estimator import Estimator
 from featcore._learners import LEARNERS
+from featcore._storage import absolute, refuse_secret
 from featcore._whitening import Whitening
+from featpipe._formats.base import Options
+from featpipe._sections import SECTIONS, Csv, Location, Locations, Patches, Reading, RowKeys, Section, Validation
 
 T = TypeVar("T")
 
@@ -26,50 +30,31 @@ _NOT_IN_RUN_FILES = {
 }
 
 
-def _text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-Location = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
-
-class Patches(_Section):
-    size: int = Field(8, ge=1)
-    count: int | None = Field(None, ge=1)
-    color: bool = False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size, self.size, 3) if self.color else (self.size, self.size)
-
-
-class Settings(_Section):
+class Settings(Section):
     """A run file as an object: the same keys, with each section as a dict.
 
     Relative paths start from the current folder; in `from_file`, from the file's folder.
     """
 
-    source: Annotated[list[Location], Field(min_length=1), BeforeValidator(_listed)]
+    source: Locations
     output: Location
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     dtype: Literal["float32", "float64"] = "float32"
     codes: bool = True
     mask_nan: bool = False
     allow_missing_chunks: bool = False
+    skip_unreadable: bool = False
+    array: str | None = Field(default=None, min_length=1)
     patches: Patches | None = None
+    rows: RowKeys = RowKeys()
+    csv: Csv = Csv()
+    validation: Validation | None = None
     whitening: dict[str, Any] | None = None
-    learner: dict[str, Any] = {}
+    learner: dict[str, Any] = Field(default_factory=dict)
     coder: dict[str, Any] | None = None
 
     def __init__(self, /, **values: Any) -> None:
+        _refuse_secrets(values)  # first, since other messages repeat what was given
         try:
             super().__init__(**values)
         except ValidationError as error:
@@ -78,11 +63,13 @@ class Settings(_Section):
             with in_section(name):
                 for key in getattr(self, name) or {}:
                     _check_placed(key)
+        self._check_together()
         self._whitening()
         self._learner()
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        refuse_secret(os.fspath(path))
         file = Path(path).expanduser()
         try:
             settings = cls(**tomllib.loads(file.read_text(encoding="utf-8-sig")))
@@ -96,13 +83,36 @@ class Settings(_Section):
             raise InputError(f"{file}: {error}") from None
         return settings._anchored(file.parent)
 
+    @classmethod
+    def _of(cls, settings: "Settings | str | os.PathLike[str]") -> "Settings":
+        return settings._anchored(Path()) if isinstance(settings, Settings) else cls.from_file(settings)
+
     def _anchored(self, folder: Path) -> Self:
         """With absolute paths, which mean the same to every worker."""
         learner = dict(self.learner)
         if isinstance(init := learner.get("init"), str | os.PathLike) and init not in ("rows", "dct"):
             learner["init"] = absolute(init, folder)
         source, output = [absolute(entry, folder) for entry in self.source], absolute(self.output, folder)
-        return self.model_copy(update={"source": source, "output": output, "learner": learner})
+        validation = self.validation
+        if validation and validation.source:
+            validation = Validation(source=[absolute(entry, folder) for entry in validation.source], files=None)
+        changes = {"source": source, "output": output, "learner": learner, "validation": validation}
+        return self.model_copy(update=changes)
+
+    def _check_together(self) -> None:
+        if self.validation and (self.validation.source is None) == (self.validation.files is None):
+            raise InputError("[validation] takes either a source, or files: the share of the files to hold out")
+        if self.validation and "validation_fraction" in self.learner:
+            raise InputError("[learner] validation_fraction has no effect beside [validation]; take one of them out")
+        if self.patches and self.patches.contrast_epsilon is not None and not self.patches.normalize_contrast:
+            raise InputError("[patches] contrast_epsilon needs normalize_contrast = true")
+        if self.patches and (keys := self.rows.model_dump(exclude_defaults=True, exclude={"norm_ratio"})):
+            raise InputError(f"[rows] {min(keys)} is for a source of rows, and cannot go with [patches]")
+
+    def _reading(self) -> Reading:
+        keys = self.model_dump(include={"array", "mask_nan", "allow_missing_chunks", "skip_unreadable"})
+        keys |= self.rows.model_dump(exclude={"norm_ratio"}) | self.csv.model_dump()
+        return Reading(Options(**keys), np.dtype(self.dtype))
 
     def _whitening(self) -> Whitening | None:
         if self.whitening is None:
@@ -128,16 +138,6 @@ class Settings(_Section):
         return estimator
 
 
-def absolute(location: str | os.PathLike[str], folder: Path = Path()) -> str:
-    text = os.fspath(location)
-    if "://" in text:
-        raise InputError(f"{text.split('://')[0]}:// locations cannot be used; give a path that every worker sees")
-    if any(character < " " for character in text):
-        raise InputError(f"the path {text!r} holds a control character; write paths with / or in single quotes")
-    path = (folder / os.path.expanduser(text)).absolute()
-    return str(path.resolve() if ".." in path.parts else path)  # after a link, ".." is not the folder before it
-
-
 @contextmanager
 def in_section(name: str) -> Iterator[None]:
     """Say which section of the run file a refusal is about."""
@@ -147,12 +147,27 @@ def in_section(name: str) -> Iterator[None]:
         raise InputError(f"[{name}] {error}") from None
 
 
+def _refuse_secrets(value: Any) -> None:
+    if isinstance(value, str):
+        refuse_secret(value)
+    elif isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            _refuse_secrets(inner)
+
+
+def _home_of(key: str) -> str | None:
+    """Where a key belongs that was put elsewhere."""
+    if key in Settings.model_fields:
+        return f"{key} goes at the top of the run file, above the first [section]"
+    return next((f"{key} goes in [{name}]" for name, kind in SECTIONS.items() if key in kind.model_fields), None)
+
+
 def _check_placed(key: str) -> None:
     """Catch the keys that look right, and would get a misleading message further on."""
     if key in _NOT_IN_RUN_FILES:
         raise InputError(f"{key} cannot be set here; {_NOT_IN_RUN_FILES[key]}")
-    if key in Settings.model_fields:
-        raise InputError(f"{key} goes at the top of the run file, above the first [section]")
+    if home := _home_of(key):
+        raise InputError(home)
     if key != "method" and difflib.get_close_matches(key.lower(), ["method"], cutoff=0.8):
         raise InputError(unknown_key(key, ["method"]))
 
@@ -171,9 +186,12 @@ def _explain(error: ValidationError) -> str:
     *sections, key = [str(part) for part in first["loc"] if not isinstance(part, int)]
     where = "".join(f"[{section}] " for section in sections)
     if first["type"] == "extra_forbidden":
-        return where + unknown_key(key, (Patches if sections else Settings).model_fields)
+        return where + (
+            _home_of(key) or unknown_key(key, (SECTIONS[sections[0]] if sections else Settings).model_fields)
+        )
     if first["type"] == "missing":
         return f"the key {key!r} is missing; it goes at the top, above the first [section]"
     if first["type"] in ("dict_type", "model_type"):
         return f"{key} must be a section, [{key}], not {first['input']!r}"
-    return f"{where}{key} {first['msg'].split(' ', 1)[1]}, not {first['input']!r}"
+    given = "a table" if isinstance(first["input"], Mapping) else repr(first["input"])  # which may hold credentials
+    return f"{where}{key} {first['msg'].split(' ', 1)[1]}, not {given}"

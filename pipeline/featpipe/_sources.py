@@ -1,95 +1,139 @@
-"""Finding what ``source`` points at."""
+"""Finding the files that ``source`` points at, on a disk or in an object store."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
+from featcore import _storage
 from featcore._checks import InputError
-from featpipe._arrays import FileRows, NpyRows, ZarrRows, is_zarr
-from featpipe._output import is_output
-from featpipe._photos import SUFFIXES
+from featpipe._dataset import FILES
+from featpipe._formats import NAMES, ZARR, Family, Format, format_of
+from featpipe._output import STATE
+from featpipe._stores import MARKERS, is_zarr
+
+_NO_DATA = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "_temporary", "_delta_log"}
+"""Folders that hold previews or drafts under the suffixes of data."""
+
+_NUMBERS = re.compile(r"([0-9]+)")
+
+
+class File(NamedTuple):
+    path: str
+    format: Format | None
+    is_dataset: bool = False  # of patches, as featcore writes it
 
 
 @dataclass(frozen=True)
-class Photos:
-    paths: list[str]
+class Source:
+    files: list[File]
     passed_over: list[str]
 
+    @property
+    def is_cut(self) -> bool:
+        return all(file.is_dataset for file in self.files)
 
-def find_photos(source: list[str]) -> Photos:
-    files: list[Path] = []
-    for entry in source:
-        found = _expand(entry)
-        if not any(map(_is_photo, found)):
-            advice = "; to use an array's rows as they are, take out the [patches] section"
+    def without(self, other: "Source") -> "Source":
+        theirs = {_storage.real(file.path) for file in other.files}
+        return Source([file for file in self.files if _storage.real(file.path) not in theirs], self.passed_over)
+
+
+def find_source(entries: list[str], patches: bool, advice: str) -> Source:
+    """The files to cut into patches, or to read as rows. ``advice`` is for an entry that holds only the other sort."""
+    wanted: tuple[Family, ...] = ("photos", "sound", "arrays") if patches else ("arrays", "tables")
+    files: dict[File, None] = {}
+    others: dict[str, None] = {}
+    for entry in entries:
+        found = find_files(entry)
+        examples = {file.format.family: file.path for file in found[::-1] if file.format}
+        usable = [family for family in wanted if family in examples]
+        if not usable:
+            held = " and ".join(examples)
+            raise InputError(f"{entry} holds {held}, {'which have no patches' if patches else 'not rows'}; {advice}")
+        if patches and len(usable) > 1:
+            first, second = (f"{family} ({os.path.basename(examples[family])})" for family in usable[:2])
             raise InputError(
-                f"there are no PNG or JPEG photos in {entry}{advice if any(map(_is_array, found)) else ''}"
+                f"{entry} holds both {first} and {second}; choose with a glob, such as "
+                f"{_storage.join(entry, '**', '*' + os.path.splitext(examples[usable[0]])[1])}, or list one for each"
             )
-        files += found
-    files = list(dict.fromkeys(files))
-    if broken := next((file for file in files if _is_photo(file) and not file.exists()), None):
-        raise InputError(f"{broken} is a broken link")
-    return Photos(
-        [str(file) for file in files if _is_photo(file)], [str(file) for file in files if not _is_photo(file)]
-    )
+        files |= dict.fromkeys(file for file in found if file.format and file.format.family in wanted)
+        others |= dict.fromkeys(file.path for file in found if file not in files)
+    return Source(list(files), list(others))
 
 
-def open_rows(source: list[str], dtype: str, holes: bool, allow_missing: bool, photo_advice: str) -> FileRows:
-    arrays: list[Path] = []
-    for entry in source:
-        found = _expand(entry)
-        if not any(map(_is_array, found)):
-            if any(map(_is_photo, found)):
-                raise InputError(f"{entry} holds photos, not rows; {photo_advice}")
-            raise InputError(f"{entry} is not a 2-D Zarr array, a .npy file, or PNG or JPEG photos")
-        arrays += filter(_is_array, found)
-    if len(arrays) > 1:
-        names = ", ".join(file.name for file in arrays[:3])
-        raise InputError(f"the source holds {len(arrays)} arrays ({names}); name the one to use")
-    path = str(arrays[0])
-    return ZarrRows.open(path, dtype, holes, allow_missing) if arrays[0].is_dir() else NpyRows.open(path, dtype, holes)
+def find_files(entry: str) -> list[File]:
+    """All that a path, a URL or a glob leads to, in natural order. At least one is in a format that is read."""
+    if kind := _storage.kind_of(entry):
+        found = list(_walk(entry, set()) if kind == "folder" else [File(entry, format_of(entry))])
+    elif _storage.is_url(entry) and is_zarr(entry):  # on a web server that lists no folders
+        found = [File(entry, ZARR, bool(_storage.kind_of(_storage.join(entry, FILES))))]
+    elif not glob.has_magic(entry):
+        raise InputError(f"the source {entry} does not exist")
+    elif not (found := list(_matches(entry))):
+        raise InputError(f"the source {entry} matches nothing (runs' output folders are not searched)")
+    # A dataset that lies among the files that it was cut from is no further source.
+    if any(file.format and not file.is_dataset for file in found):
+        found = [File(file.path, None) if file.is_dataset else file for file in found]
+    if not any(file.format for file in found):
+        example = f", such as {os.path.basename(found[0].path)}," if found and kind != "file" else ""
+        what = "is not" if kind == "file" else f"holds {len(found):,} files{example} and none is"
+        raise InputError(f"{entry} {what} in a format that is read: {NAMES}")
+    return sorted(set(found), key=lambda file: natural(file.path))
 
 
-def _is_photo(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
-
-
-def _is_array(path: Path) -> bool:
-    return path.suffix.lower() == ".npy" or is_zarr(path)
-
-
-def _expand(entry: str) -> list[Path]:
-    """The files and Zarr stores that a path or glob leads to, in natural order."""
-    matches = [Path(entry)] if os.path.exists(entry) else _matches(Path(entry))
-    if not matches:
-        lack = "matches nothing (runs' output folders are not searched)" if glob.has_magic(entry) else "does not exist"
-        raise InputError(f"the source {entry} {lack}")
-    seen: set[str] = set()
-    return sorted({file for match in matches for file in _walk(match, seen)}, key=_natural)
-
-
-def _matches(pattern: Path) -> list[Path]:
+def _matches(pattern: str) -> Iterator[File]:
     # The folders that exist are taken as they are, in case their names hold brackets.
-    base = next(parent for parent in pattern.parents if parent.exists())
-    matches = (base / match for match in glob.glob(str(pattern.relative_to(base)), root_dir=base, recursive=True))
-    return [match for match in matches if not any(is_output(base / up) for up in match.relative_to(base).parents[:-1])]
+    parts, base = list[str](), pattern
+    while glob.has_magic(base) and not _storage.kind_of(base):
+        base, _, part = base.rpartition("/")
+        parts.insert(0, part)
+    if _storage.kind_of(base or "/") == "folder":
+        yield from _matches_below(base or "/", parts, set(), set())
 
 
-def _walk(path: Path, seen: set[str]) -> Iterator[Path]:
+def _matches_below(
+    folder: str, parts: list[str], searched: set[str], seen: set[str], top: bool = True
+) -> Iterator[File]:
+    inside, (part, *rest) = _storage.children(folder), parts
+    if not top and (STATE in inside or (part == "**" and any(name in inside for name in MARKERS))):
+        return
+    if part == "**":
+        if (real := _storage.real(folder)) in searched:
+            return
+        searched.add(real)
+        yield from _matches_below(folder, rest or ["*"], searched, seen, top)
+    for name, is_folder in sorted(inside.items()):
+        if not fnmatchcase(name, part) or (_is_hidden(name) and name != part):
+            continue
+        path = _storage.join(folder, name)
+        if is_folder and (rest or part == "**"):
+            yield from _matches_below(path, parts if part == "**" else rest, searched, seen, False)
+        elif not rest and part != "**":
+            yield from _walk(path, seen) if is_folder else [File(path, format_of(name))]
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[File]:
     """Hidden files are passed over, and so are runs' outputs, whose pictures are no training data."""
-    if not path.is_dir() or is_zarr(path):
-        yield path
-    elif (real := os.path.realpath(path)) not in seen and not is_output(path):
-        seen.add(real)  # a link may lead back to a folder above it
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith("."):
-                yield from _walk(child, seen)
+    if (real := _storage.real(folder)) in seen:  # a link may lead back to a folder above it
+        return
+    seen.add(real)
+    inside = _storage.children(folder)
+    if any(name in inside for name in MARKERS):
+        yield File(folder, ZARR, FILES in inside)
+    elif STATE not in inside:
+        for name, is_folder in sorted(inside.items()):
+            if not _is_hidden(name):
+                path = _storage.join(folder, name)
+                yield from _walk(path, seen) if is_folder else [File(path, format_of(name))]
 
 
-def _natural(path: Path) -> tuple[list[list[str | int]], str]:
-    """``part2`` before ``part10``."""
-    split = (re.split(r"([0-9]+)", part.casefold()) for part in path.parts)
-    return [[int(piece) if place % 2 else piece for place, piece in enumerate(pieces)] for pieces in split], str(path)
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _NO_DATA
+
+
+def natural(path: str) -> tuple[str, str]:
+    """``part2`` before ``part10``, and a folder's files together. One string, since there may be millions."""
+    return _NUMBERS.sub(lambda digits: f"\1{digits[0].zfill(32)}", path.casefold().replace("/", "\0")), path

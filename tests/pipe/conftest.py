@@ -1,8 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import featpipe
 from featpipe._cluster import cluster
+from featpipe._data import Data
+from featpipe._engine import Workers
+from files import patches_in
 from oracles import planted
 
 
@@ -29,3 +34,29 @@ def run(tmp_path, client):
         return featpipe.run(featpipe.Settings(source=source, output=tmp_path / output, **sections | changes), client)
 
     return run
+
+
+@pytest.fixture
+def cut(tmp_path, client):
+    """The rows of a [patches] section with these keys. The dataset is ``tmp_path / "cut.zarr"``."""
+
+    def cut(source, top=None, **patches):
+        settings = featpipe.Settings(source=source, output=tmp_path / "out", patches=patches, **top or {})
+        cut.found = featpipe.write_patches(settings, tmp_path / "cut.zarr", client)
+        return patches_in(tmp_path / "cut.zarr")
+
+    return cut
+
+
+@pytest.fixture
+def read(tmp_path, client):
+    """The rows that a run with these keys would learn from, in float64."""
+    targets = (str(tmp_path / f".rows{number}") for number in itertools.count())
+
+    def read(source, **keys):
+        settings = featpipe.Settings(source=source, output=tmp_path / "out", **{"dtype": "float64"} | keys)
+        read.input = found = Data(featpipe.Settings._of(settings)).input
+        found.survey_and_load(Workers(client), next(targets))
+        return found.rows.read(0, found.rows.shape[0])
+
+    return read

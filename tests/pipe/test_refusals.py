@@ -1,13 +1,17 @@
 """Bad input gives one clear message and no model, and harms no file."""
 
+import os
 import shutil
 
 import numpy as np
 import pytest
 import zarr
+from PIL import Image
 
 import featcore as fc
 import featpipe
+from featpipe import _cluster
+from featpipe._inputs import PatchInput
 from featpipe._output import attempt_in
 from files import flip_a_bit, snapshot, write_zarr
 
@@ -34,15 +38,16 @@ def test_sources_that_are_missing_or_of_the_wrong_kind(refused, photos, rows, tm
     refused("the source .*nowhere.zarr does not exist", tmp_path / "nowhere.zarr")
     refused("matches nothing", photos / "*.gif", patches={})
     refused("holds photos, not rows; add a .patches.", photos)
-    refused("take out the .patches. section", rows, patches={})
-    refused("s3:// locations cannot be used", "s3://bucket/rows.zarr")
-    refused(r"shape \(rows, features\), not \(20000, 3, 4\)", rows.reshape(-1, 3, 4))
+    refused(r"shape \(rows, features\), not \(20000, 3, 4\).*add a .patches.", rows.reshape(-1, 3, 4))
     refused("real numbers", rows.astype(np.complex64))
     refused("has no rows", rows[:0])
-    zarr.create_group(tmp_path / "group.zarr").create_array("inner", data=rows)
-    refused("is a Zarr group.*inner", tmp_path / "group.zarr")
-    refused("holds 2 arrays", [tmp_path / "group.zarr" / "inner", tmp_path / "bad.npy"])
-    refused("packed values", write_zarr(tmp_path / "packed.zarr", rows, attributes={"scale_factor": 0.1}))
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.heic").touch()
+    refused("holds 1 files, such as a.heic, and none is in a format that is read: PNG", tmp_path / "notes")
+    np.savetxt(tmp_path / "notes" / "a.csv", rows[:5], delimiter=",")
+    refused("take out the .patches. section", tmp_path / "notes", patches={})
+    refused("chains several file systems", "zip://a.npy::file://a.zip")
+    refused("cannot be opened: Protocol not known", "nosuch://a/b")
 
 
 @pytest.mark.parametrize("whitening", [None, {}])
@@ -74,7 +79,7 @@ def test_a_chunk_that_is_missing_inside_a_shard(refused, dtype, tmp_path):
     values = np.random.default_rng(0).integers(0, 256, (500, 12)).astype(dtype)
     array = zarr.create_array(tmp_path / "x.zarr", shape=(500, 12), dtype=dtype, chunks=(50, 12), shards=(500, 12))
     array[:200] = values[:200]
-    refused("lacks its chunk for row 200", tmp_path / "x.zarr")
+    refused(r"lacks its chunk at \[200, 0\]", tmp_path / "x.zarr")
     (tmp_path / "x.zarr" / "c" / "0" / "0").write_bytes(b"")
     refused("c/0/0 is empty", tmp_path / "x.zarr")
 
@@ -82,9 +87,11 @@ def test_a_chunk_that_is_missing_inside_a_shard(refused, dtype, tmp_path):
 def test_no_entry_of_a_source_is_dropped(refused, photos, rows, tmp_path):
     np.save(tmp_path / "x.npy", rows)
     refused("holds photos, not rows", [tmp_path / "x.npy", photos])
-    refused("no PNG or JPEG photos in .*x.npy", [photos, tmp_path / "x.npy"], patches={})
+    np.save(photos / "labels.npy", rows)
+    refused(r"holds both photos \(a1.png\) and arrays \(labels.npy\)", photos, patches={})
+    (photos / "labels.npy").unlink()
     (photos / "a0.png").symlink_to("gone.png")
-    refused("a0.png is a broken link", photos, patches={})
+    refused("a0.png is damaged or unreadable: .*No such file", photos, patches={})
 
 
 @pytest.mark.parametrize("name", ["codes.zarr", "patches.zarr"])
@@ -137,12 +144,27 @@ def test_cut_files(refused, photos, rows, tmp_path):
 
 
 def test_settings_that_the_data_makes_impossible(refused, photos, rows):
-    refused("count is 1,000,000, but the photos hold only 15,476", photos, patches={"count": 10**6})
-    refused("no photo is that large; the most is 60", photos, patches={"size": 61})
+    refused("count is 1,000,000, but the files hold only 15,476", photos, patches={"count": 10**6})
+    refused("no file is that large; the nearest is .*a1.png, at 60×80", photos, patches={"size": 61})
+    Image.new("RGB", (250, 250)).save(photos / "large.png")
     refused(r"\[whitening\] 187,500 features .* 261.9 GiB", photos, patches={"size": 250, "color": True}, whitening={})
     refused(r"\[whitening\] n_components .*12", rows, whitening={"n_components": 13})
     refused("missing values", rows, whitening={}, mask_nan=True)
     refused("in memory", rows, learner={"update": "ksvd"})
+
+
+def test_work_past_a_limit_is_refused_with_its_figure(refused, photos, rows, tmp_path, monkeypatch):
+    refused("1,048,577 features, and the limit is 1,048,576", np.zeros((2, 2**20 + 1), np.uint8))
+    refused("16,385 atoms .* the limit is 16,384", rows, whitening={"method": "pca"}, learner={"n_components": 16_385})
+    monkeypatch.setattr(_cluster, "MEMORY_LIMIT", 2**28)
+    monkeypatch.setattr(PatchInput, "load", None)  # no work may begin
+    needs = r"needs at least [\d.]+ GiB on a worker, and one has 0.25"
+    refused(rf"\[learner\] .*{needs}", photos, patches={}, learner={"n_components": 4_000})
+    refused(rf"\[whitening\] with 2,500 features, it {needs}", photos, patches={"size": 50}, whitening={})
+    monkeypatch.undo()
+    monkeypatch.setattr(_cluster, "MEMORY_LIMIT", 2**30)
+    zarr.create_array(tmp_path / "one.zarr", shape=(1_000,) * 3, chunks=(1_000,) * 3, dtype="uint8")
+    refused(r"reading .*one.zarr needs at least 2.06 GiB", tmp_path / "one.zarr", patches={"size": [4, 4, 4]})
 
 
 def test_an_output_that_is_someone_elses(run, rows, client, tmp_path):
@@ -162,7 +184,7 @@ def test_an_output_that_is_someone_elses(run, rows, client, tmp_path):
 
 
 def test_two_runs_cannot_share_an_output(run, rows, tmp_path):
-    with attempt_in(tmp_path / "out") as first:
+    with attempt_in(str(tmp_path / "out")) as first:
         with pytest.raises(fc.InputError, match="another run is writing"):
             run(rows)
-        assert first.folder.exists()
+        assert os.path.exists(first.folder)

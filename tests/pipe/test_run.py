@@ -92,7 +92,7 @@ def test_storage_does_not_change_a_bit_of_the_model(run, tmp_path):
     ]
     stages = [run(source, f"out{number}", whitening={})["seconds"] for number, source in enumerate(sources)]
     assert len({(tmp_path / f"out{number}" / "model.safetensors").read_bytes() for number in range(5)}) == 1
-    assert ["rechunk" in seconds for seconds in stages] == [False] * 4 + [True]
+    assert ["copying" in seconds for seconds in stages] == [False] * 4 + [True]
     assert sorted(os.listdir(tmp_path / "out4" / ".featcore")) == ["lock", "published"]
 
 

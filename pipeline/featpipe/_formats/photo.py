@@ -1,75 +1,91 @@
-"""Reading PNG and JPEG photos as a viewer shows them: upright, at full depth, and over white."""
+"""PNG, JPEG, WebP and BMP, as a viewer shows them: upright, and at full depth."""
 
+import io
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
 from featcore._checks import InputError
-from featpipe._arrays import reading
-
-SUFFIXES = (".png", ".jpg", ".jpeg")
+from featcore._storage import open_file, read_bytes
+from featpipe._formats.base import Box, Options, Stored
 
 MAX_PIXELS = 500_000_000
 
-# Pillow refuses twice its own setting, which by default rules out a 200-megapixel phone's photos.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
+Image.init()
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng remarks on valid files, such as interlaced ones
 
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+"""A photo's suffix is often wrong, so its content decides among these."""
+
+_GREY = ("1", "L", "LA", "I;16", "I;16B")
 
 # For each EXIF orientation: whether to mirror left to right, and then the quarter turns anticlockwise.
 _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
-
-@contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
-    with reading(path):
-        try:
-            with Image.open(path) as photo:
-                yield photo
-        except Image.DecompressionBombError:
-            raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit; cut it up") from None
+_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint16)
 
 
-def _upright(photo: Image.Image) -> tuple[bool, int]:
-    # Asked of a PNG that has none in its header, Pillow would decode the whole file to look for it.
-    orientation = photo.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in photo.info else 1
-    return _UPRIGHT.get(orientation, (False, 0))
+@dataclass(frozen=True)
+class Photo(Stored):
+    """(height, width, 1 or 3)."""
 
+    format: str
+    orientation: int
 
-def photo_sizes(paths: list[str]) -> list[tuple[int, int]]:
-    """Each photo's height and width, from its header."""
-    sizes = []
-    for path in paths:
-        with _opened(path) as photo:
-            sizes.append(photo.size if _upright(photo)[1] % 2 else photo.size[::-1])
-    return sizes
+    kind = "photo"
+    axes = ("y", "x", "c")
 
-
-def read_photo(path: str) -> np.ndarray:
-    """(height, width, channels) of uint8 or uint16. The channels are grey or RGB, and perhaps alpha."""
-    with _opened(path) as photo:
-        mirrored, turns = _upright(photo)
-        if photo.format == "PNG":  # Pillow would cut 16-bit colour to 8 bits
-            with open(path, "rb") as file:
-                pixels = imagecodecs.png_decode(file.read())
+    def read(self, box: Box) -> np.ndarray:
+        content = read_bytes(self.path)
+        if self.format == "PNG":  # Pillow would cut 16-bit colour to 8 bits
+            pixels = imagecodecs.png_decode(content)
         else:
-            pixels = np.asarray(photo if photo.mode in ("L", "I;16") else photo.convert("RGB"))
-    return np.rot90(np.atleast_3d(pixels)[:, :: -1 if mirrored else 1], turns)
+            with _opened(io.BytesIO(content)) as photo:
+                mode = "RGBA" if photo.has_transparency_data else "L" if photo.mode in ("1", "L") else "RGB"
+                pixels = np.asarray(photo if photo.mode in (mode, "I;16", "I;16B") else photo.convert(mode))
+        return upright(pixels if pixels.ndim == 3 else pixels[..., None], self.orientation)[box[:2]]
 
 
-def intensities(pixels: np.ndarray, color: bool, dtype: np.dtype) -> np.ndarray:
-    """From (..., channels) as read, to values from 0 to 1: (..., 3) in colour, else (...)."""
-    values = pixels.astype(dtype) / dtype.type(np.iinfo(pixels.dtype).max)
-    if values.shape[-1] in (2, 4):
-        values = values[..., :-1] * values[..., -1:] + (1 - values[..., -1:])
-    if color:
-        return np.broadcast_to(values, (*values.shape[:-1], 3))
-    if values.shape[-1] == 1:
-        return values[..., 0]
-    red, green, blue = np.moveaxis(values, -1, 0)
-    return green + _LUMA[0] * (red - green) + _LUMA[2] * (blue - green)  # exact for grey saved as colour
+def _opened(file: IO[bytes]) -> Any:
+    """As `Image.open`, but without Pillow's own limit, which rules out a 200-megapixel phone's photos."""
+    start = file.read(16)
+    file.seek(0)
+    for name in _FORMATS:
+        reader, accepts = Image.OPEN[name]
+        if accepts and accepts(start):
+            return reader(file, "")
+    raise ValueError("it is not a photo in any format that is read")
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Height and width are the first two axes."""
+    if orientation not in _UPRIGHT:
+        return pixels
+    mirrored, turns = _UPRIGHT[orientation]
+    return np.rot90(pixels[:, :: -1 if mirrored else 1], turns)
+
+
+def is_sideways(orientation: int) -> bool:
+    return 5 <= orientation <= 8
+
+
+def check_pixels(path: str, count: int) -> None:
+    if count > MAX_PIXELS:
+        raise InputError(f"{path} has {count:,} pixels, and the limit is {MAX_PIXELS:,}; save it as a tiled TIFF")
+
+
+def describe(path: str, options: Options) -> list[Stored]:
+    with open_file(path, 2**16) as file:
+        photo = _opened(file)
+        check_pixels(path, photo.width * photo.height)
+        # Asked of a PNG that has none in its header, Pillow would decode the whole file to look for it.
+        found = photo.getexif().get(ExifTags.Base.Orientation) if "exif" in photo.info else None
+    orientation = found if found in _UPRIGHT else 1
+    deep = photo.mode.startswith("I;16") or (photo.format == "PNG" and ";16" in str(photo.tile[0].args))
+    size = photo.size if is_sideways(orientation) else photo.size[::-1]
+    shape = (*size, 1 if photo.mode in _GREY else 3)
+    return [Photo(path, shape, _WORD if deep else _BYTE, str(photo.format), orientation)]

@@ -1,0 +1,147 @@
+"""A run's data: all rows, which are coded; those that train; and those that are only scored."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from featcore._checks import InputError
+from featcore._contrast import Contrast, LevelledRows
+from featcore._rows import Rows
+from featcore._sampling import MAX_HELD_OUT
+from featcore._storage import join
+from featpipe import _split
+from featpipe._engine import Workers
+from featpipe._inputs import Input, PatchInput, RowInput
+from featpipe._inputs.base import log
+from featpipe._output import PATCHES
+from featpipe._progress import Meter
+from featpipe._settings import Settings, in_section
+from featpipe._sources import Source, find_source
+
+Stages = Iterator[tuple[str, Callable[[Meter], None]]]
+
+
+def _find(entries: list[str], patches: bool) -> Source:
+    if patches:
+        return find_source(entries, True, "to use its rows as they are, take out the [patches] section")
+    return find_source(entries, False, "add a [patches] section to the run file, with size = 8 for example")
+
+
+def training_source(settings: Settings) -> tuple[Source, Source | None]:
+    """And the validation's, if it has one. That may lie inside the other, which then goes without it."""
+    source = _find(settings.source, settings.patches is not None)
+    if not (settings.validation and settings.validation.source):
+        return source, None
+    with in_section("validation"):
+        validation = _find(settings.validation.source, settings.patches is not None or source.is_cut)
+        rest = source.without(validation)
+        if not rest.files:
+            raise InputError("source holds all of the files that the run is to learn from")
+    if shared := len(source.files) - len(rest.files):
+        log.info("%s files of the source are the validation's, and are left to it", f"{shared:,}")
+    return rest, validation
+
+
+class Data:
+    """Making it reads a few headers. `survey` reads the rest, and after `load` its rows are there."""
+
+    training: Rows
+    validation: Rows | None = None
+    contrast: Contrast | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, reading, seed = settings, settings._reading(), settings.seed
+        source, held = training_source(settings)
+        self.cuts_patches = settings.patches is not None and not source.is_cut
+        self.input: Input
+        if settings.patches and self.cuts_patches:
+            self.input = PatchInput(source, reading, settings.patches, seed)
+        else:
+            self.input = RowInput(source, reading, settings.patches)
+        self._held: Input | None = None
+        self.held_out: dict[str, Any] = {"by": "rows"}
+        if held:
+            patches = self.input.form.patches if source.is_cut and self.input.form else settings.patches
+            with in_section("validation"):
+                if patches and not held.is_cut:
+                    self._held = PatchInput(held, reading, patches, seed, MAX_HELD_OUT)
+                else:
+                    self._held = RowInput(held, reading, None)
+            self._check_alike()
+
+    @property
+    def first_files(self) -> list[str]:
+        return [each.source.files[0].path for each in (self.input, self._held) if each]
+
+    def survey(self, workers: Workers) -> Stages:
+        if unread := [each for each in (self.input, self._held) if each and not each.is_surveyed]:
+
+            def read_headers(meter: Meter) -> None:
+                for each in unread:
+                    each.survey(workers, meter)
+                self._check_alike()
+
+            yield "headers", read_headers
+
+    def load(self, workers: Workers, folder: str) -> Stages:
+        def load(meter: Meter) -> None:
+            self.input.load(workers, meter, join(folder, PATCHES if self.cuts_patches else "rows.zarr"))
+            self.input.report()
+            self.training = self.input.rows
+
+        if name := self.input.stage:
+            yield name, load
+        else:
+            load(Meter.hidden())
+        patches = self.input.form and self.input.form.patches
+        if self._settings.validation or self._settings.rows.norm_ratio:
+            yield "splitting", partial(self._split, workers, folder)
+        if patches:
+            self.contrast = _split.contrast_of(workers, self.training, patches, self._settings.seed)
+
+    def levelled(self, rows: Rows) -> Rows:
+        return rows if self.contrast is None else LevelledRows(rows, self.contrast)
+
+    def _check_alike(self) -> None:
+        mine, theirs = self.input, self._held
+        if not (theirs and mine.outline and theirs.outline):
+            return
+        with in_section("validation"):
+            if (width := theirs.outline.shape[1]) != mine.outline.shape[1]:
+                raise InputError(f"its rows have {width:,} features, and the source's have {mine.outline.shape[1]:,}")
+            rates = [each.form.sample_rate for each in (theirs, mine) if each.form and each.form.sample_rate]
+            if len(set(rates)) > 1:
+                raise InputError(f"its sample rate is {rates[0]:,} Hz, and the source's is {rates[1]:,} Hz")
+            if isinstance(mine, RowInput) and isinstance(theirs, RowInput):
+                theirs.follow(mine)
+
+    def _split(self, workers: Workers, folder: str, meter: Meter) -> None:
+        settings, rows, found = self._settings, self.input.rows, self.input.found
+        edges, norms = np.empty(0, np.int64), None
+        if settings.validation and settings.validation.files:
+            edges, files = _split.hold_out_files(self.input.first_files(), settings.validation.files, settings.seed)
+            self.held_out = {"by": "files", "files": files}
+        rules = [_split.Rule(edges, held) for held in (False, True)]
+        self.training, validation = _split.subsets(workers, rows, rules)
+        if settings.rows.norm_ratio:
+            meter.set(0, self.training.shape[0] + rows.shape[0])
+            norms = _split.usual_norms(workers, self.training, settings.rows.norm_ratio, settings.seed)
+            self.training, validation = _split.subsets(
+                workers, rows, [_split.Rule(edges, rule.held, norms) for rule in rules]
+            )
+            found |= {"outliers": rows.shape[0] - self.training.shape[0] - validation.shape[0], "norms": list(norms)}
+            log.info("splitting: %s rows have a norm outside %.4g to %.4g", f"{found['outliers']:,}", *norms)
+        held: Rows = validation
+        if self._held:
+            with in_section("validation"):
+                self._held.load(workers, meter, join(folder, "validation-rows.zarr"))
+                self._held.report()
+            self.held_out = {"by": "source", "source": self._held.found}
+            held = _split.subsets(workers, self._held.rows, [_split.Rule(edges, False, norms)])[0]
+        if settings.validation:
+            if not held.shape[0]:
+                raise InputError("[validation] has no row whose norm is within [rows] norm_ratio of the usual one")
+            meter.set(0, 0)
+            self.validation = _split.gather_validation(workers, held, settings.seed, join(folder, "validation.zarr"))

@@ -1,0 +1,35 @@
+"""What arrays in Zarr and in HDF5 have in common: chunks, names for their axes, and perhaps a packing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featpipe._formats.base import Box, Stored
+from featpipe._formats.packing import Packing
+
+
+@dataclass(frozen=True)
+class Chunked(Stored):
+    inner: str  # the array's path within the file
+    chunk_shape: tuple[int, ...]
+    axis_names: tuple[str, ...]
+    packing: Packing | None
+
+    def read(self, box: Box) -> np.ndarray:
+        values = self._values(box)
+        return self.packing.unpack(values) if self.packing else values
+
+    def _values(self, box: Box) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return self.chunk_shape
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.axis_names
+
+    @property
+    def white(self) -> float:
+        return self.packing.white if self.packing else super().white

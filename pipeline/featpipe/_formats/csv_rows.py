@@ -1,0 +1,133 @@
+"""CSV, read from start to end by one task. Every cell is a number, or the message names its line."""
+
+import gzip
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+
+from featcore._checks import InputError
+from featcore._storage import open_file
+from featpipe._formats import csv_layout
+from featpipe._formats.base import Options, reading
+from featpipe._formats.csv_layout import MISSING, Record, filled, is_number, is_text, records
+from featpipe._formats.table import Batch, Table, choose_columns, refuse_counter, refuse_text
+
+_HEAD_LINES, _LEAST_LINES, _HEAD_BYTES = 200, 24, 2**18
+_LONGEST_LINE = 2**26
+_BATCH_CELLS = 2**18
+_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class CsvTable(Table):
+    """Its ``columns`` and its ``label`` are numbers."""
+
+    columns: tuple[int, ...]
+    delimiter: str = ","
+    decimal: str = "."
+    after_line: int = 0
+    n_cells: int = 0  # in a row, less empty ones at its end
+    size: int = 0
+    holes: bool = False
+    guessed_rows: int = 0
+
+    def parts(self) -> Sequence[tuple[None, int]]:
+        return [(None, self.size)]
+
+    def batches(self, part: None) -> Iterator[Batch]:
+        start = 0
+        with reading(self.path), _opened(self.path) as text:
+            rows = records(islice(text, self.after_line, None), self.delimiter, self.after_line)
+            while batch := list(islice(rows, max(_BATCH_CELLS // self.n_cells, 1))):
+                values = self._values(batch)
+                yield Batch(values, None if self.label is None else [cells[self.label] for _, cells in batch], start)
+                start += len(batch)
+
+    def _values(self, batch: list[Record]) -> np.ndarray:
+        for line, cells in batch:
+            if len(cells) != self.n_cells and not filled(cells) <= self.n_cells <= len(cells):
+                count = max(filled(cells), min(len(cells), self.n_cells))
+                raise InputError(
+                    f"line {line} of {self.path} has {count:,} cells, and other rows have {self.n_cells:,}"
+                )
+        texts = [cells[at] for _, cells in batch for at in self.columns]
+        if self.decimal == ",":  # a point must not pass for one
+            texts = [text.replace(".", "?").replace(",", ".") for text in texts]
+        try:
+            values = np.array(texts, np.float64).reshape(len(batch), self.width)
+            if np.isfinite(values).all():
+                return values
+        except ValueError:
+            pass
+        return np.array([[self._value(line, cells, place) for place in range(self.width)] for line, cells in batch])
+
+    def _value(self, line: int, cells: list[str], place: int) -> float:
+        text, other = cells[self.columns[place]].strip(), "." if self.decimal == "," else ","
+        if is_text(text) or other in text:
+            fault = f"is not a number with the decimal mark {self.decimal!r}"
+            fault += "; mend it, or set decimal in [csv]" if is_number(text) else ""
+        else:
+            value = math.nan if text.lower() in MISSING else float(text.replace(",", ".").replace("−", "-"))
+            if math.isfinite(value) or (self.holes and math.isnan(value)):
+                return value
+            fault = "is a missing value; fill it in, or set mask_nan = true" if math.isnan(value) else "is not finite"
+        column = repr(self.names[place]) if self.names else f"{self.columns[place]} (counted from 0)"
+        raise InputError(f"{text[:40]!r} in line {line}, column {column}, of {self.path} {fault}")
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[TextIO]:
+    with open_file(path) as file:
+        stream = gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
+        try:
+            yield io.TextIOWrapper(stream, "utf-8-sig", newline="")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _first_lines(path: str, skip: int) -> tuple[list[str], bool]:
+    """And whether they are all that there are."""
+    lines: list[str] = []
+    with _opened(path) as text:
+        for line in islice(iter(lambda: text.readline(_LONGEST_LINE), ""), skip, None):
+            if len(line) == _LONGEST_LINE:
+                raise InputError(f"{path} has a line of more than {_LONGEST_LINE:,} characters, which is the limit")
+            lines.append(line)
+            if len(lines) >= _HEAD_LINES or (len(lines) >= _LEAST_LINES and sum(map(len, lines)) > _HEAD_BYTES):
+                return lines, False
+    return lines, True
+
+
+def describe(path: str, options: Options) -> list[Table]:
+    if options.transpose:
+        raise InputError(f"[rows] transpose is for arrays; save {path} with one sample in each line")
+    layout = csv_layout.find_layout(path, *_first_lines(path, options.skip_lines), options)
+    if layout is None or not layout.head:
+        return []
+    rows = [cells for _, cells in layout.head]
+    lengths = sorted(map(len, rows))
+    n_cells = min(max(filled(layout.names), *map(filled, rows)), lengths[len(lengths) // 2])
+    names = layout.names[:n_cells] or [""] * n_cells
+    index = [at for at, name in enumerate(names) if layout.names and (_INDEX.fullmatch(name) or not (at or name))]
+    chosen, label = choose_columns(path, names, options, index)
+
+    head = {at: [cells[at] for cells in rows if at < len(cells)] for at in chosen}
+    text = [at for at in chosen if sum(map(is_text, head[at])) > sum(map(is_number, head[at]))]
+    example = text and f"text such as {next(filter(is_text, head[text[0]]))[:40]!r}"
+    refuse_text(path, [names[at] or at for at in text], example, options)
+    if all(cell.strip().isdecimal() for cell in head[chosen[0]]):
+        refuse_counter(path, names[chosen[0]] or chosen[0], np.array(head[chosen[0]], np.float64), options)
+    with open_file(path) as file:
+        size = file.seek(0, 2)
+    guess = size * len(rows) // sum(len(cell) + 1 for cells in rows for cell in cells)
+    features = tuple(names[at] for at in chosen) if layout.names else None
+    decimal = options.decimal or csv_layout.find_decimal(path, layout, chosen)
+    how = layout.delimiter, decimal, layout.after_line, n_cells, size, options.mask_nan, max(guess, len(rows))
+    return [CsvTable(path, None, len(chosen), np.dtype(np.float64), tuple(chosen), features, label, *how)]

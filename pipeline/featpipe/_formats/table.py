@@ -1,0 +1,116 @@
+"""A file as rows, and the choice of its columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from featcore._checks import InputError
+from featpipe._formats.base import Options, Unclear, some
+
+BATCH_BYTES = 2**24
+
+
+class Batch(NamedTuple):
+    values: np.ndarray  # as stored
+    labels: list[str] | None
+    first_row: int
+
+
+@dataclass(frozen=True)
+class Table:
+    path: str
+    n_rows: int | None  # of a text file, unknown until it has been read
+    width: int
+    dtype: np.dtype
+    columns: tuple[Any, ...] | None  # how the reader finds each feature; None for all, in order
+    names: tuple[str, ...] | None  # of the features
+    label: Any  # how the reader finds the labels, if there are any
+
+    def parts(self) -> Sequence[tuple[Any, int]]:
+        """What one task can read by itself, with roughly its size in bytes."""
+        raise NotImplementedError
+
+    def batches(self, part: Any) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    @property
+    def peak_bytes(self) -> int:
+        return BATCH_BYTES
+
+    def in_order_of(self, other: "Table") -> Self:
+        """Columns that have names are matched by name."""
+        if not (self.names and other.names and self.columns) or self.names == other.names:
+            return self
+        if sorted(self.names) != sorted(other.names) or len(set(self.names)) < self.width:
+            odd = sorted(set(self.names) ^ set(other.names)) or self.names
+            raise InputError(f"{self.path} and {other.path} name their columns differently: {some(list(odd))}")
+        places = dict(zip(self.names, self.columns, strict=True))
+        return replace(self, names=other.names, columns=tuple(places[name] for name in other.names))
+
+
+def as_labels(values: Any) -> list[str]:
+    """As text, and the same for 3 and 3.0, so that the format of the file does not show."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    return [_as_label(value) for value in values]
+
+
+def _as_label(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def choose_columns(
+    path: str, names: Sequence[str], options: Options, aside: Sequence[int] = ()
+) -> tuple[list[int], int | None]:
+    """The numbers of the features' columns, and of the labels'. Those ``aside`` are taken only by name or number."""
+
+    def find(key: str, wanted: str | int) -> list[int]:
+        if isinstance(wanted, int):
+            found = [wanted % len(names)] if -len(names) <= wanted < len(names) else []
+        else:
+            found = [at for at, name in enumerate(names) if name == wanted]
+            found = found or [
+                at for at, name in enumerate(names) if name and fnmatchcase(name, wanted) and at not in aside
+            ]
+        if not found and key != "ignore":
+            has = (
+                f"its columns are {some(list(map(repr, names)), 8)}" if any(names) else f"it has {len(names):,} unnamed"
+            )
+            raise InputError(f"[rows] {key} names the column {wanted!r}, which {path} lacks; {has}")
+        return found
+
+    label = None if options.labels is None else find("labels", options.labels)[0]
+    left_out = {label, *(at for wanted in options.ignore or () for at in find("ignore", wanted))}
+    if options.columns is None:
+        chosen = [at for at in range(len(names)) if at not in aside]
+    else:
+        chosen = [at for wanted in options.columns for at in find("columns", wanted)]
+    if not (chosen := [at for at in dict.fromkeys(chosen) if at not in left_out]):
+        raise InputError(f"{path} has no column left to take features from")
+    return chosen, label
+
+
+def refuse_text(path: str, columns: list[str | int], example: object, options: Options) -> None:
+    """Of the chosen columns, these do not hold numbers."""
+    if not columns:
+        return
+    as_label = options.labels is None
+    keys = {"labels": columns[-1]} if as_label else {}
+    if rest := columns[: -1 if as_label else None]:
+        keys["ignore"] = [*(options.ignore or ()), *rest]  # type: ignore[assignment]
+    advice = f"labels = {columns[0]!r} to keep it beside the rows, or ignore = [{columns[0]!r}]"
+    raise Unclear(f"{path} has {example}, not numbers, in the column {columns[0]!r}; in [rows], set {advice}", keys)
+
+
+def refuse_counter(path: str, column: str | int, first_values: np.ndarray, options: Options) -> None:
+    """A column of row numbers would outweigh all features."""
+    if options.columns is None and len(first_values) >= 4 and (np.diff(first_values) == 1).all():
+        raise Unclear(
+            f"the column {column!r} of {path} counts the rows; in [rows], set ignore = [{column!r}] "
+            "to leave it out, or name the features in columns",
+            {"ignore": [*(options.ignore or ()), column]},
+        )

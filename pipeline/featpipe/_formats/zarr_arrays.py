@@ -1,0 +1,102 @@
+"""Zarr v2 and v3: an array, or the one array of data in a group, such as OME-Zarr and xarray write."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+
+from featcore._storage import join
+from featpipe._formats.base import Box, Options, Stored, choose_array
+from featpipe._formats.chunked import Chunked
+from featpipe._formats.packing import Packing
+from featpipe._stores import MissingChunk, store_at
+
+NOTES = "featcore"
+"""The attribute that marks our own datasets."""
+
+
+@dataclass(frozen=True)
+class ZarrArray(Chunked):
+    zarr_format: Any
+    allow_missing: bool
+    notes: dict[str, Any]
+
+    @cached_property
+    def _array(self) -> zarr.Array:
+        store = store_at(join(self.path, self.inner).rstrip("/"), whole=not self.allow_missing)
+        return zarr.open_array(store, mode="r", zarr_format=self.zarr_format)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An open array would carry its store's credentials into a task."""
+        return {name: value for name, value in vars(self).items() if name != "_array"}
+
+    def _values(self, box: Box) -> np.ndarray:
+        if self._array.shards is None or self.allow_missing or self.dtype.kind not in "iuf":
+            return np.asarray(self._array[box])
+        return _read_whole_shards(self._array, box)
+
+    def lacks_chunks(self) -> bool:
+        return self._array.nchunks_initialized < self._array.nchunks
+
+
+def _read_whole_shards(array: zarr.Array, box: Box) -> np.ndarray:
+    """The store cannot see a chunk that is absent from its shard, but such a chunk changes with the fill value."""
+
+    def filled_with(value: int) -> np.ndarray:
+        metadata: Any = replace(array.metadata, fill_value=array.dtype.type(value))
+        return np.asarray(zarr.Array(zarr.AsyncArray(metadata, array.store_path))[box])
+
+    values = filled_with(113)
+    if (suspect := values == array.dtype.type(113)).any() and (gaps := suspect & (filled_with(0) == 0)).any():
+        first = np.unravel_index(gaps.argmax(), gaps.shape)
+        raise MissingChunk(f"at {[int(part.start + at) for part, at in zip(box, first, strict=True)]}")
+    return values
+
+
+def describe(path: str, options: Options) -> list[Stored]:
+    array = zarr.open(store_at(path), mode="r")
+    inner, axes = "", ()
+    if isinstance(array, zarr.Group):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of stray files in the group
+            nodes = {"": array, **dict(sorted(array.members(max_depth=None)))}
+        inner, axes = _data_among(path, nodes, options)
+        array = nodes[inner]
+    assert isinstance(array, zarr.Array)
+    attributes: dict[str, Any] = dict(array.attrs)
+    # In Zarr 2, xarray keeps its marker as the fill value. Other writers leave 0 there, and mean nothing by it.
+    if "_ARRAY_DIMENSIONS" in attributes and (array.fill_value or "scale_factor" in attributes):
+        attributes["_FillValue"] = array.fill_value
+    packing = Packing.of(attributes, array.dtype) if array.dtype.kind in "iuf" else None
+    notes = attributes[NOTES] if isinstance(attributes.get(NOTES), dict) else {}
+    names = tuple(str(name).lower() for name in axes or _dimensions(array))
+    dtype, allow_missing = packing.dtype if packing else array.dtype, options.allow_missing_chunks and not notes
+    about = inner, array.chunks, names, packing, array.metadata.zarr_format, allow_missing, notes
+    return [ZarrArray(path, array.shape, dtype, *about)]
+
+
+def _dimensions(array: zarr.Array) -> Any:
+    return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+
+
+def _data_among(path: str, nodes: dict[str, Any], options: Options) -> tuple[str, Any]:
+    """The array's name, and its axes if a group above it names them."""
+    arrays = {name: node for name, node in nodes.items() if isinstance(node, zarr.Array)}
+    axes: dict[str, list[str]] = {}
+    aside: set[str] = set()  # smaller copies, labels and coordinates
+    for name, node in nodes.items():
+        about, below = node.attrs.get("ome", node.attrs), f"{name}/".lstrip("/")
+        for image in about.get("multiscales", []):
+            levels = [below + level["path"] for level in image["datasets"]]
+            names = [axis["name"] if isinstance(axis, dict) else axis for axis in image.get("axes", "tczyx")]
+            axes |= dict.fromkeys(levels, names)
+            aside |= set(levels[1:]) | {other for other in arrays if other.startswith(f"{below}labels/")}
+        aside |= set(str(node.attrs.get("coordinates", "")).split())
+        if name in arrays:
+            aside |= set(_dimensions(node))
+    if options.array is None:
+        arrays = {name: array for name, array in arrays.items() if name not in aside and array.dtype.kind in "biuf"}
+    name = choose_array(path, {name: array.shape for name, array in arrays.items()}, options)
+    return name, axes[name] if len(axes.get(name, ())) == arrays[name].ndim else ()

@@ -1,0 +1,1 @@
+"""Cutting photos, volumes and signals into patches."""

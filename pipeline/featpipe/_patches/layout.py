@@ -1,0 +1,137 @@
+"""Which of an array's axes a patch spans, and what becomes of the channels."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from featcore._checks import InputError
+from featpipe._formats.base import CHANNEL_NAMES, Stored, by
+from featpipe._sections import Patches
+
+PLANES = ({"y", "x"}, {"lat", "lon"}, {"latitude", "longitude"}, {"height", "width"})
+_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+
+Mix = Literal["keep", "rgb", "grey", "mean"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each tuple has an entry for each of the array's axes but that of the channels."""
+
+    extent: tuple[int, ...]
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    channel_axis: int | None
+    is_photo: bool  # so that a second or fourth channel is alpha
+    mix: Mix
+    area: tuple[int, ...]  # a patch's shape, less leading axes of length 1 and the channels
+    channels: int  # in a patch
+
+    @cached_property
+    def grid(self) -> tuple[int, ...]:
+        """How many positions a patch has along each axis."""
+        return tuple(
+            max((n - k) // step + 1, 0) for n, k, step in zip(self.extent, self.size, self.stride, strict=True)
+        )
+
+    @cached_property
+    def n_positions(self) -> int:
+        return math.prod(self.grid) if math.prod(self.size) == math.prod(self.area) else 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.area, self.channels) if self.channels > 1 else self.area
+
+
+def layouts_of(arrays: list[Stored], patches: Patches) -> list[Layout]:
+    """Arrays that are alike share one."""
+    known: dict[object, Layout] = {}
+    layouts = []
+    for stored in arrays:
+        if (key := (stored.kind, stored.shape, stored.axes, stored.dtype)) not in known:
+            known[key] = _layout(stored, patches)
+        layouts.append(known[key])
+    return layouts
+
+
+def _layout(stored: Stored, patches: Patches) -> Layout:
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{stored.path} must hold real numbers, not {stored.dtype}")
+    channel_axis = _channel_axis(stored, patches.channel_axis)
+    spans_all = isinstance(patches.size, list) and len(patches.size) == len(stored.shape)
+    if spans_all and stored.kind == "array" and patches.channel_axis is None:  # ImageJ often calls slices channels
+        channel_axis = None
+    extent = tuple(n for axis, n in enumerate(stored.shape) if axis != channel_axis)
+    names = [name for axis, name in enumerate(stored.axes) if axis != channel_axis]
+    long = [axis for axis, n in enumerate(extent) if n != 1]
+    is_signal = stored.kind == "sound" or (stored.kind == "array" and len(long) < 2 and channel_axis is None)
+    size = (
+        [patches.size] * (1 if is_signal or len(extent) < 2 else 2) if isinstance(patches.size, int) else patches.size
+    )
+    stride = patches.stride if isinstance(patches.stride, list) else [patches.stride or 1] * len(size)
+    if len(stride) != len(size):
+        raise InputError(f"[patches] stride has {len(stride)} entries, and a patch of {stored.path} {len(size)} axes")
+
+    spanned = range(len(extent))[-len(size) :]
+    if len(size) < len(extent) and set(names[-2:]) not in PLANES:
+        if len(long) > len(size):
+            flat = [1] * (len(extent) - len(size)) + size
+            raise InputError(
+                f"{stored.path} is {by(stored.shape)} and does not say what its axes are; in [patches], give a size "
+                f"for each, such as {[size[0]] * len(extent)} or {flat}, or name a channel_axis"
+            )
+        spanned = long if len(long) == len(size) else spanned  # type: ignore[assignment]
+    sizes, strides = (dict(zip(spanned[::-1], given[::-1], strict=False)) for given in (size, stride))
+
+    is_photo = stored.kind == "photo" and (channel_axis is None or stored.axes[-1] == "c")
+    count = 1 if channel_axis is None else stored.shape[channel_axis]
+    keep = patches.color if patches.color is not None else stored.kind == "array" or patches.channel_axis is not None
+    mix: Mix = "rgb" if is_photo else "keep"
+    if not keep:
+        mix = "grey" if is_photo or (count == 3 and stored.kind != "sound") else "mean"
+    return Layout(
+        extent=extent,
+        size=tuple(sizes.get(axis, 1) for axis in range(len(extent))),
+        stride=tuple(strides.get(axis, 1) for axis in range(len(extent))),
+        channel_axis=channel_axis,
+        is_photo=is_photo,
+        mix=mix,
+        area=tuple(size[next((axis for axis, n in enumerate(size) if n > 1), -1) :]),
+        channels={"rgb": 3, "keep": count}.get(mix, 1),
+    )
+
+
+def _channel_axis(stored: Stored, given: int | str | None) -> int | None:
+    named = max((axis for axis, name in enumerate(stored.axes) if name in CHANNEL_NAMES), default=None)
+    is_plain = stored.kind == "sound" or (stored.kind == "photo" and len(stored.shape) == 2 + (named is not None))
+    if given is None or is_plain:
+        return named
+    if isinstance(given, str) and given.lower() in stored.axes:
+        axis = stored.axes.index(given.lower())
+    elif isinstance(given, int) and -len(stored.shape) <= given < len(stored.shape) and len(stored.shape) > 1:
+        axis = given % len(stored.shape)
+    else:
+        names = f", with the axes {', '.join(stored.axes)}" if stored.axes else ""
+        raise InputError(f"[patches] channel_axis is {given!r}, but {stored.path} is {by(stored.shape)}{names}")
+    if stored.kind == "photo" and named not in (None, axis):
+        raise InputError(f"[patches] channel_axis is {given!r}, but {stored.path} has its colours on axis {named}")
+    return axis
+
+
+def intensities(pixels: np.ndarray, white: float, is_photo: bool, mix: Mix, dtype: np.dtype) -> np.ndarray:
+    """From (..., channels) as stored, to (..., channels) as in a patch. A photo is laid over white."""
+    with np.errstate(over="ignore", invalid="ignore"):  # the caller names any value that is not finite
+        values = np.divide(pixels, dtype.type(white), dtype=dtype) if white != 1 else pixels.astype(dtype, copy=False)
+        if is_photo and values.shape[-1] in (2, 4):
+            values = values[..., :-1] * values[..., -1:] + (1 - values[..., -1:])
+        if mix == "rgb":
+            return np.broadcast_to(values, (*values.shape[:-1], 3))
+        if mix == "keep" or values.shape[-1] == 1:
+            return values
+        if mix == "mean":
+            return values.mean(axis=-1, keepdims=True)
+        red, green, blue = np.moveaxis(values, -1, 0)
+        return (green + _LUMA[0] * (red - green) + _LUMA[2] * (blue - green))[..., None]  # exact for grey as colour

@@ -1,0 +1,106 @@
+"""A look at a source that no run file describes yet: what its files are, and the keys that reading them needs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from featcore._checks import InputError
+from featpipe._formats import Family
+from featpipe._formats.base import Options, Stored, Unclear, Unreadable, read_box
+from featpipe._formats.table import Table
+from featpipe._sources import File, find_files
+from featpipe._survey import Skipped, headers, skip_or_raise
+
+_MOST_FILES = 64
+"""Whose values are read, spread over the source."""
+
+_MOST_VALUES = 2**22
+"""From one place in one file."""
+
+
+@dataclass
+class Peek:
+    files: list[File]
+    others: list[File]  # of another family, or in no format that is read
+    family: Family
+    headers: list[Any]
+    options: Options
+    choices: list[str]  # what was unclear, for each guess that the options hold
+    skipped: Skipped
+    low: float = math.nan
+    high: float = math.nan
+    has_nan: bool = False
+    norms: list[np.ndarray] = field(default_factory=list)  # of the rows that were read
+    n_read: int = 0
+
+
+def peek(entry: str, array: str | None) -> Peek:
+    everything = find_files(entry)
+    families = [file.format.family for file in everything if file.format]
+    family = max(dict.fromkeys(families), key=families.count)
+    wanted = (family,) if family in ("photos", "sound") else ("arrays", "tables")
+    files = [file for file in everything if file.format and file.format.family in wanted]
+    options, choices = Options(array=array, skip_unreadable=True, mask_nan=True), list[str]()
+    while True:
+        try:
+            found, skipped = headers(files, options, False)
+            break
+        except Unclear as unclear:
+            if (guessed := replace(options, **unclear.keys)) == options or len(choices) > 8:  # type: ignore[arg-type]
+                raise
+            options = guessed
+            choices.append(str(unclear).partition("; ")[0])
+    if any(isinstance(header, Stored) and len(header.shape) != 2 for header in found) and family == "arrays":
+        files = [file for file in files if file.format and file.format.family == family]
+        found = [header for header in found if isinstance(header, Stored)]
+    taken = set(files)
+    result = Peek(files, [file for file in everything if file not in taken], family, found, options, choices, skipped)
+    _read_some(result)
+    if not result.headers:
+        path, reason = next(iter(skipped.items()), (entry, "has no rows"))
+        raise InputError(f"{path} {reason}")
+    return result
+
+
+def _read_some(found: Peek) -> None:
+    if any(getattr(each, "lacks_chunks", bool)() for each in found.headers if not getattr(each, "notes", None)):
+        found.options = replace(found.options, allow_missing_chunks=True)
+        found.headers = [replace(h, allow_missing=True) if hasattr(h, "allow_missing") else h for h in found.headers]
+    count = len(found.headers)
+    for number in np.unique(np.linspace(0, count - 1, min(count, _MOST_FILES)).astype(int)):
+        header = found.headers[number]
+        try:
+            for values in _values(header, 8 if count < 8 else 1):
+                if values.size and values.dtype.kind in "biuf":
+                    _note(found, values)
+            found.n_read += 1
+        except Unreadable as error:
+            skip_or_raise(header.path, error, found.skipped)
+    found.headers = [header for header in found.headers if header.path not in found.skipped]
+
+
+def _note(found: Peek, values: np.ndarray) -> None:
+    low, high = (float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax))
+    found.low, found.high = float(np.fmin(found.low, low)), float(np.fmax(found.high, high))
+    found.has_nan |= values.dtype.kind == "f" and bool(np.isnan(values).any())
+    if values.ndim == 2 and found.family in ("arrays", "tables"):
+        found.norms.append(np.sqrt(np.nansum(np.square(values, dtype=np.float64), axis=1)))
+
+
+def _values(header: Stored | Table, places: int) -> Iterator[np.ndarray]:
+    """Boxes along the diagonal of an array, or the first rows of a table."""
+    if isinstance(header, Table):
+        yield from (batch.values for part, _ in header.parts()[:1] for batch in islice(header.batches(part), 1))
+        return
+    sizes = list(header.shape)
+    if not math.prod(sizes):
+        return
+    for axis in range(len(sizes)) if header.chunks != header.shape else ():
+        sizes[axis] = min(max(_MOST_VALUES * sizes[axis] // math.prod(sizes), 1), sizes[axis])
+    for share in np.linspace(0, 1, places) if tuple(sizes) != header.shape else [0]:
+        starts = [int(share * (length - size)) for length, size in zip(header.shape, sizes, strict=True)]
+        yield read_box(header, tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True)))

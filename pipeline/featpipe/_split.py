@@ -1,0 +1,135 @@
+"""Which rows train and which are scored: less those of outlying norm, and with whole files held out."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from featcore._blocks import all_blocks, block_rows
+from featcore._checks import InputError
+from featcore._contrast import EPSILON_SHARE, Contrast
+from featcore._rows import Rows, RowsView
+from featcore._sampling import MAX_HELD_OUT, MIXED_BLOCKS, Sample, generator, mixed_blocks, sample_rows
+from featpipe._dataset import Files, create_rows
+from featpipe._engine import DaskEngine, Workers
+from featpipe._sections import Patches
+from featpipe._shards import ShardRows
+from featpipe._stores import open_to_write
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """A row is taken if it lies on the wanted side of the ``edges``, and its norm is within ``norms``."""
+
+    edges: np.ndarray  # where each held-out stretch begins and ends
+    held: bool = False
+    norms: tuple[float, float] | None = None
+
+    def __call__(self, rows: np.ndarray, start: int) -> np.ndarray:
+        taken = np.searchsorted(self.edges, np.arange(start, start + len(rows)), "right") % 2 == self.held
+        if self.norms is None:
+            return taken
+        norms = _norms(rows)
+        return taken & (self.norms[0] <= norms) & (norms <= self.norms[1])
+
+    def count_below(self, numbers: np.ndarray) -> np.ndarray:
+        """How many rows before each are on the wanted side."""
+        edges = np.append(0, self.edges)
+        side = np.arange(len(edges)) % 2 == self.held
+        before = np.append(0, np.cumsum(np.diff(edges) * side[:-1]))
+        last = np.searchsorted(edges, numbers, "right") - 1
+        return before[last] + (numbers - edges[last]) * side[last]
+
+
+def _norms(rows: np.ndarray) -> np.ndarray:
+    """A hole counts as an average value of its row."""
+    squares = np.square(rows, dtype=np.float64)
+    if not np.isnan(sums := squares.sum(axis=1)).any():
+        return np.sqrt(sums)
+    return np.sqrt(np.nansum(squares, axis=1) * (rows.shape[1] / np.maximum((~np.isnan(rows)).sum(axis=1), 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Subset(RowsView):
+    """The rows that a rule takes. Nothing is copied: it knows only how many each block of the source gives."""
+
+    rule: Rule
+    edges: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.edges[-1]), self.source.shape[1]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        size, rows = block_rows(self.shape[1]), np.empty((stop - start, self.shape[1]), self.dtype)
+        for block in range(np.searchsorted(self.edges, start, "right") - 1, np.searchsorted(self.edges, stop)):
+            before, first, last = self.edges[block], max(self.edges[block], start), min(self.edges[block + 1], stop)
+            if last > first:
+                found = self.source.read(block * size, min((block + 1) * size, self.source.shape[0]))
+                taken = np.flatnonzero(self.rule(found, block * size))
+                rows[first - start : last - start] = found[taken[first - before : last - before]]
+        return rows
+
+
+def subsets(workers: Workers, rows: Rows, rules: list[Rule]) -> list[Subset]:
+    if rules[0].norms is None:
+        starts = np.append(np.arange(0, rows.shape[0], block_rows(rows.shape[1])), rows.shape[0])
+        return [Subset(rows, rule, rule.count_below(starts)) for rule in rules]
+    counts = np.array(DaskEngine(workers, rows).reduce(partial(_count, rules), all_blocks(rows.shape)))
+    return [Subset(rows, rule, np.append(0, np.cumsum(each))) for rule, each in zip(rules, counts.T, strict=True)]
+
+
+def _count(rules: list[Rule], rows: np.ndarray, start: int) -> list[list[int]]:
+    return [[int(rule(rows, start).sum()) for rule in rules]]
+
+
+def hold_out_files(files: Files, share: float, seed: int) -> tuple[np.ndarray, list[str]]:
+    """The edges of the rows of a seeded share of the files, and those files."""
+    paths = files.paths
+    used = list(dict.fromkeys(path for path, count in zip(paths, files.counts, strict=True) if count))
+    if len(used) < 2:
+        raise InputError("[validation] files holds whole files out, and all rows come from one; give a source instead")
+    count = min(max(round(share * len(used)), 1), len(used) - 1)
+    held = [used[number] for number in np.sort(generator(seed, "files").permutation(len(used))[:count])]
+    is_held = np.fromiter(map(set(held).__contains__, paths), bool)
+    return np.cumsum([0, *files.counts])[np.diff(is_held, prepend=False, append=False)], held
+
+
+def usual_norms(workers: Workers, rows: Rows, ratio: float, seed: int) -> tuple[float, float]:
+    """Within that ratio of the median norm of a sample. Padding is all zeros, and does not count towards it."""
+    sample = Sample(rows.shape, seed, min(rows.shape[0], sample_rows(rows.shape[1])), 0)
+    norms = np.concatenate(DaskEngine(workers, rows).reduce(partial(_sampled_norms, sample), sample.blocks()))
+    if not norms.any():
+        raise InputError(f"there is nothing to learn from: the {len(norms):,} sampled rows are all blank")
+    median = float(np.median(norms[norms > 0]))
+    return median / ratio, median * ratio
+
+
+def _sampled_norms(sample: Sample, rows: np.ndarray, start: int) -> list[np.ndarray]:
+    return [_norms(sample.pick(rows, start)[0])]
+
+
+def gather_validation(workers: Workers, rows: Rows, seed: int, target: str) -> ShardRows:
+    """A capped, shuffled sample of the rows, in a small dataset of its own."""
+    sample = Sample(rows.shape, seed, min(rows.shape[0], MAX_HELD_OUT, 4 * sample_rows(rows.shape[1])), 0)
+    create_rows(target, (sample.size, rows.shape[1]), rows.dtype.name)
+    DaskEngine(workers, rows).on_selection(sample, partial(_write, target))
+    return replace(ShardRows.of_dataset(target, rows.holes), stored_dtype=rows.stored_dtype)
+
+
+def _write(target: str, rows: np.ndarray, threads: int) -> None:
+    open_to_write(target)[:] = rows
+
+
+def contrast_of(workers: Workers, rows: Rows, patches: Patches, seed: int) -> Contrast | None:
+    if not patches.normalize_contrast:
+        return Contrast(True, None) if patches.remove_mean else None
+    if patches.contrast_epsilon is not None:
+        return Contrast(patches.remove_mean, float(patches.contrast_epsilon))
+    blocks = mixed_blocks(rows.shape, seed, 0)[:MIXED_BLOCKS]
+    total, count = DaskEngine(workers, rows).reduce(partial(_energy, Contrast(patches.remove_mean, None)), blocks)
+    return Contrast(patches.remove_mean, float(EPSILON_SHARE * total / max(count, 1)))
+
+
+def _energy(contrast: Contrast, rows: np.ndarray, start: int) -> np.ndarray:
+    return np.array([np.nansum(np.square(contrast.apply(rows), dtype=np.float64)), (~np.isnan(rows)).sum()])

@@ -1,0 +1,193 @@
+"""``featcore init``: what a source holds, and a run file that suits it."""
+
+import json
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from featcore import _storage
+from featcore._checks import InputError
+from featpipe._formats.base import CHANNEL_NAMES, Stored, by, some
+from featpipe._formats.table import Table
+from featpipe._inputs import Input, PatchInput, RowInput
+from featpipe._patches.layout import PLANES, layouts_of
+from featpipe._peek import Peek, peek
+from featpipe._sections import Patches, Reading
+from featpipe._sources import Source
+
+Keys = dict[str, tuple[Any, str]]
+"""A section: each key's value and its comment. A key that begins with ``#`` is only shown."""
+
+_OUTLYING = 5.0
+_LEAST_FILES = 5
+"""For holding some out."""
+
+
+def suggest(source: str, array: str | None = None) -> str:
+    """A run file, whose first comments say what was found."""
+    entry = _storage.absolute(source)
+    found = peek(entry, array)
+    patches = _patches(found)
+    rows = _as_a_run_would(found, patches)
+    assert rows.outline is not None
+    top = _top(entry, found)
+    sections = {"patches": patches, **_reading(found, rows), **_learning(found, rows)}
+    lines = [*(f"# {line}" for line in _findings(entry, found, rows)), "", *_lines(top)]
+    for name, keys in sections.items():
+        if keys:
+            lines += ["", f"{'# ' * all(key.startswith('#') for key in keys)}[{name}]", *_lines(keys)]
+    return "".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) + "\n" for line in lines)
+
+
+def _as_a_run_would(found: Peek, patches: Keys) -> Input:
+    """So that whatever a run would refuse is refused here."""
+    source = Source([file for file in found.files if file.path not in found.skipped], [])
+    reading = Reading(found.options, np.dtype(np.float32))
+    if patches:
+        keys = {key: value for key, (value, _) in patches.items() if not key.startswith("#")}
+        return PatchInput(source, reading, Patches(**keys), 0, at_once=True)
+    return RowInput(source, reading, None, at_once=True)
+
+
+def _findings(entry: str, found: Peek, rows: Input) -> Iterator[str]:
+    formats = Counter(file.format.name for file in found.files if file.format)
+    shapes = Counter(h.shape if isinstance(h, Stored) else (h.n_rows or "?", h.width) for h in found.headers)
+    yield f"Found in {entry}"
+    yield f"  files:   {', '.join(f'{count:,} {name}' for name, count in formats.most_common())}"
+    counted = [by(shape) + f" ({count:,})" * (len(found.headers) > 1) for shape, count in shapes.most_common()]
+    yield f"  shapes:  {some(counted, 4)}"
+    yield f"  types:   {', '.join(sorted({header.dtype.name for header in found.headers}))}"
+    read = f", in parts of {found.n_read} of the files" if len(found.headers) > found.n_read else ", where it was read"
+    yield f"  range:   {found.low:.6g} to {found.high:.6g}{', and NaN' * found.has_nan}{read}"
+    if rows.form and rows.form.sample_rate:
+        yield f"  rate:    {rows.form.sample_rate:,} Hz"
+    if isinstance(rows, PatchInput) and rows.too_small:
+        yield f"  smaller than a patch: {len(rows.too_small):,}, such as {rows.too_small[0]}"
+    if found.others:
+        yield f"  passed over: {some([os.path.basename(file.path) for file in found.others])}"
+    for path, reason in list(found.skipped.items())[:5]:
+        yield f"  unreadable: {path} {reason}"
+    for choice in found.choices:
+        yield f"  check the guess below: {choice}"
+
+
+def _top(entry: str, found: Peek) -> Keys:
+    source: Any = entry
+    if any(file.format and file.format.family != "tables" for file in found.others):  # a run would not choose
+        suffixes = sorted({os.path.splitext(file.path)[1] for file in found.files})
+        source = [_storage.join(entry, "**", f"*{suffix}") for suffix in suffixes]
+    words = re.findall(r"\w[\w-]*", re.sub(r"\.[^/]*$|[^/]*[*?].*", "", entry))
+    keys: Keys = {"source": (source, ""), "output": (f"runs/{words[-1] if words else 'first'}", "beside this file")}
+    if found.options.array:
+        keys["array"] = found.options.array, "the one to read in each file"
+    if found.skipped:
+        keys["skip_unreadable"] = True, "they are listed in metrics.json"
+    if found.options.allow_missing_chunks:
+        keys["allow_missing_chunks"] = True, "some are absent, and read as the fill value; check that none was lost"
+    if found.has_nan:
+        keys["mask_nan"] = True, "NaN is a missing value"
+    return keys
+
+
+def _patches(found: Peek) -> Keys:
+    """Empty for a source of rows."""
+    first = found.headers[0]
+    if any(isinstance(header, Table) for header in found.headers):
+        return {}
+    is_matrix = first.kind == "array" and len(first.shape) == 2 and set(first.axes) not in PLANES
+    are_vectors = all(1 in stored.shape for stored in found.headers)  # as MATLAB keeps a signal
+    are_single_rows = len(found.headers) > 1 and all(stored.shape == (1, first.shape[-1]) for stored in found.headers)
+    if is_matrix and (are_single_rows or not are_vectors):
+        return {}
+    keys: Keys = {}
+    largest: Stored = max(found.headers, key=lambda stored: math.prod(stored.shape))
+    named = [axis for axis, name in enumerate(largest.axes) if name in CHANNEL_NAMES]
+    if not named and largest.kind == "array" and sum(n > 1 for n in largest.shape) > 1 and 1 < largest.shape[-1] <= 4:
+        named, keys["channel_axis"] = [len(largest.shape) - 1], (-1, "a guess, since that axis is so short")
+    extent = [n for axis, n in enumerate(largest.shape) if axis not in named[-1:]]
+    long = [axis for axis, n in enumerate(extent) if n > 1]
+    if len(long) < 2 and largest.kind != "photo":
+        size: Any = [min(128 if largest.kind == "sound" else 64, max(max(extent, default=1) // 4, 1))]
+        comment = "samples in a window"
+    else:
+        is_volume = all(len(stored.shape) == len(largest.shape) for stored in found.headers) and len(long) > 2
+        spanned = long[-3:] if is_volume and min(extent[axis] for axis in long[-3:]) >= 8 else long[-2:]
+        size = [min(8, extent[axis]) if axis in spanned else 1 for axis in range(len(extent))]
+        size = size[-2:] if largest.kind == "photo" and len(spanned) < 3 else size
+        comment = "one length for each axis" + "; a first of 1 cuts flat patches from each slice" * (len(spanned) > 2)
+    keys = {"size": (size[0] if size == [size[0]] * 2 else size, comment), **keys}
+    layouts = layouts_of(found.headers, Patches(**{key: value for key, (value, _) in keys.items()}))
+    total = sum(layout.n_positions for layout in layouts)
+    count = min(total, 1_000_000, max(2**27 // math.prod(layouts[0].shape), 10_000))
+    keys["count" if count < total else "# count"] = count, f"drawn at random, of {total:,}; or a grid, with stride = 4"
+    if largest.kind == "photo" and any(stored.axes[-1] == "c" and stored.shape[-1] == 3 for stored in found.headers):
+        keys["# color"] = True, "keep red, green and blue; without it, patches are grey"
+    if largest.kind != "sound" and math.prod(size) > 1:
+        keys["remove_mean"] = True, "each patch's own"
+    keys["# normalize_contrast"] = True, "bring faint and strong patches to one level"
+    return keys
+
+
+def _reading(found: Peek, rows: Input) -> dict[str, Keys]:
+    options, keys = found.options, Keys()
+    comments = {"columns": "the features", "ignore": "not features", "labels": "kept beside each row's code"}
+    keys |= {key: (value, comment) for key, comment in comments.items() if (value := getattr(options, key)) is not None}
+    if not rows.form:
+        norms = np.concatenate([np.empty(0), *found.norms])
+        usual = np.median(norms[norms > 0]) if norms.any() else math.inf
+        share = float(np.mean(norms > _OUTLYING * usual)) if len(norms) else 0
+        comment = f"{share:.2%} of the rows that were read are over {_OUTLYING:g} times the median norm"
+        keys["norm_ratio" if 0 < share < 0.05 else "# norm_ratio"] = (
+            _OUTLYING,
+            f"learn without outlying rows; {comment}",
+        )
+        if isinstance(found.headers[0], Stored):
+            keys["# transpose"] = True, "if each column is a sample. For one image, add [patches] instead"
+    n_files = len({header.path for header in found.headers}) - len(getattr(rows, "too_small", ()))
+    files = "files" if n_files >= _LEAST_FILES and (rows.outline and rows.outline.shape[0] >= 100) else "# files"
+    return {
+        "rows": keys,
+        "csv": {"header": (True, "the first row holds the columns' names")} if options.header else {},
+        "validation": {files: (0.1, "hold out whole files, so that neighbouring rows do not flatter the score")},
+    }
+
+
+def _learning(found: Peek, rows: Input) -> dict[str, Keys]:
+    assert rows.outline is not None
+    n_rows, width = rows.outline.shape
+    if all(isinstance(header, Table) and header.n_rows is None for header in found.headers):
+        n_rows = sum(header.guessed_rows for header in found.headers)
+    if n_rows < 2:
+        raise InputError("there is nothing to learn from: the source gives a single row")
+    n_atoms = max(min(4 * width, 1_024, n_rows // 20), 2)
+    whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
+    if rows.form or found.has_nan:
+        whitening = {} if found.has_nan else {"# method": ("zca", "even out coarse and fine detail")}
+    return {
+        "whitening": whitening,
+        "learner": {
+            "method": ("dictionary", 'or "pca", "ica", "rica", "autoencoder"'),
+            "n_components": (n_atoms, "atoms"),
+            "max_epochs": (min(max(500_000 // n_rows, 1), 20), "passes over the rows"),
+        },
+        "coder": {
+            "method": ("omp", 'or "lasso", which takes alpha'),
+            "n_nonzero": (max(min(width // 8, n_atoms // 2, 16), 1), "atoms in each row's code"),
+        },
+    }
+
+
+def _lines(keys: Keys) -> Iterator[str]:
+    for key, (value, comment) in keys.items():
+        line = f"{key} = {f'{value:_}' if type(value) is int and value > 9_999 else _toml(value)}"
+        yield f"{line:<28}  # {comment}" if comment else line
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers, flags and lists are TOML's too."""
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(value, ensure_ascii=False))

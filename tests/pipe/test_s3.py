@@ -1,0 +1,174 @@
+"""Runs from and to MinIO, a real S3 server, which these tests start on loopback."""
+
+import logging
+import os
+import pickle
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import s3fs
+import soundfile
+from numpy.testing import assert_array_equal
+
+import featcore as fc
+import featpipe
+from featpipe._engine import Workers
+from featpipe._suggest import suggest
+from writers import SHARD_WRITERS, VOLUME_WRITERS
+
+KEY, SECRET = secrets.token_hex(8), secrets.token_hex(16)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    if not (minio := shutil.which("minio")):
+        pytest.skip("needs MinIO's server, minio, on the PATH")
+    home, (port, console) = tmp_path_factory.mktemp("minio"), free_ports(2)
+    (home / "data").mkdir()
+    command = [
+        minio,
+        "server",
+        "--quiet",
+        "--address",
+        f"127.0.0.1:{port}",
+        "--console-address",
+        f"127.0.0.1:{console}",
+    ]
+    quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off", "HOME": str(home)}
+    keys = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_CI_CD": "on"}
+    with subprocess.Popen([*command, home / "data"], env=quiet | keys) as server, pytest.MonkeyPatch.context() as patch:
+        try:
+            for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+                patch.delenv(name)
+            url = f"http://127.0.0.1:{port}"
+            for name, value in {
+                "AWS_ENDPOINT_URL": url,
+                "AWS_ACCESS_KEY_ID": KEY,
+                "AWS_SECRET_ACCESS_KEY": SECRET,
+                "AWS_EC2_METADATA_DISABLED": "true",
+                "AWS_CONFIG_FILE": os.devnull,
+                "no_proxy": "127.0.0.1",
+            }.items():
+                patch.setenv(name, value)
+            for _ in range(600):
+                try:
+                    urllib.request.urlopen(f"{url}/minio/health/cluster").close()
+                    break
+                except OSError:
+                    time.sleep(0.05)
+            fs = s3fs.S3FileSystem(use_listings_cache=False)
+            fs.mkdir("data")
+            yield fs
+        finally:
+            server.kill()
+
+
+def test_a_run_from_and_to_s3_is_the_local_run_and_no_secret_leaves(s3, photos, client, tmp_path, monkeypatch, caplog):
+    (photos / "README").touch()
+    s3.put(str(photos), "data/my photos", recursive=True)
+    tasks, submit = [], Workers.submit
+
+    def watched(self, name, calls):
+        tasks.append(pickle.dumps(calls))
+        return submit(self, name, calls)
+
+    def run(source, output, seed=0):
+        sections = {"patches": {"size": 4, "count": 9_000}, "validation": {"files": 0.25}, "whitening": {}}
+        learning = {"learner": {"max_epochs": 1}, "coder": {"method": "omp", "n_nonzero": 2}}
+        return featpipe.run(featpipe.Settings(source=source, output=output, seed=seed, **sections, **learning), client)
+
+    monkeypatch.setattr(Workers, "submit", watched)
+    caplog.set_level(logging.INFO)
+    run("s3://data/my photos/*.*", "s3://data/runs/a", seed=1)
+    remote, local = run("s3://data/my photos/", "s3://data/runs/a/"), run(photos, tmp_path / "out")
+    assert s3.cat("data/runs/a/model.safetensors") == (tmp_path / "out" / "model.safetensors").read_bytes()
+    assert fc.load("s3://data/runs/a").id == remote["model"]
+    assert remote["source"] == local["source"]
+    codes = featpipe.read_codes(tmp_path / "out" / "codes.zarr").toarray()
+    assert_array_equal(featpipe.read_codes("s3://data/runs/a/codes.zarr").toarray(), codes)
+    assert featpipe.read_origins("s3://data/runs/a/patches.zarr").files[0] == "s3://data/my photos/a1.png"
+    assert s3.find("data/runs/a/.featcore") == ["data/runs/a/.featcore/published"]
+    assert len(s3.ls("data/runs/a/codes.zarr")) == 2
+
+    featpipe.encode("s3://data/runs/a", "s3://data/runs/a/patches.zarr", "s3://data/new.zarr", client)
+    assert_array_equal(featpipe.read_codes("s3://data/new.zarr").toarray(), codes)
+    seen = b"".join([*tasks, *s3.cat("data/runs/a", recursive=True, on_error="omit").values(), caplog.text.encode()])
+    assert b"s3://data/my photos/a1.png" in seen
+    assert SECRET.encode() not in seen and KEY.encode() not in seen
+
+
+def test_every_format_is_read_from_s3(s3, read, cut, tmp_path):
+    r = np.random.default_rng(0)
+    rows, volume = r.integers(-99, 99, (13, 4, 6)).astype(np.float32), r.integers(1, 2**16, (9, 20, 35), np.uint16)
+    for folder in ("rows", "volumes"):
+        (tmp_path / folder).mkdir()
+    for number, (suffix, write) in enumerate(SHARD_WRITERS.items()):
+        write(tmp_path / "rows" / f"{number}.{suffix}", rows[number])
+    names = ["strips.tif", "imagej.tif", "fortran.npy", "a.npz", "ome5.zarr", "sharded.zarr", "chunks.HDF5", "v5.mat"]
+    for name in names:
+        VOLUME_WRITERS[name](tmp_path / "volumes" / name, volume)
+    soundfile.write(tmp_path / "a.flac", volume.ravel().view(np.int16), 8000)
+    s3.put(str(tmp_path), "data/formats", recursive=True)
+    assert_array_equal(read("s3://data/formats/rows"), rows.reshape(-1, 6))
+    keys = {"size": [3, 4, 5], "stride": 3}
+    found = cut([f"s3://data/formats/volumes/{name}" for name in names], **keys)
+    assert_array_equal(found, np.tile(cut(tmp_path / "volumes" / "v5.mat", **keys), (len(names), 1)))
+    assert_array_equal(
+        cut("s3://data/formats/a.flac", size=30, stride=30).ravel() * 32768, volume.ravel().view(np.int16)
+    )
+    assert 'source = "s3://data/formats/rows"' in suggest("s3://data/formats/rows")
+
+
+def test_faults_of_the_store_are_named(s3, rows, tmp_path, client):
+    def run(source, output):
+        return featpipe.run(featpipe.Settings(source=source, output=output), client)
+
+    np.save(tmp_path / "a.npy", rows * np.nan)
+    s3.pipe("data/theirs/model.safetensors", b"mine")
+    before = s3.find("data")
+    for source, output, message in [
+        ("s3://data/absent", tmp_path / "out", "s3://data/absent does not exist"),
+        (tmp_path / "a.npy", "s3://no-bucket/out", "cannot write to s3://no-bucket/out: .*bucket does not exist"),
+        (tmp_path / "a.npy", "s3://data/theirs", "holds files that no run there wrote"),
+        (tmp_path / "a.npy", "s3://data/new", "has NaN"),
+    ]:
+        with pytest.raises(fc.InputError, match=message):
+            run(source, output)
+    assert s3.find("data") == before
+
+    wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": SECRET[::-1]}
+    command = [sys.executable, "-m", "featflows", "init", "s3://data/theirs"]
+    done = subprocess.run(command, env=wrong, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "access to s3://data/theirs is denied" in done.stderr and SECRET[::-1] not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["s3://KEY:hunter2@data/a", "s3://KEY:hun/ter2@data/a", "https://hunter2@127.0.0.1/a", "s3://a/b?sig=hunter2"],
+)
+def test_a_secret_in_a_url_is_refused_and_not_repeated(url):
+    for call in (
+        lambda: featpipe.Settings(source=["a", url], output="b"),
+        lambda: featpipe.Settings(source="a", output=[url]),
+        lambda: featpipe.Settings(source="a", output="b", learner={"init": url}),
+        lambda: featpipe.read_codes(url),
+        lambda: fc.load(url),
+        lambda: suggest(url),
+    ):
+        with pytest.raises(fc.InputError, match="put credentials in the environment") as error:
+            call()
+        assert "ter2" not in str(error.value)

@@ -1,0 +1,124 @@
+"""Rows give the same model in any format and sharding, and their labels follow them."""
+
+import numpy as np
+import pytest
+import scipy.io
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import save_file
+
+import featcore as fc
+import featpipe
+from featpipe import _spool
+from featpipe._formats import array_rows
+from files import write_zarr
+from writers import NAMES, SHARD_WRITERS, hdf5, named, parquet
+
+X = (np.random.default_rng(0).integers(-120, 120, (9_000, 6)) / 8).astype(np.float32)  # exact in bfloat16 too
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(_spool, "PIECE_BYTES", 2**15)
+    monkeypatch.setattr(array_rows, "BATCH_BYTES", 2**15)
+
+
+@pytest.mark.parametrize("suffix", SHARD_WRITERS)
+def test_shards_in_any_format_are_taken_in_natural_order(suffix, read, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "_SUCCESS").touch()
+    for number, rows in zip((1, 2, 10, 100), np.split(X, [8_000, 8_002, 8_500]), strict=True):
+        SHARD_WRITERS[suffix](tmp_path / "in" / f"part{number}.{suffix}", rows)
+    assert_array_equal(read(tmp_path / "in"), X)
+
+
+def test_any_sharding_gives_the_same_model_and_rows_can_be_traced(run, tmp_path):
+    for folder in ("few", "mixed"):
+        (tmp_path / folder).mkdir()
+    for number, rows in enumerate(np.split(X, [1, 1, 8_192])):
+        np.save(tmp_path / "few" / f"{number}.npy", rows)
+    for number, rows in enumerate(np.array_split(X, 39)):
+        suffix = list(SHARD_WRITERS)[number % len(SHARD_WRITERS)]
+        SHARD_WRITERS[suffix](tmp_path / "mixed" / f"{number}.{suffix}", rows)
+    metrics = [run(source, whitening={"method": "scale"}) for source in (X, tmp_path / "mixed", tmp_path / "few")]
+    assert len({found["model"] for found in metrics}) == 1
+    assert ["copying" in found["seconds"] for found in metrics] == [False, True, False]
+    files, positions = featpipe.read_origins(tmp_path / "out" / "codes.zarr", 8_191, 8_193)
+    assert [file[-5:] for file in files] == ["2.npy", "3.npy"]
+    assert positions.tolist() == [[8_190], [0]]
+
+
+def test_columns_are_matched_by_name_and_can_be_chosen(read, tmp_path):
+    parquet(tmp_path / "a.parquet", **named(X[:5]))
+    parquet(tmp_path / "b.parquet", **dict(reversed(named(X[5:9]).items())))
+    assert_array_equal(read(tmp_path / "*.parquet"), X[:9])
+    assert_array_equal(read(tmp_path / "*.parquet", rows={"columns": ["f4", "f[01]"]}), X[:9, [4, 0, 1]])
+    np.save(tmp_path / "columns.npy", X[:9].T)
+    assert_array_equal(read(tmp_path / "columns.npy", rows={"transpose": True, "ignore": [0, -1]}), X[:9, 1:5])
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (dict(list(named(X).items())[:5]), "a.parquet have 6 features, and those of .*b.parquet have 5"),
+        ({name.replace("f3", "g"): values for name, values in named(X).items()}, "differently: f3, g"),
+        ({"v": [[1.0] * 6, [1.0] * 5, [1.0] * 7]}, "list of 5 values in row 1"),
+        ({"v": [[1.0] * 6, None]}, "list of 0 values in row 1"),
+        ({"v": [[1.0] * 6, [1.0, None] * 3]}, "b.parquet has NaN in row 1, column 1"),
+        ({"ids": [[1] * 6], "v": [[1.0] * 6]}, r"several columns that could be the rows: ids, v.*\['v'\]"),
+        ({**named(X), "word": ["a"] * len(X)}, "type string, not numbers, in the column 'word'.*labels = 'word'"),
+        ({"id": np.arange(len(X)), **named(X)}, r"'id' of .* counts the rows.*ignore = \['id'\]"),
+    ],
+)
+def test_shards_that_do_not_fit_are_named(second, message, read, tmp_path):
+    parquet(tmp_path / "a.parquet", **named(X[:5]))
+    parquet(tmp_path / "b.parquet", **second)
+    with pytest.raises(fc.InputError, match=message):
+        read(tmp_path / "*.parquet")
+
+
+def test_a_shard_that_fails_half_way_is_skipped_whole(read, tmp_path):
+    for name in "abc":
+        write_zarr(tmp_path / f"{name}.zarr", X[:3_000] + "abc".index(name))
+    (tmp_path / "b.zarr" / "c" / "2" / "0").unlink()
+    with pytest.warns(fc.FeatcoreWarning, match="b.zarr"):
+        assert_array_equal(read(tmp_path / "*.zarr", skip_unreadable=True), np.vstack([X[:3_000], X[:3_000] + 2]))
+    assert "lacks its chunk" in read.input.found["skipped"][0]["reason"]
+
+
+def test_labels_in_any_format(read, tmp_path):
+    rows, numbers = X[:50], np.arange(50) * 7 % 10
+    parquet(tmp_path / "a.parquet", y=numbers, v=rows.tolist())
+    np.savetxt(tmp_path / "a.csv", np.c_[rows, numbers], "%g", ",", header=",".join([*NAMES, "y"]), comments="")
+    save_file({"x": rows, "y": numbers}, tmp_path / "a.safetensors")
+    hdf5(tmp_path / "a.h5", x=rows, y=[str(number) for number in numbers])
+    scipy.io.savemat(tmp_path / "a.mat", {"x": rows, "y": numbers.astype(float)})
+    zarr.save_group(tmp_path / "a.zarr", x=rows, y=numbers)
+    np.save(tmp_path / "a.npy", np.c_[rows, numbers])
+    for file in sorted(tmp_path.glob("a.*")):
+        assert_array_equal(read(file, rows={"labels": -1 if file.suffix == ".npy" else "y"}), rows)
+        assert read.input.rows.labels(3, 50) == list(map(str, numbers[3:])), file
+
+
+def test_outliers_do_not_train_but_keep_their_codes_and_labels(run, client, tmp_path):
+    rows, words = X.copy(), [f"<w{number}>\n é" for number in range(len(X))]
+    rows[::100] *= 50
+    rows[1::100] = 0
+    parquet(tmp_path / "a.parquet", word=words, v=rows.tolist())
+    keys = {"whitening": {"method": "scale"}, "rows": {"labels": "word", "norm_ratio": 5}}
+    metrics, out = run(tmp_path / "a.parquet", **keys), tmp_path / "out"
+    norms = np.linalg.norm(rows.astype(np.float64), axis=1)
+    median = np.median(norms[norms > 0])
+    usual = (norms >= median / 5) & (norms <= median * 5)
+    assert metrics["source"]["outliers"] == np.sum(~usual) >= 180
+    alone = run(rows[usual], "alone", whitening={"method": "scale"})
+    assert metrics["model"] == alone["model"]
+    assert metrics["held_out"] == pytest.approx(alone["held_out"], rel=1e-5)
+    assert_allclose(featpipe.read_codes(out / "codes.zarr").toarray(), fc.load(out).encode(rows).toarray(), atol=1e-3)
+    assert featpipe.read_labels(out / "codes.zarr").tolist() == words
+
+    settings = featpipe.Settings(source="unused", output="unused", **keys)
+    featpipe.encode(out, tmp_path / "a.parquet", tmp_path / "new.zarr", client, settings=settings)
+    assert featpipe.read_labels(tmp_path / "new.zarr", 8_190, 8_195).tolist() == words[8_190:8_195]
+    with pytest.raises(fc.InputError, match="has no labels"):
+        featpipe.read_labels(tmp_path / "alone" / "codes.zarr")
