@@ -70,15 +70,21 @@ def filesystem(url: str, **options: Any) -> tuple[Any, str]:
         raise InputError(f"{url} cannot be opened: {error}") from None
 
 
+def as_network_fault(error: Exception, location: object) -> Exception:
+    """A network's fault, which is no fault of the file's, becomes one short `ConnectionError`."""
+    if not type(error).__module__.startswith(_NETWORK_LIBRARIES):
+        return error
+    return ConnectionError(f"cannot reach {location}: {' '.join(str(error).split())}")
+
+
 @contextmanager
 def reaching(location: object = "the object store") -> Iterator[None]:
-    """A network's fault, which is no fault of the file's, as one short `ConnectionError`."""
     try:
         yield
     except Exception as error:
-        if not type(error).__module__.startswith(_NETWORK_LIBRARIES):
+        if (fault := as_network_fault(error, location)) is error:
             raise
-        raise ConnectionError(f"cannot reach {location}: {' '.join(str(error).split())}") from None
+        raise fault from None
 
 
 def kind_of(location: str) -> Literal["file", "folder"] | None:

@@ -1,5 +1,7 @@
 """One reader for each format. Each gives a file's header; the values are read later, on a worker, a part at a time."""
 
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -46,7 +48,12 @@ def format_of(file: str) -> Format | None:
 
 def describe(path: str, found: Format, options: Options) -> list[Any]:
     """The `Stored` arrays or the `Table` that a file holds."""
-    module, function = found.reader.split(".")
-    reader = getattr(import_module(f"{__name__}.{module}"), function)
+    reader = _reader(found.reader)
     with reading(path):
         return reader(path, options)
+
+
+@cache
+def _reader(name: str) -> Callable[[str, Options], list[Any]]:
+    module, function = name.split(".")
+    return getattr(import_module(f"{__name__}.{module}"), function)

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from featcore._checks import InputError
-from featcore._storage import reaching
+from featcore._storage import as_network_fault
 from featpipe._stores import MissingChunk
 
 Box = tuple[slice, ...]
@@ -32,18 +32,20 @@ class Unclear(InputError):
 
 
 @contextmanager
-def reading(path: object, where: str = "", missing_hint: str = "") -> Iterator[None]:
-    """Turn whatever a reader raises for a bad file into one message that names the file."""
+def reading(path: object, where: str = "") -> Iterator[None]:
     try:
-        with reaching(path):
-            yield
-    except (InputError, MemoryError, ConnectionError, TimeoutError):
-        raise
-    except MissingChunk as error:
-        raise Unreadable(f"{path} lacks its chunk {error}{where}{missing_hint}") from None
+        yield
     except Exception as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise Unreadable(f"{path} is damaged or unreadable{where}: {cause}") from None
+        raise explained(error, path, where) from None
+
+
+def explained(error: Exception, path: object, where: str = "", missing_hint: str = "") -> Exception:
+    """Whatever a reader raised for a bad file, as one message that names the file."""
+    if isinstance(error := as_network_fault(error, path), InputError | MemoryError | ConnectionError | TimeoutError):
+        return error
+    if isinstance(error, MissingChunk):
+        return Unreadable(f"{path} lacks its chunk {error}{where}{missing_hint}")
+    return Unreadable(f"{path} is damaged or unreadable{where}: {' '.join(str(error).split()) or type(error).__name__}")
 
 
 @dataclass(frozen=True)
@@ -119,12 +121,16 @@ def full_scale(dtype: np.dtype) -> float:
 
 def read_box(stored: Stored, box: Box, where: str = "") -> np.ndarray:
     """`Stored.read`, checked."""
-    hint = "; if it was left out for holding only the fill value, set allow_missing_chunks"
-    with reading(stored.path, where, "" if getattr(stored, "notes", None) else hint):
+    try:
         values = stored.read(box)
-    known = len(box) - (stored.kind == "photo" and stored.axes[-1] == "c")
-    if values.shape[:known] != tuple(part.stop - part.start for part in box[:known]):
-        raise Unreadable(f"{stored.path} is cut short, or it changed while it was being read")
+    except Exception as error:
+        hint = "; if it was left out for holding only the fill value, set allow_missing_chunks"
+        raise explained(error, stored.path, where, "" if getattr(stored, "notes", None) else hint) from None
+    for part, length in zip(
+        box[:-1] if stored.kind == "photo" and stored.axes[-1] == "c" else box, values.shape, strict=False
+    ):
+        if length != part.stop - part.start:
+            raise Unreadable(f"{stored.path} is cut short, or it changed while it was being read")
     return values
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -17,7 +18,7 @@ from featpipe._patches.tiles import Tile
 from featpipe._spool import Piece, Spool, Writer
 from featpipe._survey import Skipped, fetched, skip_or_raise
 
-_BATCH_VALUES = 2**18
+_BATCH_VALUES = 2**17
 """Few enough that the steps on a batch stay in the cache."""
 
 
@@ -169,12 +170,15 @@ class _Pixels:
 
 def _windows(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """A view of the patch that starts at each pixel. Those that would wrap round an edge are never asked for."""
-    strides, step, reach = [pixels.itemsize], pixels.itemsize * pixels.shape[-1], 0
-    for length, span in zip(pixels.shape[-2::-1], size[::-1], strict=True):
-        strides.append(step)
-        reach, step = reach + (span - 1) * step, step * length
-    shape = ((pixels.nbytes - reach) // strides[1], *size, pixels.shape[-1])
-    return np.ndarray(shape, pixels.dtype, pixels, strides=(strides[1], *strides[::-1]))
+    shape, strides = _window_steps(pixels.shape, pixels.itemsize, size)
+    return np.ndarray(shape, pixels.dtype, pixels, 0, strides)
+
+
+@lru_cache(maxsize=256)
+def _window_steps(shape: tuple[int, ...], itemsize: int, size: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    steps = [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
+    reach = sum((span - 1) * step for span, step in zip(size, steps, strict=False))
+    return ((math.prod(shape) * itemsize - reach) // steps[-2], *size, shape[-1]), (steps[-2], *steps)
 
 
 def _is_blank(rows: np.ndarray, channels: int, holes: bool) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from featcore._checks import InputError
-from featpipe._formats.base import CHANNEL_NAMES, Stored, by
+from featpipe._formats.base import CHANNEL_NAMES, Box, Stored, by
 from featpipe._sections import Patches
 
 PLANES = ({"y", "x"}, {"lat", "lon"}, {"latitude", "longitude"}, {"height", "width"})
@@ -40,6 +40,10 @@ class Layout:
     @cached_property
     def n_positions(self) -> int:
         return math.prod(self.grid) if math.prod(self.size) == math.prod(self.area) else 0
+
+    @cached_property
+    def whole(self) -> Box:
+        return tuple(slice(0, length) for length in self.extent)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -124,14 +128,16 @@ def _channel_axis(stored: Stored, given: int | str | None) -> int | None:
 def intensities(pixels: np.ndarray, white: float, is_photo: bool, mix: Mix, dtype: np.dtype) -> np.ndarray:
     """From (..., channels) as stored, to (..., channels) as in a patch. A photo is laid over white."""
     with np.errstate(over="ignore", invalid="ignore"):  # the caller names any value that is not finite
-        values = np.divide(pixels, dtype.type(white), dtype=dtype) if white != 1 else pixels.astype(dtype, copy=False)
-        if is_photo and values.shape[-1] in (2, 4):
-            values = values[..., :-1] * values[..., -1:] + (1 - values[..., -1:])
+        planes = np.moveaxis(pixels, -1, 0).astype(dtype, order="C" if mix in ("grey", "mean") else "K")
+        if white != 1:
+            planes /= dtype.type(white)
+        if is_photo and len(planes) in (2, 4):
+            planes = planes[:-1] * planes[-1] + (1 - planes[-1])
         if mix == "rgb":
-            return np.broadcast_to(values, (*values.shape[:-1], 3))
-        if mix == "keep" or values.shape[-1] == 1:
-            return values
-        if mix == "mean":
-            return values.mean(axis=-1, keepdims=True)
-        red, green, blue = np.moveaxis(values, -1, 0)
-        return (green + _LUMA[0] * (red - green) + _LUMA[2] * (blue - green))[..., None]  # exact for grey as colour
+            planes = np.broadcast_to(planes, (3, *planes.shape[1:]))
+        elif mix == "mean":
+            planes = planes.mean(axis=0, keepdims=True)
+        elif mix == "grey" and len(planes) == 3:  # written so that it is exact for grey that was saved as colour
+            red, green, blue = planes
+            planes = (green + _LUMA[0] * (red - green) + _LUMA[2] * (blue - green))[None]
+    return np.moveaxis(planes, 0, -1)

@@ -30,7 +30,7 @@ class Tile:
     def area(self, layout: Layout) -> Box:
         """The pixels that it needs of one array."""
         if self.places is None:
-            return tuple(slice(0, length) for length in layout.extent)
+            return layout.whole
         spans = zip(self.places, layout.size, layout.stride, strict=True)
         return tuple(slice(places.start * step, places[-1] * step + size) for places, size, step in spans)
 
