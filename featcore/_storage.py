@@ -120,12 +120,12 @@ def open_file(location: str, ahead: int = 2**20) -> IO[bytes]:
 
 
 def read_bytes(location: str, start: int = 0, stop: int | None = None) -> bytes:
+    """A whole file, or a range of under 2 GiB."""
     if is_url(location):
         fs, path = filesystem(location)
         return fs.cat_file(path, start=start or None, end=stop)
-    with open(location, "rb", buffering=0 if stop is None else -1) as file:
-        file.seek(start)
-        return file.read(-1 if stop is None else stop - start)
+    with open(location, "rb", buffering=0) as file:
+        return file.read() if stop is None else os.pread(file.fileno(), stop - start, start)
 
 
 @contextmanager

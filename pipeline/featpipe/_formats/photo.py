@@ -2,9 +2,7 @@
 
 import io
 import logging
-import struct
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -15,6 +13,7 @@ from PIL import ExifTags, Image
 from featcore._checks import InputError
 from featcore._storage import open_file, read_bytes
 from featpipe._formats.base import Box, Options, Stored
+from featpipe._formats.photo_headers import Header, plain_jpeg, plain_png
 
 MAX_PIXELS = 500_000_000
 
@@ -29,6 +28,7 @@ _GREY = (" 1", " L", " LA", " I;16", " I;16B")
 # For each EXIF orientation: whether to mirror left to right, and then the quarter turns anticlockwise.
 _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
+_START_BYTES = 4_096
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint16)
 
 
@@ -84,44 +84,18 @@ def check_pixels(path: str, count: int) -> None:
 
 
 def describe(path: str, options: Options) -> list[Stored]:
-    with open_file(path, 2**16) as file:
-        form, height, width, deep, exif = _jpeg_header(file) or _header(file)
+    start = read_bytes(path, 0, _START_BYTES)
+    form, height, width, deep, orientation = plain_png(start) or plain_jpeg(start) or _any_header(path)
     check_pixels(path, height * width)
-    orientation = _orientation(exif) if exif else 1
     size = (width, height) if is_sideways(orientation) else (height, width)
     shape = (*size, 1 if form.endswith(_GREY) else 3)
     return [Photo(path, shape, _WORD if deep else _BYTE, sys.intern(form), orientation)]
 
 
-Header = tuple[str, int, int, bool, bytes | None]
-"""The format and the mode, the height and the width as stored, whether there are 16 bits, and the EXIF."""
-
-
-def _header(file: IO[bytes]) -> Header:
-    photo = _opened(file)
+def _any_header(path: str) -> Header:
+    with open_file(path, 2**16) as file:
+        photo = _opened(file)
+        # Asked of a PNG that has none in its header, Pillow would decode the whole file to look for it.
+        found = photo.getexif().get(ExifTags.Base.Orientation) if "exif" in photo.info else None
     deep = photo.mode.startswith("I;16") or (photo.format == "PNG" and ";16" in str(photo.tile[0].args))
-    return f"{photo.format} {photo.mode}", photo.height, photo.width, deep, photo.info.get("exif")
-
-
-def _jpeg_header(file: IO[bytes]) -> Header | None:
-    """Of a plain JPEG. Pillow unpacks all tables as it opens one, which takes as long as decoding a small photo."""
-    exif, is_jpeg = None, file.read(2) == b"\xff\xd8"
-    while is_jpeg and len(start := file.read(4)) == 4 and start[0] == 0xFF and 0xC0 <= start[1] < 0xFF:
-        segment = file.read(max(int.from_bytes(start[2:]) - 2, 0))
-        if start[1] == 0xE1 and segment.startswith(b"Exif\0"):
-            exif = exif or segment
-        elif start[1] <= 0xC2:  # the frame, if it is baseline or progressive
-            bits, height, width, channels = struct.unpack_from(">BHHB", segment)
-            if bits == 8 and channels in (1, 3):
-                return "JPEG L" if channels == 1 else "JPEG RGB", height, width, False, exif
-            break
-    file.seek(0)
-    return None
-
-
-def _orientation(exif: bytes) -> int:
-    """A viewer shows a photo whose EXIF is damaged as it is stored."""
-    tags = Image.Exif()
-    with suppress(SyntaxError, struct.error):
-        tags.load(exif)
-    return found if (found := tags.get(ExifTags.Base.Orientation)) in _UPRIGHT else 1
+    return Header(f"{photo.format} {photo.mode}", photo.height, photo.width, deep, found if found in _UPRIGHT else 1)
