@@ -32,6 +32,9 @@ _MALLOC = {
 }
 """With Dask's own setting, glibc maps every block's arrays afresh, and page faults take nearly half of the time."""
 
+_NO_PROFILER = {"distributed.worker.profile.enabled": False}
+"""It samples with ``sys._current_frames``, which can deadlock Python 3.11 if the garbage collector runs inside it."""
+
 _log = logging.getLogger("featpipe")
 
 
@@ -81,7 +84,7 @@ def _start(processes: int | None) -> Iterator[Client]:
         size = {"n_workers": 1, "threads_per_worker": CPU_COUNT, "processes": False, "memory_limit": None}
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="featcore-dask-", ignore_cleanup_errors=True))
-        with dask.config.set(_MALLOC), _deaf_children():
+        with dask.config.set({**_MALLOC, **_NO_PROFILER}), _deaf_children():
             local = LocalCluster(
                 host="127.0.0.1",
                 protocol="tcp://",
