@@ -93,7 +93,8 @@ def kind_of(location: str) -> Literal["file", "folder"] | None:
     fs, path = filesystem(location)
     try:
         with reaching(location):
-            return "folder" if fs.info(path)["type"] == "directory" else "file"
+            about = fs.info(path)  # a web server shows a folder as a page of links
+        return "folder" if about["type"] == "directory" or about.get("mimetype") == "text/html" else "file"
     except FileNotFoundError:
         return None
     except PermissionError as error:
@@ -173,7 +174,9 @@ def remove(location: str) -> None:
     with suppress(FileNotFoundError), reaching(location):
         if is_url(location):
             fs, path = filesystem(location)
-            if files := fs.find(path):
+            if not fs.async_impl:
+                fs.rm(path, recursive=True)
+            elif files := fs.find(path):
                 fs.rm(files)
         elif os.path.isdir(location) and not os.path.islink(location):
             shutil.rmtree(location, ignore_errors=True)
@@ -187,6 +190,9 @@ def move(source: str, target: str) -> None:
         os.rename(source, target)
         return
     (fs, old), new = filesystem(source), filesystem(target)[1]
+    if not fs.async_impl:
+        fs.mv(old, new, recursive=True)
+        return
     with reaching(target):
         names = [file.removeprefix(old) for file in fs.find(old)]
         for group in ([name for name in names if name.count("/") > 1], [n for n in names if n.count("/") == 1]):

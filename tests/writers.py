@@ -106,7 +106,7 @@ SHARD_WRITERS = {
     "csv": lambda path, rows: np.savetxt(path, rows, "%g", ","),
     "tsv.gz": lambda path, rows: np.savetxt(path, rows, delimiter="\t", header="\t".join(NAMES), comments=""),
     "h5": lambda path, rows: hdf5(path, rows=rows),
-    "mat": lambda path, rows: scipy.io.savemat(path, {"X": rows}),
+    "mat": lambda path, rows: scipy.io.savemat(path, {"V": rows}),
     "73.mat": write_mat73,
     "zarr": write_zarr,
 }

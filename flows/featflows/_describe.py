@@ -1,7 +1,5 @@
 """What ``featcore inspect`` and the end of a run say."""
 
-import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +8,8 @@ from featcore._checks import InputError
 from featcore._model import load
 from featpipe._codes import describe_codes, is_codes
 from featpipe._formats import ZARR, format_of
-from featpipe._formats.base import Options, reading
-from featpipe._output import METRICS
+from featpipe._formats.base import Options
+from featpipe._output import metrics_beside
 from featpipe._sources import File
 from featpipe._stores import is_zarr
 from featpipe._survey import headers
@@ -32,13 +30,9 @@ def describe(location: str) -> dict[str, Any]:
     found |= {"type": model.atoms.dtype.name, "coder": repr(model.coder), **model.settings}
     if model._contrast:
         found["contrast"] = vars(model._contrast)
-    if _storage.kind_of(file := _storage.join(path if kind == "folder" else os.path.dirname(path), METRICS)):
-        with reading(file):
-            metrics = json.loads(_storage.read_bytes(file))
-        if isinstance(metrics, dict) and metrics.get("model") == model.id:
-            keys = "source", "validation", "held_out", "unused_atoms", "seconds", "warnings"
-            found |= {key: metrics[key] for key in keys if key in metrics}
-    return found
+    metrics = metrics_beside(path, model)
+    keys = "source", "validation", "held_out", "unused_atoms", "seconds", "warnings"
+    return found | {key: metrics[key] for key in keys if key in metrics}
 
 
 def as_lines(description: dict[str, Any]) -> Iterator[str]:
@@ -51,7 +45,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, dict):
         # Lists of files are counted here; --json has them whole.
         counted = {
-            key: len(inner) if key in ("files", "skipped") and isinstance(inner, list) else inner
+            key: len(inner) if key in ("files", "skipped", "columns") and isinstance(inner, list) else inner
             for key, inner in value.items()
         }
         return ", ".join(f"{key} {_shown(inner)}" for key, inner in counted.items())

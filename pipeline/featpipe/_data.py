@@ -1,6 +1,7 @@
 """A run's data: all rows, which are coded; those that train; and those that are only scored."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from featpipe._inputs import Input, PatchInput, RowInput
 from featpipe._inputs.base import log
 from featpipe._output import PATCHES
 from featpipe._progress import Meter
+from featpipe._sections import Reading
 from featpipe._settings import Settings, in_section
 from featpipe._sources import Source, find_source
 
@@ -44,6 +46,14 @@ def training_source(settings: Settings) -> tuple[Source, Source | None]:
     return rest, validation
 
 
+def _without_labels(reading: Reading) -> Reading:
+    """Rows that are only scored need none."""
+    options = reading.options
+    if options.labels is None:
+        return reading
+    return reading._replace(options=replace(options, labels=None, ignore=[*(options.ignore or ()), options.labels]))
+
+
 class Data:
     """Making it reads a few headers. `survey` reads the rest, and after `load` its rows are there."""
 
@@ -60,6 +70,8 @@ class Data:
             self.input = PatchInput(source, reading, settings.patches, seed)
         else:
             self.input = RowInput(source, reading, settings.patches)
+            if self.input.outline and self.input.outline.shape[0] == 1:
+                raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
         self._held: Input | None = None
         self.held_out: dict[str, Any] = {"by": "rows"}
         if held:
@@ -68,7 +80,7 @@ class Data:
                 if patches and not held.is_cut:
                     self._held = PatchInput(held, reading, patches, seed, MAX_HELD_OUT)
                 else:
-                    self._held = RowInput(held, reading, None)
+                    self._held = RowInput(held, _without_labels(reading), None)
             self._check_alike()
 
     @property
@@ -115,7 +127,7 @@ class Data:
             if len(set(rates)) > 1:
                 raise InputError(f"its sample rate is {rates[0]:,} Hz, and the source's is {rates[1]:,} Hz")
             if isinstance(mine, RowInput) and isinstance(theirs, RowInput):
-                theirs.follow(mine)
+                theirs.follow(mine.columns, "the source")
 
     def _split(self, workers: Workers, folder: str, meter: Meter) -> None:
         settings, rows, found = self._settings, self.input.rows, self.input.found
@@ -123,8 +135,12 @@ class Data:
         if settings.validation and settings.validation.files:
             edges, files = _split.hold_out_files(self.input.first_files(), settings.validation.files, settings.seed)
             self.held_out = {"by": "files", "files": files}
+        if self._held and self.input.source.is_cut:  # some of its patches may be from the validation's files
+            edges = _split.edges_of(self.input.first_files(), self._held.first_paths())
         rules = [_split.Rule(edges, held) for held in (False, True)]
         self.training, validation = _split.subsets(workers, rows, rules)
+        if not self.training.shape[0]:
+            raise InputError("[validation] source holds all of the files that the patches were cut from")
         if settings.rows.norm_ratio:
             meter.set(0, self.training.shape[0] + rows.shape[0])
             norms = _split.usual_norms(workers, self.training, settings.rows.norm_ratio, settings.seed)
@@ -139,7 +155,7 @@ class Data:
                 self._held.load(workers, meter, join(folder, "validation-rows.zarr"))
                 self._held.report()
             self.held_out = {"by": "source", "source": self._held.found}
-            held = _split.subsets(workers, self._held.rows, [_split.Rule(edges, False, norms)])[0]
+            held = _split.subsets(workers, self._held.rows, [_split.Rule(edges[:0], False, norms)])[0]
         if settings.validation:
             if not held.shape[0]:
                 raise InputError("[validation] has no row whose norm is within [rows] norm_ratio of the usual one")

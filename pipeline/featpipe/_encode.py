@@ -15,7 +15,7 @@ from featpipe._codes import add_codes, is_codes, keep_only
 from featpipe._coding import code_all
 from featpipe._formats.base import Options
 from featpipe._inputs import RowInput
-from featpipe._output import check_store, scratch_beside
+from featpipe._output import check_store, metrics_beside, scratch_beside
 from featpipe._progress import stage_meter
 from featpipe._sections import Reading
 from featpipe._settings import Settings
@@ -40,12 +40,16 @@ def encode(
     are as for `run`, or ``scheduler`` is the address of a cluster. Files are read as the run file
     ``settings`` says, if there is one; the last two arguments are two of its keys.
     """
-    model, store = model if isinstance(model, Model) else load(model), _storage.real(_storage.absolute(output))
+    columns, store = None, _storage.real(_storage.absolute(output))
+    if not isinstance(model, Model):
+        path, model = _storage.absolute(model), load(model)
+        columns = tuple(metrics_beside(path, model).get("source", {}).get("columns", ()))
     options = Options() if settings is None else Settings._of(settings)._reading().options
     flags = {"mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
     options = replace(options, **{name: True for name, given in flags.items() if given})  # type: ignore[arg-type]
     found = find_source([_storage.absolute(source)], False, "a model codes rows, such as a run's patches.zarr")
     rows = RowInput(found, Reading(options, model.atoms.dtype), None)
+    rows.follow(columns, "the model's source")
     if rows.outline:
         model._prepared(rows.outline)  # refuses what the model cannot code
     check_store(store, is_codes, "a store of codes")

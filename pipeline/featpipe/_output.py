@@ -2,12 +2,14 @@
 
 import fcntl
 import glob
+import json
 import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from featcore import _storage
 from featcore._checks import InputError
@@ -15,7 +17,7 @@ from featcore._model import Model
 from featcore._storage import is_url, join, kind_of
 from featpipe._codes import CODES, add_codes, is_codes, keep_only
 from featpipe._dataset import is_dataset
-from featpipe._formats.base import some
+from featpipe._formats.base import reading, some
 
 MODEL, METRICS, PICTURE, PATCHES = "model.safetensors", "metrics.json", "atoms.png", "patches.zarr"
 
@@ -25,6 +27,15 @@ _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
 
 def is_output(folder: str) -> bool:
     return kind_of(join(folder, STATE)) == "folder"
+
+
+def metrics_beside(path: str, model: Model) -> dict[str, Any]:
+    """Of a model file or an output folder; empty unless they are this model's."""
+    if not kind_of(file := join(path if kind_of(path) == "folder" else os.path.dirname(path), METRICS)):
+        return {}
+    with reading(file):
+        metrics = json.loads(_storage.read_bytes(file))
+    return metrics if isinstance(metrics, dict) and metrics.get("model") == model.id else {}
 
 
 def check_output(folder: str, cuts_patches: bool) -> None:

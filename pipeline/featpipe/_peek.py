@@ -21,8 +21,11 @@ _MOST_FILES = 64
 _MOST_VALUES = 2**22
 """From one place in one file."""
 
+_LEAST_VALUES = 2**11
+"""So few are not the data, if files of another kind were refused."""
 
-@dataclass
+
+@dataclass(eq=False)
 class Peek:
     files: list[File]
     others: list[File]  # of another family, or in no format that is read
@@ -39,31 +42,73 @@ class Peek:
 
 
 def peek(entry: str, array: str | None) -> Peek:
+    """Of several kinds of files, it takes the one that holds the most values."""
     everything = find_files(entry)
-    families = [file.format.family for file in everything if file.format]
-    family = max(dict.fromkeys(families), key=families.count)
-    wanted = (family,) if family in ("photos", "sound") else ("arrays", "tables")
-    files = [file for file in everything if file.format and file.format.family in wanted]
+
+    def of(*families: Family) -> Peek:
+        files = [file for file in everything if file.format and file.format.family in families]
+        return _main_arrays(_guess_options(files, families[0], array))
+
+    looks, errors = list[Peek](), list[InputError]()
+    for family in dict.fromkeys(file.format.family for file in everything if file.format):
+        try:
+            looks.append(of(family))
+        except InputError as error:
+            errors.append(error)
+    if not looks or (errors and max(map(_n_values, looks)) < _LEAST_VALUES):
+        raise errors[0]
+    found = max(looks, key=_n_values)
+    shards = [look for look in looks if look.family in ("arrays", "tables")]
+    if found in shards and len(shards) == 2 and len({_width(each) for look in shards for each in look.headers}) == 1:
+        found = of("tables", "arrays")
+    taken = set(found.files)
+    found.others = [file for file in everything if file not in taken]
+    _read_some(found)
+    if not found.headers:
+        path, reason = next(iter(found.skipped.items()), (entry, "has no rows"))
+        raise InputError(f"{path} {reason}")
+    if math.isinf(found.low) or math.isinf(found.high):
+        raise InputError(
+            f"{entry} holds infinite values, which no run takes; replace them, with NaN if they are missing"
+        )
+    return found
+
+
+def _guess_options(files: list[File], family: Family, array: str | None) -> Peek:
     options, choices = Options(array=array, skip_unreadable=True, mask_nan=True), list[str]()
     while True:
         try:
             found, skipped = headers(files, options, False)
-            break
+            return Peek(files, [], family, found, options, choices, skipped)
         except Unclear as unclear:
             if (guessed := replace(options, **unclear.keys)) == options or len(choices) > 8:  # type: ignore[arg-type]
                 raise
             options = guessed
             choices.append(str(unclear).partition("; ")[0])
-    if any(isinstance(header, Stored) and len(header.shape) != 2 for header in found) and family == "arrays":
-        files = [file for file in files if file.format and file.format.family == family]
-        found = [header for header in found if isinstance(header, Stored)]
-    taken = set(files)
-    result = Peek(files, [file for file in everything if file not in taken], family, found, options, choices, skipped)
-    _read_some(result)
-    if not result.headers:
-        path, reason = next(iter(skipped.items()), (entry, "has no rows"))
-        raise InputError(f"{path} {reason}")
-    return result
+
+
+def _main_arrays(found: Peek) -> Peek:
+    """Without the files that only describe the others, such as a vector of labels beside a matrix."""
+    if found.family == "arrays" and found.headers:
+        largest = max(found.headers, key=lambda stored: math.prod(stored.shape))
+        aside = {stored.path for stored in found.headers if len(stored.shape) < min(len(largest.shape), 2)}
+        found.files = [file for file in found.files if file.path not in aside]
+        found.headers = [stored for stored in found.headers if stored.path not in aside]
+    return found
+
+
+def _width(header: Any) -> int | None:
+    return header.width if isinstance(header, Table) else header.shape[1] if len(header.shape) == 2 else None
+
+
+def _n_values(found: Peek) -> int:
+    return sum(
+        math.prod(each.shape) if isinstance(each, Stored) else n_rows(each) * each.width for each in found.headers
+    )
+
+
+def n_rows(table: Any) -> int:
+    return table.guessed_rows if table.n_rows is None else table.n_rows
 
 
 def _read_some(found: Peek) -> None:

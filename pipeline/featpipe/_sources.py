@@ -12,7 +12,7 @@ from featcore import _storage
 from featcore._checks import InputError
 from featpipe._dataset import FILES
 from featpipe._formats import NAMES, ZARR, Family, Format, format_of
-from featpipe._output import STATE
+from featpipe._output import PATCHES, STATE, is_output
 from featpipe._stores import MARKERS, is_zarr
 
 _NO_DATA = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "_temporary", "_delta_log"}
@@ -77,6 +77,8 @@ def find_files(entry: str) -> list[File]:
     # A dataset that lies among the files that it was cut from is no further source.
     if any(file.format and not file.is_dataset for file in found):
         found = [File(file.path, None) if file.is_dataset else file for file in found]
+    if not found and is_output(entry):
+        raise InputError(f"{entry} is a run's output, and is not searched; name the {PATCHES} in it")
     if not any(file.format for file in found):
         example = f", such as {os.path.basename(found[0].path)}," if found and kind != "file" else ""
         what = "is not" if kind == "file" else f"holds {len(found):,} files{example} and none is"
@@ -122,7 +124,8 @@ def _walk(folder: str, seen: set[str]) -> Iterator[File]:
     seen.add(real)
     inside = _storage.children(folder)
     if any(name in inside for name in MARKERS):
-        yield File(folder, ZARR, FILES in inside)
+        is_codes = any(name.startswith("attempt-") for name in inside)
+        yield File(folder, None if is_codes else ZARR, FILES in inside)
     elif STATE not in inside:
         for name, is_folder in sorted(inside.items()):
             if not _is_hidden(name):

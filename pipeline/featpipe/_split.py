@@ -10,6 +10,7 @@ from featcore._checks import InputError
 from featcore._contrast import EPSILON_SHARE, Contrast
 from featcore._rows import Rows, RowsView
 from featcore._sampling import MAX_HELD_OUT, MIXED_BLOCKS, Sample, generator, mixed_blocks, sample_rows
+from featcore._storage import real
 from featpipe._dataset import Files, create_rows
 from featpipe._engine import DaskEngine, Workers
 from featpipe._sections import Patches
@@ -91,8 +92,14 @@ def hold_out_files(files: Files, share: float, seed: int) -> tuple[np.ndarray, l
         raise InputError("[validation] files holds whole files out, and all rows come from one; give a source instead")
     count = min(max(round(share * len(used)), 1), len(used) - 1)
     held = [used[number] for number in np.sort(generator(seed, "files").permutation(len(used))[:count])]
-    is_held = np.fromiter(map(set(held).__contains__, paths), bool)
-    return np.cumsum([0, *files.counts])[np.diff(is_held, prepend=False, append=False)], held
+    return edges_of(files, held), held
+
+
+def edges_of(files: Files, held: list[str]) -> np.ndarray:
+    """Where each stretch of these files' rows begins and ends."""
+    wanted = set(map(real, held))
+    is_held = np.array([real(path) in wanted for path in files.paths])
+    return np.cumsum([0, *files.counts])[np.diff(is_held, prepend=False, append=False)]
 
 
 def usual_norms(workers: Workers, rows: Rows, ratio: float, seed: int) -> tuple[float, float]:

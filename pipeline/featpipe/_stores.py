@@ -1,5 +1,6 @@
 """Zarr stores, at a path or a URL, that do not hide a lost chunk."""
 
+import posixpath
 from typing import Any
 
 import zarr
@@ -31,10 +32,27 @@ class _WholeStore(WrapperStore):
         return found
 
 
+class _FolderStore(WrapperStore):
+    """For a file system with real folders, such as SFTP, where fsspec's store would not make them."""
+
+    async def set(self, key: str, value: Any) -> None:
+        self._make_folder(key)
+        await super().set(key, value)
+
+    async def set_if_not_exists(self, key: str, value: Any) -> None:
+        self._make_folder(key)
+        await super().set_if_not_exists(key, value)
+
+    def _make_folder(self, key: str) -> None:
+        store: Any = self._store
+        store.fs.sync_fs.makedirs(posixpath.dirname(f"{store.path}/{key}"), exist_ok=True)
+
+
 def store_at(location: str, *, write: bool = False, whole: bool = False) -> Store:
     store: Store
     if _storage.is_url(location):
         store = FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=not write)
+        store = _FolderStore(store) if write and hasattr(store.fs, "sync_fs") else store
     else:
         store = LocalStore(location, read_only=not write)
     return _WholeStore(store) if whole else store

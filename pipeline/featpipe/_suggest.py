@@ -16,7 +16,7 @@ from featpipe._formats.base import CHANNEL_NAMES, Stored, by, some
 from featpipe._formats.table import Table
 from featpipe._inputs import Input, PatchInput, RowInput
 from featpipe._patches.layout import PLANES, layouts_of
-from featpipe._peek import Peek, peek
+from featpipe._peek import Peek, n_rows, peek
 from featpipe._sections import Patches, Reading
 from featpipe._sources import Source
 
@@ -76,13 +76,25 @@ def _findings(entry: str, found: Peek, rows: Input) -> Iterator[str]:
         yield f"  check the guess below: {choice}"
 
 
+def _source(entry: str, found: Peek) -> str | list[str]:
+    """Narrowed, if a run would also take files that are not the data."""
+    rivals = [file for file in found.others if file.format]
+    if found.family in ("photos", "sound"):
+        rivals = [file for file in rivals if file.format and file.format.family != "tables"]
+    if not rivals:
+        return entry
+    suffixes, theirs = ({os.path.splitext(file.path)[1] for file in files} for files in (found.files, rivals))
+    if not suffixes & theirs and _storage.kind_of(entry):
+        return [_storage.join(entry, "**", f"*{suffix}") for suffix in sorted(suffixes)]
+    return [file.path for file in found.files]
+
+
 def _top(entry: str, found: Peek) -> Keys:
-    source: Any = entry
-    if any(file.format and file.format.family != "tables" for file in found.others):  # a run would not choose
-        suffixes = sorted({os.path.splitext(file.path)[1] for file in found.files})
-        source = [_storage.join(entry, "**", f"*{suffix}") for suffix in suffixes]
     words = re.findall(r"\w[\w-]*", re.sub(r"\.[^/]*$|[^/]*[*?].*", "", entry))
-    keys: Keys = {"source": (source, ""), "output": (f"runs/{words[-1] if words else 'first'}", "beside this file")}
+    keys: Keys = {
+        "source": (_source(entry, found), ""),
+        "output": (f"runs/{words[-1] if words else 'first'}", "beside this file"),
+    }
     if found.options.array:
         keys["array"] = found.options.array, "the one to read in each file"
     if found.skipped:
@@ -94,40 +106,58 @@ def _top(entry: str, found: Peek) -> Keys:
     return keys
 
 
+def _are_rows(headers: list[Any]) -> bool:
+    if any(isinstance(header, Table) for header in headers):
+        return True
+    first: Stored = headers[0]
+    if first.kind != "array" or set(first.axes) in PLANES or any(len(stored.shape) > 2 for stored in headers):
+        return False
+    if all(stored.shape[:-1] in ((), (1,)) for stored in headers):  # one embedding in each file, or signals
+        return len(headers) >= 20 and len({stored.shape for stored in headers}) == 1 and first.shape[-1] <= 16_384
+    widths = Counter(stored.shape[-1] for stored in headers)
+    return 1 not in widths and (len(widths) == 1 or max(widths.values()) > len(headers) / 2)  # a run names the odd one
+
+
+def _size(headers: list[Stored]) -> Keys:
+    """For the commonest sort of file."""
+    usual = Counter(stored.axes or len(stored.shape) for stored in headers).most_common(1)[0][0]
+    model = max(
+        (each for each in headers if usual in (each.axes, len(each.shape))), key=lambda each: math.prod(each.shape)
+    )
+    shape, keys = model.shape, Keys()
+    named = [axis for axis, name in enumerate(model.axes) if name in CHANNEL_NAMES][-1:]
+    if named == [0] and len(shape) == 3 and shape[0] >= 8 and model.path.lower().endswith(("tif", "tiff")):
+        named = []  # slices, which ImageJ's format calls channels by default
+    elif not named and model.kind == "array" and sum(n > 1 for n in shape) > 1:
+        named = [axis for axis in (len(shape) - 1, len(shape) - 3) if axis >= 0 and 1 < shape[axis] <= 4][:1]
+        if named:
+            keys["channel_axis"] = named[0] - len(shape), "a guess, since that axis is so short"
+    extent = [n for axis, n in enumerate(shape) if axis not in named]
+    long = [axis for axis, n in enumerate(extent) if n > 1]
+    if len(long) < 2 and model.kind != "photo":
+        length = min(128 if model.kind == "sound" else 64, max(max(extent, default=1) // 4, 1))
+        return {"size": ([length], "samples in a window"), **keys}
+    is_batch = bool(keys) or (not model.axes and extent[0] > 4 * max(extent[1:], default=0))  # of unrelated pictures
+    is_volume = len(long) > 2 and not is_batch and min(extent[axis] for axis in long[-3:]) >= 8
+    spanned = long[-3 if is_volume else -2 :]
+    size = [min(8, extent[axis]) if axis in spanned else 1 for axis in range(len(extent))]
+    size = size[-2:] if model.kind == "photo" and not is_volume else size
+    comment = "one length for each axis" + "; a first of 1 cuts flat patches from each slice" * (len(size) > 2)
+    return {"size": (size[0], "a side") if size == [size[0]] * 2 else (size, comment), **keys}
+
+
 def _patches(found: Peek) -> Keys:
     """Empty for a source of rows."""
-    first = found.headers[0]
-    if any(isinstance(header, Table) for header in found.headers):
+    if _are_rows(found.headers):
         return {}
-    is_matrix = first.kind == "array" and len(first.shape) == 2 and set(first.axes) not in PLANES
-    are_vectors = all(1 in stored.shape for stored in found.headers)  # as MATLAB keeps a signal
-    are_single_rows = len(found.headers) > 1 and all(stored.shape == (1, first.shape[-1]) for stored in found.headers)
-    if is_matrix and (are_single_rows or not are_vectors):
-        return {}
-    keys: Keys = {}
-    largest: Stored = max(found.headers, key=lambda stored: math.prod(stored.shape))
-    named = [axis for axis, name in enumerate(largest.axes) if name in CHANNEL_NAMES]
-    if not named and largest.kind == "array" and sum(n > 1 for n in largest.shape) > 1 and 1 < largest.shape[-1] <= 4:
-        named, keys["channel_axis"] = [len(largest.shape) - 1], (-1, "a guess, since that axis is so short")
-    extent = [n for axis, n in enumerate(largest.shape) if axis not in named[-1:]]
-    long = [axis for axis, n in enumerate(extent) if n > 1]
-    if len(long) < 2 and largest.kind != "photo":
-        size: Any = [min(128 if largest.kind == "sound" else 64, max(max(extent, default=1) // 4, 1))]
-        comment = "samples in a window"
-    else:
-        is_volume = all(len(stored.shape) == len(largest.shape) for stored in found.headers) and len(long) > 2
-        spanned = long[-3:] if is_volume and min(extent[axis] for axis in long[-3:]) >= 8 else long[-2:]
-        size = [min(8, extent[axis]) if axis in spanned else 1 for axis in range(len(extent))]
-        size = size[-2:] if largest.kind == "photo" and len(spanned) < 3 else size
-        comment = "one length for each axis" + "; a first of 1 cuts flat patches from each slice" * (len(spanned) > 2)
-    keys = {"size": (size[0] if size == [size[0]] * 2 else size, comment), **keys}
+    keys, kind = _size(found.headers), found.headers[0].kind
     layouts = layouts_of(found.headers, Patches(**{key: value for key, (value, _) in keys.items()}))
     total = sum(layout.n_positions for layout in layouts)
     count = min(total, 1_000_000, max(2**27 // math.prod(layouts[0].shape), 10_000))
     keys["count" if count < total else "# count"] = count, f"drawn at random, of {total:,}; or a grid, with stride = 4"
-    if largest.kind == "photo" and any(stored.axes[-1] == "c" and stored.shape[-1] == 3 for stored in found.headers):
+    if kind == "photo" and any(stored.axes[-1] == "c" and stored.shape[-1] == 3 for stored in found.headers):
         keys["# color"] = True, "keep red, green and blue; without it, patches are grey"
-    if largest.kind != "sound" and math.prod(size) > 1:
+    if kind != "sound" and math.prod(layouts[0].area) > 1:
         keys["remove_mean"] = True, "each patch's own"
     keys["# normalize_contrast"] = True, "bring faint and strong patches to one level"
     return keys
@@ -159,12 +189,12 @@ def _reading(found: Peek, rows: Input) -> dict[str, Keys]:
 
 def _learning(found: Peek, rows: Input) -> dict[str, Keys]:
     assert rows.outline is not None
-    n_rows, width = rows.outline.shape
-    if all(isinstance(header, Table) and header.n_rows is None for header in found.headers):
-        n_rows = sum(header.guessed_rows for header in found.headers)
-    if n_rows < 2:
+    count, width = rows.outline.shape
+    if any(isinstance(header, Table) for header in found.headers):
+        count = sum(n_rows(header) if isinstance(header, Table) else header.shape[0] for header in found.headers)
+    if count < 2:
         raise InputError("there is nothing to learn from: the source gives a single row")
-    n_atoms = max(min(4 * width, 1_024, n_rows // 20), 2)
+    n_atoms = max(min(4 * width, 1_024, count // 20), 2)
     whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
     if rows.form or found.has_nan:
         whitening = {} if found.has_nan else {"# method": ("zca", "even out coarse and fine detail")}
@@ -173,7 +203,7 @@ def _learning(found: Peek, rows: Input) -> dict[str, Keys]:
         "learner": {
             "method": ("dictionary", 'or "pca", "ica", "rica", "autoencoder"'),
             "n_components": (n_atoms, "atoms"),
-            "max_epochs": (min(max(500_000 // n_rows, 1), 20), "passes over the rows"),
+            "max_epochs": (min(max(500_000 // count, 1), 20), "passes over the rows"),
         },
         "coder": {
             "method": ("omp", 'or "lasso", which takes alpha'),

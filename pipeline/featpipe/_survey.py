@@ -35,7 +35,7 @@ def headers(files: Sequence[File], options: Options, as_rows: bool) -> tuple[lis
         assert file.format is not None
         look = partial(describe, file.path, file.format)
         try:
-            found = look(options)
+            found = [each for each in look(options) if not (as_rows and getattr(each, "shape", ())[:1] == (0,))]
             return [as_table(each, options, look) if as_rows and isinstance(each, Stored) else each for each in found]
         except Unreadable as error:
             skip_or_raise(file.path, error, skipped if options.skip_unreadable else None)

@@ -45,7 +45,7 @@ def run_file(tmp_path):
 
 def test_help_loads_nothing_heavy():
     done = featcore("--help", PYTHONPROFILEIMPORTTIME="1")
-    assert all(command in done.stdout for command in ("demo", "run", "encode", "inspect"))
+    assert all(command in done.stdout for command in ("demo", "init", "patches", "run", "encode", "inspect"))
     loaded = {line.rsplit("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "prefect", "dask", "pydantic"}
@@ -149,6 +149,14 @@ def test_a_terminal_gets_a_bar_and_then_encode_and_inspect_work(run_file, tmp_pa
     assert "coder         OMP(n_nonzero=3)" in featcore("inspect", tmp_path / "out" / "model.safetensors").stdout
     about = json.loads(featcore("inspect", tmp_path / "new.zarr", "--json").stdout)
     assert about == {"kind": "codes", "rows": 3000, "atoms": 16, "model": fc.load(tmp_path / "out").id}
+
+
+def test_init_prints_a_run_file_whose_patches_can_be_cut(photos, tmp_path):
+    (tmp_path / "run.toml").write_text(featcore("init", photos).stdout)
+    done = featcore("patches", tmp_path / "run.toml", "--workers", 1)
+    assert done.stdout.startswith(f"15,476 patches of 64 values are in {tmp_path}/runs/photos/patches.zarr"), (
+        done.stderr
+    )
 
 
 def test_a_refusal_is_one_line_and_status_2(run_file, tmp_path):

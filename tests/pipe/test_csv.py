@@ -83,6 +83,9 @@ def test_the_clean_rows(form, parse):
         ("1,2\n" + BODY, "line 1 .* has 2 cells, and other rows have 3", {"skip_lines": 1}),
         ("1.5,oops,3\n" + BODY, "line 1 .*", {"skip_lines": 1}),
         (HEAD + "Total,1,2\n", "'Total' in line 7, column 'a', .* is not a number", None),
+        (HEAD + BODY + "29.5,17.516,596.25\n", "line 12 .* is the total of the rows above", None),
+        (HEAD.replace("1.5", "#DIV/0!"), "'#DIV/0!' in line 2", None),
+        ('a,b\n"1,200.5",1\n"2,300.5",2\n', "numbers such as '1,200.5' .* no thousands marks", None),
         (HEAD + "1,2,3,4\n", "line 7 .* has 4 cells", None),
         (HEAD + BODY * 50 + "1,,3\n", "'' in line 257, column 'b', .* is a missing value", None),
         (european(HEAD + BODY * 50) + "1.000;2;3\n", "'1.000' in line 257.* decimal mark ','", None),
@@ -113,6 +116,6 @@ def test_other_encodings_are_named(encoding, parse):
 
 
 def test_labels_stay_text_and_missing_values_can_be_allowed(parse):
-    rows = parse('word,a,b\n007,1.5,NA\n"a,\n""b""",,2\nnull,3,nan\n the,4,5\n', labels="word", mask_nan=True)
+    rows = parse('word,a,b\n# 7,1.5,NA\n"a,\n""b""",,2\nnull,3,nan\n the,4,5\n', labels="word", mask_nan=True)
     assert_array_equal(rows, [[1.5, np.nan], [np.nan, 2], [3, np.nan], [4, 5]])
-    assert parse.labels == ["007", 'a,\n"b"', "null", " the"]
+    assert parse.labels == ["# 7", 'a,\n"b"', "null", " the"]

@@ -38,7 +38,17 @@ def table(folder):
     (folder / "a.csv").write_text("id;doc;word;a;b;c;d;e;f;g;h\n" + "\n".join(lines).replace(".", ","))
 
 
+def embeddings_among_other_things(folder):
+    np.save(folder / "X.npy", np.tile(ROWS, (9, 1)))
+    np.save(folder / "y.npy", np.arange(540))
+    np.save(folder / "config.npy", {"layer": 3})
+    Image.fromarray(NOISE[0]).save(folder / "plot.png")
+
+
 CASES = {
+    "mixed folder": (embeddings_among_other_things, ["540×8", "passed over: plot.png, y.npy"], 8),
+    "channels first": (lambda f: np.save(f / "a.npy", np.moveaxis(NOISE, -1, 1)), ["channel_axis = -3"], 192),
+    "imagej": (lambda f: tifffile.imwrite(f / "a.tif", NOISE[..., 0], imagej=True), ["size = [8, 8, 8]"], 512),
     "photos": (
         messy_photos,
         ["1 JPEG", "10×11×3 (5)", "uint8", "0 to 255", "than a patch: 1", "broken.png"],

@@ -41,6 +41,7 @@ def test_sources_that_are_missing_or_of_the_wrong_kind(refused, photos, rows, tm
     refused(r"shape \(rows, features\), not \(20000, 3, 4\).*add a .patches.", rows.reshape(-1, 3, 4))
     refused("real numbers", rows.astype(np.complex64))
     refused("has no rows", rows[:0])
+    refused("is a single row; to cut a signal up", rows[:, 0])
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "a.heic").touch()
     refused("holds 1 files, such as a.heic, and none is in a format that is read: PNG", tmp_path / "notes")

@@ -216,6 +216,18 @@ def test_format_1_of_patches_and_codes_still_opens(run, client, tmp_path):
     assert snapshot(old) == before
 
 
+def test_format_2_of_models_and_patches_still_opens(run, client, tmp_path):
+    old, expected = V1.with_name("v2"), np.load(V1.with_name("v2") / "expected.npz")
+    featpipe.encode(old, old / "patches.zarr", tmp_path / "again.zarr", client)
+    assert_allclose(featpipe.read_codes(tmp_path / "again.zarr").toarray(), expected["codes"], atol=1e-4)
+    files, positions = featpipe.read_origins(old / "patches.zarr")
+    assert_array_equal(positions, expected["positions"])
+    assert files.tolist() == ["memory://scans/a.npy"] * 30 + ["memory://scans/b.npy"] * 30
+    assert featpipe.read_labels(old / "labelled.zarr").tolist() == ["one", "zwei", "3"]
+    run(old / "patches.zarr", learner={"method": "pca"}, coder=None)
+    assert fc.load(tmp_path / "out")._contrast == fc.load(old)._contrast
+
+
 def test_run_needs_no_client(rows, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", rows)

@@ -1,8 +1,10 @@
 """Rows give the same model in any format and sharding, and their labels follow them."""
 
+import h5py
 import numpy as np
 import pytest
 import scipy.io
+import scipy.sparse
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import save_file
@@ -67,7 +69,9 @@ def test_columns_are_matched_by_name_and_can_be_chosen(read, tmp_path):
         ({"v": [[1.0] * 6, [1.0, None] * 3]}, "b.parquet has NaN in row 1, column 1"),
         ({"ids": [[1] * 6], "v": [[1.0] * 6]}, r"several columns that could be the rows: ids, v.*\['v'\]"),
         ({**named(X), "word": ["a"] * len(X)}, "type string, not numbers, in the column 'word'.*labels = 'word'"),
-        ({"id": np.arange(len(X)), **named(X)}, r"'id' of .* counts the rows.*ignore = \['id'\]"),
+        ({**named(X), "box": [[1, 2]] * len(X)}, r"both columns of numbers .* and lists \(box\)"),
+        ({**named(X), "n": np.arange(len(X))}, "'n' of .* counts the rows"),
+        ({"id": np.arange(len(X))[::-1], **named(X)}, r"'id' of .* counts the rows.*ignore = \['id'\]"),
     ],
 )
 def test_shards_that_do_not_fit_are_named(second, message, read, tmp_path):
@@ -84,6 +88,42 @@ def test_a_shard_that_fails_half_way_is_skipped_whole(read, tmp_path):
     with pytest.warns(fc.FeatcoreWarning, match="b.zarr"):
         assert_array_equal(read(tmp_path / "*.zarr", skip_unreadable=True), np.vstack([X[:3_000], X[:3_000] + 2]))
     assert "lacks its chunk" in read.input.found["skipped"][0]["reason"]
+
+
+def test_empty_shards_and_stored_codes_add_nothing_and_a_vector_is_a_row(read, run, client, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.save(folder / "1.npy", X[:500])
+    np.save(folder / "2.npy", [])
+    np.save(folder / "3.npy", X[500])
+    parquet(folder / "4.parquet", v=[])
+    (folder / "5.csv").write_text("a,b\n")
+    run(folder)
+    featpipe.encode(tmp_path / "out", folder, folder / "codes.zarr", client)
+    assert_array_equal(read(folder), X[:501])
+
+
+def test_what_only_looks_like_the_data_is_not_taken_for_it(read, tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"X": scipy.sparse.csr_array(X), "y": X[:, :1]})
+    scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.csr_array(X))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("X", X.shape, "f4", chunks=(1_000, 6))[:4_000] = X[:4_000]
+    for name, message in [("a.mat", r"X \(sparse\)"), ("a.npz", "a sparse matrix"), ("a.h5", "never written")]:
+        with pytest.raises(fc.InputError, match=message):
+            read(tmp_path / name)
+    assert_array_equal(read(tmp_path / "a.h5", allow_missing_chunks=True)[3_999:4_001], [X[3_999], np.zeros(6)])
+    np.savez(tmp_path / "a.npz", rows=X)
+    np.savez(tmp_path / "b.npz", covariance=np.cov(X.T))
+    with pytest.warns(fc.FeatcoreWarning, match="from 'rows' in .* but from 'covariance'"):
+        read(tmp_path / "*.npz")
+
+
+def test_encode_takes_columns_in_the_order_of_training(run, client, tmp_path):
+    parquet(tmp_path / "a.parquet", **named(X[:500]))
+    parquet(tmp_path / "b.parquet", **dict(reversed(named(X[:500]).items())))
+    run(tmp_path / "a.parquet")
+    featpipe.encode(tmp_path / "out", tmp_path / "b.parquet", tmp_path / "b.zarr", client)
+    new, old = (featpipe.read_codes(path).toarray() for path in (tmp_path / "b.zarr", tmp_path / "out" / "codes.zarr"))
+    assert_array_equal(new, old)
 
 
 def test_labels_in_any_format(read, tmp_path):

@@ -66,6 +66,14 @@ def test_photos_of_their_own_are_cut_as_the_others_are(run, cut, photos, tmp_pat
     assert_array_equal(cut(photos / "a*", **patches), patches_in(tmp_path / "out" / "patches.zarr"))
 
 
+def test_shared_patches_that_are_from_the_validations_files_do_not_train(run, cut, photos, tmp_path):
+    rows = cut(photos, size=4, count=2_000)
+    others = rows[featpipe.read_origins(tmp_path / "cut.zarr").files != str(photos / "b.jpeg")]
+    keys = {"learner": {"method": "pca"}, "coder": None}
+    run(tmp_path / "cut.zarr", validation={"source": photos / "b.jpeg"}, **keys)
+    assert_array_equal(fc.load(tmp_path / "out").atoms, fc.PCA().fit(others).components_)
+
+
 def test_validation_that_cannot_work_is_refused(run, rows, tmp_path):
     np.save(tmp_path / "narrow.npy", rows[:, :5])
     for validation, message in [

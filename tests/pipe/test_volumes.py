@@ -124,6 +124,24 @@ def test_a_cut_file_is_never_a_smaller_volume(name, cut, tmp_path):
         cut(path, size=[2, 2, 2], count=500)
 
 
+def test_slices_and_bands_that_a_tiff_calls_colours(cut, tmp_path):
+    bands = np.moveaxis(VOLUME[:4], 0, -1).astype(np.float32)
+    tifffile.imwrite(tmp_path / "a.tif", bands, photometric="rgb", extratags=[(42113, "s", 0, f"{bands[0, 0, 0]}")])
+    expected = np.where(bands == bands[0, 0, 0], np.nan, bands).reshape(1, -1)
+    assert_array_equal(cut(tmp_path / "a.tif", {"mask_nan": True}, size=[37, 45]), expected)
+    tifffile.imwrite(tmp_path / "a.tif", VOLUME[:3], photometric="rgb", planarconfig="separate")
+    with pytest.raises(fc.InputError, match="calls its planes the channels of one picture"):
+        cut(tmp_path / "a.tif", size=[2, 4, 4])
+
+
+def test_a_named_plane_is_cut_wherever_its_axes_are(cut, tmp_path):
+    xarray_group(tmp_path / "a.zarr", VOLUME, ["lat", "lon", "time"])
+    assert_array_equal(cut(tmp_path / "a.zarr", size=4, count=99), cut(tmp_path / "a.zarr", size=[4, 4, 1], count=99))
+    xarray_group(tmp_path / "b.zarr", VOLUME, ["time", "lat", "lon"])
+    with pytest.raises(fc.InputError, match="another order"):
+        cut(tmp_path / "?.zarr", size=[1, 4, 4])
+
+
 def test_files_on_different_scales_are_reported(cut, tmp_path):
     np.save(tmp_path / "a.npy", VOLUME)
     np.save(tmp_path / "b.npy", VOLUME.astype(np.float32))

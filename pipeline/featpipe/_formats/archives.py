@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.io
 
+from featcore._checks import InputError
 from featcore._storage import open_file
-from featpipe._formats.base import Box, Options, Stored, choose_array
+from featpipe._formats.base import Box, Options, Stored, choose_array, some
 from featpipe._formats.flat import npy_header
 
 _MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
@@ -33,6 +34,8 @@ class NpzArray(Stored):
 
     def read(self, box: Box) -> np.ndarray:
         with open_file(self.path) as file, np.load(file) as arrays:
+            if self.dtype.hasobject:
+                raise InputError(f"{self.path} holds {self.inner} as pickled objects; save it with .astype(str)")
             return arrays[self.inner][box]
 
 
@@ -42,7 +45,13 @@ def describe_mat(path: str, options: Options) -> list[Stored]:
             from featpipe._formats import hdf5
 
             return hdf5.describe(path, options)
-        found = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(file) if kind in _MATLAB_TYPES}
+        variables = scipy.io.whosmat(file)
+    found = {name: (shape, kind) for name, shape, kind in variables if kind in _MATLAB_TYPES}
+    others = [f"{name} ({kind})" for name, _, kind in variables if kind in ("sparse", "struct", "cell")]
+    has_matrix = any(sum(n > 1 for n in shape) > 1 for shape, _ in found.values())
+    if others and (options.array not in found if options.array else not has_matrix):
+        rest = ", or name one in array" if found and not options.array else ""
+        raise InputError(f"{path} holds {some(others)}; only full arrays of numbers are read, so save it as one{rest}")
     name = choose_array(path, {name: shape for name, (shape, _) in found.items()}, options)
     return [MatArray(path, found[name][0], np.dtype(_MATLAB_TYPES[found[name][1]]), name)]
 
@@ -50,6 +59,8 @@ def describe_mat(path: str, options: Options) -> list[Stored]:
 def describe_npz(path: str, options: Options) -> list[Stored]:
     found = {}
     with open_file(path, 2**16) as file, zipfile.ZipFile(file) as archive:
+        if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            raise InputError(f"{path} holds a sparse matrix, and rows must be dense; save its .toarray()")
         for member in archive.namelist():
             with archive.open(member) as array:
                 shape, _, dtype = npy_header(array)

@@ -1,4 +1,4 @@
-"""A 2-D array as rows."""
+"""A 2-D array as rows, or a vector as one row."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ class ArrayTable(Table):
 
     @property
     def _row_bytes(self) -> int:
-        return self.stored.shape[not self.transposed] * self.dtype.itemsize
+        return self.stored.shape[0 if self.transposed else -1] * self.dtype.itemsize
 
     @property
     def _chunk_rows(self) -> int:
@@ -66,6 +66,8 @@ class ArrayTable(Table):
         return max(min(wanted, max(_BAND_BYTES, self.stored.chunk_bytes) // self._row_bytes), 1)
 
     def _all_columns(self, start: int, stop: int) -> np.ndarray:
+        if len(self.stored.shape) == 1:
+            return read_box(self.stored, self.stored.whole)[None]
         box = slice(start, stop), self.stored.whole[not self.transposed]
         values = read_box(self.stored, box[::-1] if self.transposed else box, f" in rows {start:,} to {stop - 1:,}")
         return values.T if self.transposed else values
@@ -76,13 +78,14 @@ class ArrayTable(Table):
 
 def as_table(stored: Stored, options: Options, describe: Callable[[Options], list[Stored]]) -> ArrayTable:
     """``describe`` finds other arrays in the same file."""
-    if len(stored.shape) != 2:
+    if len(stored.shape) not in (1, 2):
         raise InputError(
             f"{stored.path} must have the shape (rows, features), not {stored.shape}; "
             "to cut it into patches, add a [patches] section to the run file"
         )
-    n_rows, width = stored.shape[:: -1 if options.transpose else 1]
+    n_rows, width = stored.shape[:: -1 if options.transpose else 1] if len(stored.shape) == 2 else (1, *stored.shape)
     check_layout((n_rows, width), stored.dtype, stored.path)
+    transposed = options.transpose and len(stored.shape) == 2
     label: Stored | int | None = None
     columns = None
     if isinstance(options.labels, str):
@@ -95,4 +98,4 @@ def as_table(stored: Stored, options: Options, describe: Callable[[Options], lis
     if options.columns or options.ignore or options.labels is not None:
         chosen, number = choose_columns(stored.path, [""] * width, options)
         columns, width, label = tuple(chosen), len(chosen), label or number
-    return ArrayTable(stored.path, n_rows, width, stored.dtype, columns, None, label, stored, options.transpose)
+    return ArrayTable(stored.path, n_rows, width, stored.dtype, columns, None, label, stored, transposed)

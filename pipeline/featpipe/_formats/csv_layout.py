@@ -68,9 +68,12 @@ def find_layout(path: str, lines: list[str], is_all: bool, options: Options) -> 
     columns = zip(*(cells for cells in typical if len(cells) == width), strict=True)
     numeric = [at for at, cells in enumerate(columns) if sum(map(is_number, cells)) > sum(map(is_text, cells))]
 
+    def is_comment(cells: list[str]) -> bool:
+        return 0 in numeric and cells[0].startswith("# ")  # and not #DIV/0!, or a label
+
     def is_data(cells: list[str]) -> bool:
         mine = [cells[at] for at in numeric if at < len(cells)]
-        return sum(map(is_number, mine)) > sum(map(is_text, mine)) and not cells[0].startswith("#")
+        return sum(map(is_number, mine)) > sum(map(is_text, mine)) and not is_comment(cells)
 
     start = next((at for at, (_, cells) in enumerate(found) if is_data(cells)), 0)
     above = [record for record in found[:start] if 2 * sum(map(bool, record[1])) > len(numeric)]
@@ -82,7 +85,7 @@ def find_layout(path: str, lines: list[str], is_all: bool, options: Options) -> 
     elif header is None and (options.header or _is_numeric_header(path, found[start:], numeric)):
         header, start = found[start], start + 1
     for line, cells in found[:start]:
-        if (header is None or line > header[0]) and any(map(is_number, cells)) and not cells[0].startswith("#"):
+        if (header is None or line > header[0]) and any(map(is_number, cells)) and not is_comment(cells):
             raise InputError(
                 f"line {line} of {path} is neither a row of {len(numeric)} numbers nor a header; "
                 f"mend it, or set skip_lines = {line} in [csv]"

@@ -17,11 +17,12 @@ from featcore._storage import open_file
 from featpipe._formats import csv_layout
 from featpipe._formats.base import Options, reading
 from featpipe._formats.csv_layout import MISSING, Record, filled, is_number, is_text, records
-from featpipe._formats.table import Batch, Table, choose_columns, refuse_counter, refuse_text
+from featpipe._formats.table import Batch, Table, choose_columns, refuse_counters, refuse_text
 
 _HEAD_LINES, _LEAST_LINES, _HEAD_BYTES = 200, 24, 2**18
 _LONGEST_LINE = 2**26
 _BATCH_CELLS = 2**18
+_FORMATTED = re.compile(r"\([\d.,]+\)|[\d.,]+ ?[-%€]|[$€£] ?-?[\d.,]+|-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 _INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 
 
@@ -42,13 +43,22 @@ class CsvTable(Table):
         return [(None, self.size)]
 
     def batches(self, part: None) -> Iterator[Batch]:
-        start = 0
+        start, sums = 0, np.zeros(self.width)
         with reading(self.path), _opened(self.path) as text:
             rows = records(islice(text, self.after_line, None), self.delimiter, self.after_line)
             while batch := list(islice(rows, max(_BATCH_CELLS // self.n_cells, 1))):
                 values = self._values(batch)
                 yield Batch(values, None if self.label is None else [cells[self.label] for _, cells in batch], start)
-                start += len(batch)
+                start, sums, last = start + len(batch), sums + np.nansum(values, axis=0), (batch[-1], values[-1])
+        if start > 3:
+            self._refuse_total(*last, sums, start)
+
+    def _refuse_total(self, record: Record, values: np.ndarray, sums: np.ndarray, n_rows: int) -> None:
+        """A spreadsheet's last row may be the sum of the others, which makes it half of all."""
+        is_named = any(re.search("total|sum", cell, re.IGNORECASE) for cell in record[1])
+        is_telling = values.any() if is_named else n_rows > 8 and self.width > 2 and values.all()
+        if is_telling and np.allclose(2 * values, sums, rtol=1e-3, atol=0):
+            raise InputError(f"line {record[0]} of {self.path} is the total of the rows above it; delete it")
 
     def _values(self, batch: list[Record]) -> np.ndarray:
         for line, cells in batch:
@@ -120,10 +130,16 @@ def describe(path: str, options: Options) -> list[Table]:
 
     head = {at: [cells[at] for cells in rows if at < len(cells)] for at in chosen}
     text = [at for at in chosen if sum(map(is_text, head[at])) > sum(map(is_number, head[at]))]
-    example = text and f"text such as {next(filter(is_text, head[text[0]]))[:40]!r}"
-    refuse_text(path, [names[at] or at for at in text], example, options)
-    if all(cell.strip().isdecimal() for cell in head[chosen[0]]):
-        refuse_counter(path, names[chosen[0]] or chosen[0], np.array(head[chosen[0]], np.float64), options)
+    examples = [next(filter(is_text, head[at]))[:40] for at in text]
+    for at, example in zip(text, examples, strict=True):
+        if _FORMATTED.fullmatch(example.strip()):
+            raise InputError(
+                f"{path} has numbers such as {example!r} in the column {names[at] or at!r}; "
+                "save them plain, with no thousands marks, units or brackets"
+            )
+    refuse_text(path, [names[at] or at for at in text], text and f"text such as {examples[0]!r}", options)
+    whole = [at for at in chosen if all(cell.strip().isdecimal() for cell in head[at])]
+    refuse_counters(path, {names[at] or at: np.array(head[at], np.float64) for at in whole}, options)
     with open_file(path) as file:
         size = file.seek(0, 2)
     guess = size * len(rows) // sum(len(cell) + 1 for cells in rows for cell in cells)

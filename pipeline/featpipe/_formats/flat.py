@@ -26,6 +26,7 @@ _SAFETENSORS = {
 class Flat(Stored):
     offset: int
     fortran: bool = False
+    inner: str = ""
 
     def read(self, box: Box) -> np.ndarray:
         if self.fortran:
@@ -79,7 +80,9 @@ def describe_npy(path: str, options: Options) -> list[Stored]:
     with open_file(path, 2**16) as file:
         shape, fortran, dtype = npy_header(file)
         offset = file.tell()
-        if not dtype.hasobject and (extra := file.seek(0, 2) - offset - math.prod(shape) * dtype.itemsize):
+        if dtype.hasobject:
+            raise ValueError("it holds pickled Python objects, which are never loaded")
+        if extra := file.seek(0, 2) - offset - math.prod(shape) * dtype.itemsize:
             raise ValueError("it is cut short" if extra < 0 else "more follows its array; save one array in each file")
     return [Flat(path, shape, dtype, offset, fortran)]
 
@@ -92,12 +95,12 @@ def describe_safetensors(path: str, options: Options) -> list[Stored]:
             raise ValueError("it does not begin with a safetensors header")
         file.seek(8)
         tensors = {name: about for name, about in json.loads(file.read(length)).items() if name != "__metadata__"}
-    about = tensors[choose_array(path, {name: tuple(about["shape"]) for name, about in tensors.items()}, options)]
+    about = tensors[name := choose_array(path, {key: tuple(each["shape"]) for key, each in tensors.items()}, options)]
     if about["dtype"] not in _SAFETENSORS:
         raise ValueError(f"its type, {about['dtype']}, is not read")
     (start, stop), shape, dtype = about["data_offsets"], tuple(about["shape"]), np.dtype(_SAFETENSORS[about["dtype"]])
     if stop - start != math.prod(shape) * dtype.itemsize or 8 + length + stop > size:
         raise ValueError("it is cut short")
     if about["dtype"] == "BF16":
-        return [BrainFloats(path, shape, np.dtype(np.float32), 8 + length + start)]
-    return [Flat(path, shape, dtype, 8 + length + start)]
+        return [BrainFloats(path, shape, np.dtype(np.float32), 8 + length + start, inner=name)]
+    return [Flat(path, shape, dtype, 8 + length + start, inner=name)]

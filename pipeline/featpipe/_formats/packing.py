@@ -17,6 +17,7 @@ class Packing:
     offset: float
     markers: tuple[Any, ...]
     stored: np.dtype
+    unsigned: bool  # though the type says signed
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any], stored: np.dtype) -> Self | None:
@@ -27,7 +28,9 @@ class Packing:
         # In Zarr 3, xarray writes a float's marker as base64.
         given = [np.frombuffer(base64.b64decode(each), "<f8") if isinstance(each, str) else each for each in given]
         markers = tuple(marker.item() for each in given for marker in np.ravel(each) if not np.isnan(marker))
-        return cls(float(scale), float(offset), markers, stored) if markers or (scale, offset) != (1, 0) else None
+        unsigned = stored.kind == "i" and attributes.get("_Unsigned") in ("true", b"true")
+        packing = cls(float(scale), float(offset), markers, stored, unsigned)
+        return packing if markers or unsigned or packing._scales else None
 
     @property
     def _scales(self) -> bool:
@@ -39,10 +42,14 @@ class Packing:
 
     @property
     def white(self) -> float:
-        return 1 if self._scales else full_scale(self.stored)
+        return 1 if self._scales else full_scale(self._meant)
+
+    @property
+    def _meant(self) -> np.dtype:
+        return np.dtype(f"u{self.stored.itemsize}") if self.unsigned else self.stored
 
     def unpack(self, values: np.ndarray) -> np.ndarray:
-        unpacked = values.astype(self.dtype) * self.scale + self.offset
+        unpacked = values.astype(self._meant, copy=False).astype(self.dtype) * self.scale + self.offset
         for marker in self.markers:
             unpacked[values == marker] = np.nan
         return unpacked

@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 from featcore._checks import InputError
 from featcore._storage import open_file
 from featpipe._formats.base import Options, Unclear, reading, some
-from featpipe._formats.table import BATCH_BYTES, Batch, Table, as_labels, choose_columns, refuse_counter, refuse_text
+from featpipe._formats.table import BATCH_BYTES, Batch, Table, as_labels, choose_columns, refuse_counters, refuse_text
+
+_FEW_FLOATS = 4
 
 
 @dataclass(frozen=True)
@@ -81,31 +83,49 @@ def _dtype(kinds: list[Any]) -> np.dtype:
 def describe(path: str, options: Options) -> list[Table]:
     with _opened(path) as file:
         schema, about = file.schema_arrow, file.metadata
-        names, kinds, n_rows = schema.names, schema.types, about.num_rows
+        if not (n_rows := about.num_rows):
+            return []
         index = [*(schema.pandas_metadata or {}).get("index_columns", ()), "Unnamed: 0"]
-        aside = [at for at, name in enumerate(names) if name in index or name.startswith("__index_level_")]
-        chosen, label = choose_columns(path, names, options, aside)
-        lists = [at for at in chosen if _is_list(kinds[at])]
-        if len(lists) > 1 or (lists and options.columns and len(chosen) > 1):
-            best = max(lists, key=lambda at: pa.types.is_floating(kinds[at].value_type))
-            advice = f"in [rows], name one, such as columns = [{names[best]!r}]"
-            among = some([names[at] for at in (lists if len(lists) > 1 else chosen)], 8)
-            raise Unclear(
-                f"{path} has several columns that could be the rows: {among}; {advice}", {"columns": [names[best]]}
-            )
-        first = names[(lists or chosen)[0]]
-        head = next(file.iter_batches(16, columns=[first], use_threads=False))[first] if n_rows else None
+        aside = [at for at, name in enumerate(schema.names) if name in index or name.startswith("__index_level_")]
+        chosen, label = choose_columns(path, schema.names, options, aside)
+        kinds = {field.name: field.type for field in map(schema.field, chosen)}
+        vectors = _list_column(path, kinds, options)
+        wanted = [vectors] if vectors else [name for name, kind in kinds.items() if pa.types.is_integer(kind)]
+        head = next(file.iter_batches(16, columns=wanted, use_threads=False)) if wanted else {}
     groups = tuple(about.row_group(number).num_rows for number in range(about.num_row_groups))
-    label_name = None if label is None else names[label]
-    if lists:
-        width, dtype = len(head[0].as_py() or ()) if head else 0, _dtype([kinds[lists[0]].value_type])
-        if n_rows and not width:
-            raise InputError(f"{path} has no values in the first row of its column {first!r}")
-        return [ParquetTable(path, n_rows, width, dtype, (first,), None, label_name, groups)]
-    text = [at for at in chosen if not _is_number(kinds[at])]
-    refuse_text(path, [names[at] for at in text], text and f"values of the type {kinds[text[0]]}", options)
-    if head:
-        refuse_counter(path, first, _numbers(head), options)
-    features = tuple(names[at] for at in chosen)
-    dtype = _dtype([kinds[at] for at in chosen])
-    return [ParquetTable(path, n_rows, len(chosen), dtype, features, features, label_name, groups)]
+    label_name = None if label is None else schema.names[label]
+    if vectors:
+        if not (width := len(head[vectors][0].as_py() or ())):
+            raise InputError(f"{path} has no values in the first row of its column {vectors!r}")
+        return [
+            ParquetTable(path, n_rows, width, _dtype([kinds[vectors].value_type]), (vectors,), None, label_name, groups)
+        ]
+    if nested := next((name for name, kind in kinds.items() if pa.types.is_nested(kind)), None):
+        raise InputError(f"the column {nested!r} of {path} holds {kinds[nested]}; a row is one flat list of numbers")
+    text = [name for name, kind in kinds.items() if not _is_number(kind)]
+    refuse_text(path, [*text], text and f"values of the type {kinds[text[0]]}", options)
+    refuse_counters(path, {name: _numbers(head[name]) for name in wanted}, options)
+    names = tuple(kinds)
+    return [ParquetTable(path, n_rows, len(names), _dtype([*kinds.values()]), names, names, label_name, groups)]
+
+
+def _list_column(path: str, kinds: dict[str, Any], options: Options) -> str | None:
+    """The one that holds the rows, if they are lists. A list of floats outweighs a few floats beside it."""
+    lists = [name for name, kind in kinds.items() if _is_list(kind)]
+    if not lists:
+        return None
+    best = max(lists, key=lambda name: pa.types.is_floating(kinds[name].value_type))
+    floats = [name for name, kind in kinds.items() if pa.types.is_floating(kind)]
+    if floats and (len(floats) > _FEW_FLOATS or not pa.types.is_floating(kinds[best].value_type)):
+        raise Unclear(
+            f"{path} has both columns of numbers ({some(floats)}) and lists ({some(lists)}); "
+            f"in [rows], set either ignore = {lists!r} or columns = [{best!r}]",
+            {"ignore": [*(options.ignore or ()), *lists]},
+        )
+    if len(among := list(kinds) if options.columns else lists) > 1:
+        raise Unclear(
+            f"{path} has several columns that could be the rows: {some(among, 8)}; "
+            f"in [rows], name one, such as columns = [{best!r}]",
+            {"columns": [best]},
+        )
+    return best

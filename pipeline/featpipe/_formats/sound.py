@@ -41,6 +41,8 @@ def describe(path: str, options: Options) -> list[Stored]:
     # libsndfile reads what there is of a cut WAV, and says so only in its log.
     if (short := _SHORT_DATA.search(about.extra_info)) and int(short[2]) < int(short[1]) < _UNKNOWN_LENGTH:
         raise ValueError("it is cut short")
+    if "does not match value from 'ds64'" in about.extra_info:  # as it says of RF64
+        raise ValueError("it is cut short")
     if about.frames > 2**60:
         raise ValueError("its header does not give its length")
     dtype = np.dtype(np.float64 if about.subtype in ("PCM_32", "DOUBLE") else np.float32)

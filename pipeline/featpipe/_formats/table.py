@@ -1,6 +1,6 @@
 """A file as rows, and the choice of its columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
@@ -11,6 +11,8 @@ from featcore._checks import InputError
 from featpipe._formats.base import Options, Unclear, some
 
 BATCH_BYTES = 2**24
+
+_COUNTERS = ("id", "index", "idx", "level_0", "row_id")
 
 
 class Batch(NamedTuple):
@@ -40,15 +42,15 @@ class Table:
     def peak_bytes(self) -> int:
         return BATCH_BYTES
 
-    def in_order_of(self, other: "Table") -> Self:
+    def in_order_of(self, names: tuple[str, ...], whose: str) -> Self:
         """Columns that have names are matched by name."""
-        if not (self.names and other.names and self.columns) or self.names == other.names:
+        if not (self.names and names and self.columns) or self.names == names:
             return self
-        if sorted(self.names) != sorted(other.names) or len(set(self.names)) < self.width:
-            odd = sorted(set(self.names) ^ set(other.names)) or self.names
-            raise InputError(f"{self.path} and {other.path} name their columns differently: {some(list(odd))}")
+        if sorted(self.names) != sorted(names) or len(set(self.names)) < self.width:
+            odd = sorted(set(self.names) ^ set(names)) or self.names
+            raise InputError(f"{self.path} and {whose} name their columns differently: {some(list(odd))}")
         places = dict(zip(self.names, self.columns, strict=True))
-        return replace(self, names=other.names, columns=tuple(places[name] for name in other.names))
+        return replace(self, names=names, columns=tuple(places[name] for name in names))
 
 
 def as_labels(values: Any) -> list[str]:
@@ -60,7 +62,11 @@ def as_labels(values: Any) -> list[str]:
 def _as_label(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return (
+        ""
+        if value is None or value != value
+        else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    )
 
 
 def choose_columns(
@@ -76,7 +82,8 @@ def choose_columns(
             found = found or [
                 at for at, name in enumerate(names) if name and fnmatchcase(name, wanted) and at not in aside
             ]
-        if not found and key != "ignore":
+        # A column to ignore may be in only some shards.
+        if not found and (key != "ignore" or str(wanted).lower() in map(str.lower, names)):
             has = (
                 f"its columns are {some(list(map(repr, names)), 8)}" if any(names) else f"it has {len(names):,} unnamed"
             )
@@ -106,11 +113,12 @@ def refuse_text(path: str, columns: list[str | int], example: object, options: O
     raise Unclear(f"{path} has {example}, not numbers, in the column {columns[0]!r}; in [rows], set {advice}", keys)
 
 
-def refuse_counter(path: str, column: str | int, first_values: np.ndarray, options: Options) -> None:
-    """A column of row numbers would outweigh all features."""
-    if options.columns is None and len(first_values) >= 4 and (np.diff(first_values) == 1).all():
-        raise Unclear(
-            f"the column {column!r} of {path} counts the rows; in [rows], set ignore = [{column!r}] "
-            "to leave it out, or name the features in columns",
-            {"ignore": [*(options.ignore or ()), column]},
-        )
+def refuse_counters(path: str, integers: Mapping[str | int, np.ndarray], options: Options) -> None:
+    """Given the first values of each column of whole numbers. One of row numbers would outweigh all features."""
+    for column, values in integers.items() if options.columns is None else ():
+        if str(column).lower() in _COUNTERS or (len(values) >= 5 and (np.diff(values) == 1).all()):
+            raise Unclear(
+                f"the column {column!r} of {path} counts the rows; in [rows], set ignore = [{column!r}] "
+                "to leave it out, or name the features in columns",
+                {"ignore": [*(options.ignore or ()), column]},
+            )

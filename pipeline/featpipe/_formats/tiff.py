@@ -46,6 +46,8 @@ class Stack(Stored):
     axis_names: tuple[str, ...]
     orientation: int
     top: float
+    no_data: float | None  # GDAL's marker
+    planar: bool  # whether the samples lie as slices do
 
     def read(self, box: Box) -> np.ndarray:
         depth = self.axes.index("y")
@@ -57,6 +59,8 @@ class Stack(Stored):
                 shape, every = (*self.shape[: depth + 2], page.samplesperpixel), slice(0, page.samplesperpixel)
                 values = read_runs(self.path, self.offset, shape, _on_disk(page), (*box[: depth + 2], every))
                 values = self._shown(page, values)
+        if values.dtype.kind == "f" and self.no_data is not None:
+            values = np.where(values == self.no_data, np.nan, values)
         return values[..., 0] if len(box) == depth + 2 else values if self.kind == "photo" else values[..., box[-1]]
 
     def _from_pages(self, file: tifffile.TiffFile, stack: Box, area: Box) -> np.ndarray:
@@ -237,7 +241,9 @@ def _stack(path: str, run: _Run) -> Stack:
 
     top = 2**bits - 1 if dtype.kind == "u" and isinstance(bits, int) and bits < 16 else full_scale(dtype)
     count = _SAMPLES[page.photometric]
-    bands = count == 1 and ("c" in axes or page.samplesperpixel > 1 + _has_alpha(page))
+    # Samples that a viewer would drop are bands. So is a fourth float, which tifffile calls alpha unless told not to.
+    alpha = _has_alpha(page) and not (dtype.kind == "f" and page.parent.is_shaped)
+    bands = (count == 1 and "c" in axes) or page.samplesperpixel > count + alpha
     if page.photometric == PHOTOMETRIC.PALETTE and not bands:
         count, dtype, top = 3, np.dtype(np.uint16), 2**16 - 1
     channels = (page.samplesperpixel if bands else min(count, 3),) if max(page.samplesperpixel, count) > 1 else ()
@@ -253,4 +259,6 @@ def _stack(path: str, run: _Run) -> Stack:
         axis_names=(*axes, "y", "x", *("c" for _ in channels)),
         orientation=orientation,
         top=top,
+        no_data=float(page.nodata) if "GDAL_NODATA" in page.tags else None,
+        planar=page.axes.startswith("S"),
     )

@@ -93,7 +93,7 @@ def _data_among(path: str, nodes: dict[str, Any], options: Options) -> tuple[str
             names = [axis["name"] if isinstance(axis, dict) else axis for axis in image.get("axes", "tczyx")]
             axes |= dict.fromkeys(levels, names)
             aside |= set(levels[1:]) | {other for other in arrays if other.startswith(f"{below}labels/")}
-        aside |= set(str(node.attrs.get("coordinates", "")).split())
+        aside |= set(f"{node.attrs.get('coordinates', '')} {node.attrs.get('bounds', '')}".split())
         if name in arrays:
             aside |= set(_dimensions(node))
     if options.array is None:

@@ -103,6 +103,11 @@ class Input:
         """As `files`, but for patches that were cut before, the files that they were cut from."""
         return self.files
 
+    def first_paths(self) -> list[str]:
+        """Of `first_files`, before anything is loaded."""
+        paths = [file.path for file in self.source.files]
+        return [inner for path in paths for inner in Files.load(path).paths] if self.source.is_cut else paths
+
     def report(self) -> None:
         """Say what was left out, and note it in `found`."""
         others, skipped = self.source.passed_over, self._skipped

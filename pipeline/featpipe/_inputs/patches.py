@@ -94,6 +94,8 @@ class PatchInput(Input):
                 raise InputError(
                     f"[patches] size is {self._patches.size}, but no file is that large; "
                     f"the nearest is {stored.path}, at {by(layout.extent)}"
+                    + " (size leaves out the channels, which color = true keeps)"
+                    * (layout.channel_axis is not None)
                 )
             return None
         self.form = Form(self._layouts[0].shape, self._layouts[0].channels, self._patches, _one_rate(self._arrays))
@@ -162,6 +164,10 @@ def _one_rate(arrays: list[Stored]) -> int | None:
 def _check_alike(arrays: list[Stored], layouts: list[Layout]) -> None:
     first = layouts[0]
     for stored, layout in zip(arrays, layouts, strict=True):
+        if stored.axes != arrays[0].axes and sorted(stored.axes) == sorted(arrays[0].axes):
+            raise InputError(
+                f"{arrays[0].path} has the axes {', '.join(arrays[0].axes)}, and {stored.path} another order"
+            )
         if layout.area != first.area or layout.channels != first.channels:
             mine, theirs = (f"{by(each.area)} with {each.channels} channels" for each in (first, layout))
             raise InputError(f"a patch of {arrays[0].path} would be {mine}, and one of {stored.path} {theirs}")

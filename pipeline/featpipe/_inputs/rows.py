@@ -1,17 +1,20 @@
 """A source that already is rows: shards in any format, or patches that were cut before."""
 
+import os
 from collections import Counter
 from dataclasses import replace
+from string import digits
 from typing import Any
 
 import numpy as np
 
 from featcore import _storage
 from featcore._blocks import all_blocks
-from featcore._checks import InputError
+from featcore._checks import InputError, warn_of
 from featpipe._dataset import Files, check_notes
 from featpipe._draw import Draw
 from featpipe._engine import DaskEngine, Workers
+from featpipe._formats.array_rows import ArrayTable
 from featpipe._formats.table import Table
 from featpipe._inputs.base import UNKNOWN_ROWS, Form, Input
 from featpipe._progress import Meter
@@ -27,6 +30,7 @@ class RowInput(Input):
     def __init__(self, source: Source, reading: Reading, patches: Patches | None, at_once: bool = False) -> None:
         self._patches = patches
         self._tables: list[Table] = []
+        self._order: tuple[tuple[str, ...], str] | None = None
         super().__init__(source, reading, at_once)
 
     @property
@@ -49,11 +53,27 @@ class RowInput(Input):
         parts = [Files.load(name) for name in self.files.names]
         return Files([name for part in parts for name in part.names], [n for part in parts for n in part.counts])
 
-    def follow(self, other: "RowInput") -> None:
-        """Take named columns in the other's order."""
-        if named := next((table for table in other._tables if table.names), None):
-            self._headers = [table.in_order_of(named) for table in self._headers]
-            self._look()
+    def report(self) -> None:
+        super().report()
+        if self.columns:
+            self.found["columns"] = list(self.columns)
+        firsts: dict[str, Any] = {}
+        for stored in (table.stored for table in self._tables if isinstance(table, ArrayTable)):
+            first = firsts.setdefault(os.path.splitext(stored.path)[1], stored)
+            mine, theirs = (getattr(each, "inner", "") for each in (stored, first))
+            if mine.rstrip(digits) != theirs.rstrip(digits):
+                warn_of([f"The rows come from {theirs!r} in {first.path}, but from {mine!r} in {stored.path}."])
+                break
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The features' names, if a shard gives them."""
+        return next((table.names for table in self._tables if table.names), None)
+
+    def follow(self, columns: tuple[str, ...] | None, whose: str) -> None:
+        """Take named columns in this order."""
+        self._order = (columns, whose) if columns else None
+        self._look()
 
     @property
     def _is_narrowed(self) -> bool:
@@ -71,8 +91,8 @@ class RowInput(Input):
                 f"the rows of {first.path} have {first.width:,} features, and those of {odd.path} have {odd.width:,}; "
                 "all must be equally wide"
             )
-        named = next((table for table in tables if table.names), first)
-        self._tables, self.form = [table.in_order_of(named) for table in tables], self._form(tables)
+        order = self._order or next(((table.names, table.path) for table in tables if table.names), ((), ""))
+        self._tables, self.form = [table.in_order_of(*order) for table in tables], self._form(tables)
         counts = [table.n_rows for table in tables]
         return sum(filter(None, counts)) if self.is_surveyed and None not in counts else UNKNOWN_ROWS, first.width
 

@@ -1,6 +1,7 @@
 """Which of an array's axes a patch spans, and what becomes of the channels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -55,7 +56,9 @@ def layouts_of(arrays: list[Stored], patches: Patches) -> list[Layout]:
     known: dict[object, Layout] = {}
     layouts = []
     for stored in arrays:
-        if (key := (stored.kind, stored.shape, stored.axes, stored.dtype)) not in known:
+        if (
+            key := (stored.kind, stored.shape, stored.axes, stored.dtype, getattr(stored, "planar", False))
+        ) not in known:
             known[key] = _layout(stored, patches)
         layouts.append(known[key])
     return layouts
@@ -66,6 +69,11 @@ def _layout(stored: Stored, patches: Patches) -> Layout:
         raise InputError(f"{stored.path} must hold real numbers, not {stored.dtype}")
     channel_axis = _channel_axis(stored, patches.channel_axis)
     spans_all = isinstance(patches.size, list) and len(patches.size) == len(stored.shape)
+    if spans_all and getattr(stored, "planar", False):
+        raise InputError(
+            f"{stored.path} calls its planes the channels of one picture, as tifffile does "
+            "with 3 or 4 slices; if they are slices, save it with photometric='minisblack'"
+        )
     if spans_all and stored.kind == "array" and patches.channel_axis is None:  # ImageJ often calls slices channels
         channel_axis = None
     extent = tuple(n for axis, n in enumerate(stored.shape) if axis != channel_axis)
@@ -79,15 +87,7 @@ def _layout(stored: Stored, patches: Patches) -> Layout:
     if len(stride) != len(size):
         raise InputError(f"[patches] stride has {len(stride)} entries, and a patch of {stored.path} {len(size)} axes")
 
-    spanned = range(len(extent))[-len(size) :]
-    if len(size) < len(extent) and set(names[-2:]) not in PLANES:
-        if len(long) > len(size):
-            flat = [1] * (len(extent) - len(size)) + size
-            raise InputError(
-                f"{stored.path} is {by(stored.shape)} and does not say what its axes are; in [patches], give a size "
-                f"for each, such as {[size[0]] * len(extent)} or {flat}, or name a channel_axis"
-            )
-        spanned = long if len(long) == len(size) else spanned  # type: ignore[assignment]
+    spanned = _spanned(stored, names, long, len(extent), size)
     sizes, strides = (dict(zip(spanned[::-1], given[::-1], strict=False)) for given in (size, stride))
 
     is_photo = stored.kind == "photo" and (channel_axis is None or stored.axes[-1] == "c")
@@ -105,6 +105,20 @@ def _layout(stored: Stored, patches: Patches) -> Layout:
         mix=mix,
         area=tuple(size[next((axis for axis, n in enumerate(size) if n > 1), -1) :]),
         channels={"rgb": 3, "keep": count}.get(mix, 1),
+    )
+
+
+def _spanned(stored: Stored, names: list[str], long: list[int], n_axes: int, size: list[int]) -> Sequence[int]:
+    """The axes that the size is for. A patch has the length 1 along the others."""
+    plane = next(([at for at, name in enumerate(names) if name in pair] for pair in PLANES if pair <= set(names)), [])
+    if len(size) >= n_axes or plane == [n_axes - 2, n_axes - 1] or len(long) < len(size):
+        return range(n_axes)[-len(size) :]
+    if len(size) in (len(plane), len(long)):
+        return plane if len(size) == len(plane) else long
+    what = f"has the axes {', '.join(names)}" if any(names) else "does not say what its axes are"
+    raise InputError(
+        f"{stored.path} is {by(stored.shape)} and {what}; in [patches], give a size "
+        f"for each, such as {[size[0]] * n_axes} or {[1] * (n_axes - len(size)) + size}, or name a channel_axis"
     )
 
 
