@@ -1,5 +1,8 @@
 """Volumes and cubes give the same patches, however they are stored."""
 
+import gc
+import weakref
+
 import h5py
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from safetensors.numpy import save_file
 import featcore as fc
 import featpipe
 from featpipe._formats import flat, tiff
+from featpipe._patches import cut as cutting
 from featpipe._patches import tiles
 from writers import VOLUME_WRITERS, ome, xarray_group
 
@@ -147,3 +151,19 @@ def test_files_on_different_scales_are_reported(cut, tmp_path):
     np.save(tmp_path / "b.npy", VOLUME.astype(np.float32))
     with pytest.warns(fc.FeatcoreWarning, match=r"a.npy are scaled to at most 1, and those of .*b.npy .* reach 6"):
         cut(tmp_path / "*.npy", size=[2, 2, 2], count=500)
+
+
+def test_a_tile_is_freed_when_its_task_ends(cut, tmp_path, monkeypatch):
+    """Large arrays do not make the garbage collector run, so tiles that waited for it would pile up."""
+    tiles_read, windows = [], cutting._windows
+    monkeypatch.setattr(
+        cutting, "_windows", lambda pixels, size: tiles_read.append(weakref.ref(pixels)) or windows(pixels, size)
+    )
+    np.save(tmp_path / "a.npy", VOLUME)
+    gc.disable()
+    try:
+        cut(tmp_path / "a.npy", size=[2, 2, 2], count=5_000)
+        assert len(tiles_read) > 1
+        assert all(tile() is None for tile in tiles_read)
+    finally:
+        gc.enable()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -129,8 +129,9 @@ class _Pixels:
     """A tile's arrays, read in order and held one at a time."""
 
     def __init__(self, tile: Tile, wanted: list[int], skipped: Skipped | None) -> None:
-        self._tile, self._skipped = tile, skipped
-        self._coming = zip(wanted, fetched(self._read, wanted, tile.arrays[0].path), strict=True)
+        # No method of its own reads: through that cycle, a finished tile would stay until the garbage collector ran.
+        self._tile, read = tile, partial(_read, tile, skipped)
+        self._coming = zip(wanted, fetched(read, wanted, tile.arrays[0].path), strict=True)
         self._number, self._how = -1, tuple[Any, ...]()
         self._windows: np.ndarray | None = None
 
@@ -154,18 +155,19 @@ class _Pixels:
                 self._how = stored.white, layout.is_photo, layout.mix, pixels.dtype, pixels.shape[-1]
                 self._windows = _windows(pixels, layout.size)
 
-    def _read(self, number: int) -> np.ndarray | None:
-        """In C order, with the channels last."""
-        stored, layout = self._tile.arrays[number], self._tile.layouts[number]
-        box, axis = self._tile.area(layout), layout.channel_axis
-        try:
-            if axis is None:
-                return np.ascontiguousarray(read_box(stored, box))[..., None]
-            pixels = read_box(stored, (*box[:axis], slice(0, stored.shape[axis]), *box[axis:]))
-            return np.ascontiguousarray(pixels if axis == len(box) else np.moveaxis(pixels, axis, -1))
-        except Unreadable as error:
-            skip_or_raise(stored.path, error, self._skipped)
-            return None
+
+def _read(tile: Tile, skipped: Skipped | None, number: int) -> np.ndarray | None:
+    """In C order, with the channels last."""
+    stored, layout = tile.arrays[number], tile.layouts[number]
+    box, axis = tile.area(layout), layout.channel_axis
+    try:
+        if axis is None:
+            return np.ascontiguousarray(read_box(stored, box))[..., None]
+        pixels = read_box(stored, (*box[:axis], slice(0, stored.shape[axis]), *box[axis:]))
+        return np.ascontiguousarray(pixels if axis == len(box) else np.moveaxis(pixels, axis, -1))
+    except Unreadable as error:
+        skip_or_raise(stored.path, error, skipped)
+        return None
 
 
 def _windows(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
