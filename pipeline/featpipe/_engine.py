@@ -55,10 +55,10 @@ class Workers:
 
     def each(self, name: str, calls: Sequence[Callable[[], T]], amounts: Sequence[int]) -> Iterator[T]:
         """The calls' results, in order. Each one that ends adds its amount to the progress."""
-        futures = self.submit(name, calls)
+        futures = self.submit(name, [partial(_Result, call) for call in calls])
         with self.failing_cleanly(futures):
             for future, amount in zip(futures, amounts, strict=True):
-                yield future.result()
+                yield future.result().value
                 future.release()
                 self.on_progress(amount)
 
@@ -122,6 +122,13 @@ class _Job:
     def run(self, *inputs: Any) -> Any:
         with serial_blas(), reaching():
             return self._call(*inputs)
+
+
+class _Result:
+    """Pickled whole. Dask would send a dict or a list an item at a time, which can cost more than the task."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.value = call()
 
 
 def _merge(*parts: S) -> S:
