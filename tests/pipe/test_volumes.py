@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 import featcore as fc
 import featpipe
 from featpipe._formats import flat, tiff
+from featpipe._formats.base import Options
 from featpipe._patches import cut as cutting
 from featpipe._patches import tiles
 from writers import VOLUME_WRITERS, ome, xarray_group
@@ -167,3 +168,27 @@ def test_a_tile_is_freed_when_its_task_ends(cut, tmp_path, monkeypatch):
         assert all(tile() is None for tile in tiles_read)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"rowsperstrip": 5},
+        {"tile": (16, 32)},
+        {"tile": (16, 16), "planarconfig": "separate"},
+        {"rowsperstrip": 7, "planarconfig": "separate"},
+        {"tile": (16, 16), "compression": "jpeg"},
+        {"rowsperstrip": 16, "compression": "jpeg"},
+        {"tile": (2, 16, 16), "volumetric": True},
+        {"rowsperstrip": 9, "volumetric": True},
+    ],
+    ids=str,
+)
+def test_any_box_of_a_tiff_in_segments(keys, tmp_path):
+    colours, planar = np.random.default_rng(0).integers(0, 256, (5, 37, 45, 3), np.uint8), "planarconfig" in keys
+    path, keys = tmp_path / "a.tif", {"compression": "zlib", "photometric": "rgb"} | keys
+    tifffile.imwrite(path, np.moveaxis(colours, -1, 1) if planar else colours, **keys)
+    whole = np.moveaxis(tifffile.imread(path), 1, -1) if planar else tifffile.imread(path)
+    (stored,) = tiff.describe(str(path), Options())
+    for box in (stored.whole, np.s_[1:4, 17:33, 15:44, 0:3], np.s_[4:5, 36:37, 3:5, 0:3]):
+        assert_array_equal(stored.read(box), whole[box])

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
-import zarr
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from featcore._storage import open_file
@@ -159,10 +158,32 @@ def _samples(path: str, page: Any, layer: int, area: Box) -> np.ndarray:
     elif page.size <= _SMALL_PAGE or len(page.dataoffsets) == 1:
         values = page.asarray(maxworkers=1)[box]
     else:
-        with page.aszarr(maxworkers=1) as store:
-            values = np.asarray(zarr.open_array(store, mode="r")[box])
+        return _from_segments(page, layer, area)
     values = np.moveaxis(values, 0, -1) if page.axes.startswith("S") else values
     return values.reshape(area[0].stop - area[0].start, area[1].stop - area[1].start, -1)
+
+
+def _from_segments(page: Any, layer: int, area: Box) -> np.ndarray:
+    """Decode only the tiles or strips that an area touches. Through tifffile's Zarr store it takes twice as long."""
+    planes, *extent, samples = page.shaped
+    size = (page.tiledepth, page.tilelength, page.tilewidth) if page.is_tiled else (1, page.rowsperstrip, extent[2])
+    grid = [-(-length // step) for length, step in zip(extent, size, strict=True)]
+    touched = [
+        slice(part.start // step, (part.stop - 1) // step + 1)
+        for part, step in zip((slice(layer, layer + 1), *area), size, strict=True)
+    ]
+    numbers = np.ravel_multi_index(np.mgrid[:planes, *touched], (planes, *grid)).ravel().tolist()
+    places = ([each[number] for number in numbers] for each in (page.dataoffsets, page.databytecounts))
+    values = np.full((*(part.stop - part.start for part in area), planes, samples), page.nodata, page.dtype)
+    for content, number in page.parent.filehandle.read_segments(*places, numbers, buffersize=2**22):
+        segment, (plane, z, y, x, _), _ = page.decode(
+            content, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
+        )
+        if segment is not None:  # which a sparse file leaves out
+            top, left = y - area[0].start, x - area[1].start
+            part = segment[layer - z, max(-top, 0) : len(values) - top, max(-left, 0) : values.shape[1] - left]
+            values[max(top, 0) :, max(left, 0) :][: len(part), : part.shape[1], plane] = part
+    return values.reshape(*values.shape[:2], -1)
 
 
 class _Run(NamedTuple):
