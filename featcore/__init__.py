@@ -23,6 +23,12 @@ _HOMES = {
     "ICA": "_independent.ica",
     "RICA": "_independent.rica",
     "SparseAutoencoder": "_autoencoder.estimator",
+    "denoise": "_restore.denoising",
+    "estimate_sigma": "_restore.noise",
+    "inpaint": "_restore.inpainting",
+    "features": "_features",
+    "PatchFeatures": "_patch_features",
+    "export": "_export",
     "Model": "_model",
     "load": "_model",
     "save": "_model",
@@ -42,10 +48,16 @@ if TYPE_CHECKING:
     from featcore._coding.omp import OMP as OMP
     from featcore._coding.threshold import SoftThreshold as SoftThreshold
     from featcore._dictionary.estimator import DictionaryLearning as DictionaryLearning
+    from featcore._export import export as export
+    from featcore._features import features as features
     from featcore._independent.ica import ICA as ICA
     from featcore._independent.rica import RICA as RICA
     from featcore._model import Model as Model
     from featcore._model import load as load
     from featcore._model import save as save
+    from featcore._patch_features import PatchFeatures as PatchFeatures
     from featcore._pca import PCA as PCA
+    from featcore._restore.denoising import denoise as denoise
+    from featcore._restore.inpainting import inpaint as inpaint
+    from featcore._restore.noise import estimate_sigma as estimate_sigma
     from featcore._whitening import Whitening as Whitening

@@ -118,6 +118,17 @@ class Model:
         shift = Affine.shift(affine.mean) if affine.mean.any() else None
         return cls(affine.backward, Network.linear(affine.forward, affine.backward), settings=settings, _affine=shift)
 
+    def _raw_atoms(self) -> np.ndarray:
+        """The atoms as they look in the input's space."""
+        with serial_blas():
+            return self.atoms if self._affine is None else np.dot(self.atoms, self._affine.backward)
+
+    def _patch_shape(self) -> tuple[tuple[int, ...], int] | None:
+        """The area and the number of channels that a raw row is a patch of, if the model's run cut it."""
+        if not (patches := self.settings.get("patches")):
+            return None
+        return tuple(patches["shape"][: -1 if patches["channels"] > 1 else None]), patches["channels"]
+
     def _coding(self, rows: Rows) -> Callable[[np.ndarray], Solutions]:
         """What codes blocks of such rows, once they are preprocessed."""
         if isinstance(self.coder, Network):
@@ -227,12 +238,14 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def as_model(fitted: Any) -> Model:
-    """One model from a fitted estimator, or from a list or `Pipeline` of them."""
+    """One model from its file, from a fitted estimator, or from a list or `Pipeline` of them."""
+    if isinstance(fitted, str | os.PathLike):
+        return load(fitted)
     if hasattr(fitted, "steps"):
         fitted = [step for _, step in fitted.steps if step not in (None, "passthrough")]
     *first, last = fitted if isinstance(fitted, list | tuple) and fitted else [fitted]
     if not hasattr(last, "to_model") and not isinstance(last, Model):
-        raise InputError(f"only featcore's own estimators can be saved, not {type(last).__name__}")
+        raise InputError(f"a model comes only from featcore's own estimators, not from {type(last).__name__}")
     model = last if isinstance(last, Model) else last.to_model()
     for step in reversed(first):
         if not hasattr(step, "_as_preprocessing"):

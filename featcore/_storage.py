@@ -161,6 +161,16 @@ def write_bytes(location: str, content: bytes | memoryview, durable: bool = Fals
         draft.unlink(missing_ok=True)
 
 
+def put(local: str, location: str) -> None:
+    """Move a finished file into place."""
+    if not is_url(location):
+        os.replace(local, location)
+        return
+    fs, path = filesystem(location)
+    with reaching(location):
+        fs.put_file(local, path)
+
+
 def make_folder(location: str) -> None:
     """An object store needs no folders, and its buckets are not ours to make."""
     if not is_url(location):

@@ -29,15 +29,15 @@ def dct(n_atoms: int, n_features: int) -> np.ndarray:
     """
     side = math.isqrt(n_features)
     if side**2 != n_features:
-        return _cosines(n_atoms, n_features)
+        return cosines(n_atoms, n_features)
     count = math.isqrt(n_atoms - 1) + 1
-    cosines = _cosines(count, side)
+    waves = cosines(count, side)
     frequencies = np.add.outer(np.arange(count), np.arange(count)).ravel()
-    return np.kron(cosines, cosines)[np.sort(np.argsort(frequencies, kind="stable")[:n_atoms])]
+    return np.kron(waves, waves)[np.sort(np.argsort(frequencies, kind="stable")[:n_atoms])]
 
 
-def _cosines(count: int, length: int) -> np.ndarray:
-    cosines = np.cos(np.outer(np.arange(count), np.arange(length)) * np.pi / count)
+def cosines(count: int, length: int) -> np.ndarray:
+    waves = np.cos(np.outer(np.arange(count), np.arange(length)) * np.pi / count)
     if length > 1:
-        cosines[1:] -= cosines[1:].mean(axis=1, keepdims=True)
-    return cosines / np.linalg.norm(cosines, axis=1, keepdims=True)
+        waves[1:] -= waves[1:].mean(axis=1, keepdims=True)
+    return waves / np.linalg.norm(waves, axis=1, keepdims=True)

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.io
 
 from featcore._checks import InputError
+from featcore._images import Box
 from featcore._storage import open_file
-from featpipe._formats.base import Box, Options, Stored, choose_array, some
+from featpipe._formats.base import Options, Stored, choose_array, some
 from featpipe._formats.flat import npy_header
 
 _MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {

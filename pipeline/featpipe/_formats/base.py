@@ -9,11 +9,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from featcore._checks import InputError
+from featcore._images import Box, full_scale
 from featcore._storage import as_network_fault
 from featpipe._stores import MissingChunk
-
-Box = tuple[slice, ...]
-"""A start and a stop for each axis."""
 
 CHANNEL_NAMES = ("c", "ch", "channel", "channels", "band", "bands", "wavelength", "rgb")
 """Axes that a file gives one of these names hold the channels."""
@@ -111,12 +109,6 @@ class Stored:
     @property
     def whole(self) -> Box:
         return tuple(slice(0, length) for length in self.shape)
-
-
-def full_scale(dtype: np.dtype) -> float:
-    if dtype.kind not in "iu" or dtype.itemsize > 2:
-        return 1
-    return 256**dtype.itemsize // 2 if dtype.kind == "i" else 256**dtype.itemsize - 1
 
 
 def read_box(stored: Stored, box: Box, where: str = "") -> np.ndarray:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featpipe._formats.base import Box, Stored
+from featcore._images import Box
+from featpipe._formats.base import Stored
 from featpipe._formats.packing import Packing
 
 

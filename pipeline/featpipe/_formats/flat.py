@@ -7,8 +7,9 @@ from typing import IO
 
 import numpy as np
 
+from featcore._images import Box
 from featcore._storage import open_file
-from featpipe._formats.base import Box, Options, Stored, choose_array
+from featpipe._formats.base import Options, Stored, choose_array
 
 _RUN_BYTES = 2**18
 """Shorter ranges are not worth a seek."""

@@ -9,8 +9,9 @@ import h5py
 import numpy as np
 
 from featcore._checks import InputError
+from featcore._images import Box
 from featcore._storage import is_url, open_file, read_bytes
-from featpipe._formats.base import Box, Options, Stored, Unclear, choose_array
+from featpipe._formats.base import Options, Stored, Unclear, choose_array
 from featpipe._formats.chunked import Chunked
 from featpipe._formats.flat import flat_chunks
 from featpipe._formats.packing import Packing

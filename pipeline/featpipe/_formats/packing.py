@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from featcore._images import full_scale
 from featcore._rows import working_dtype
-from featpipe._formats.base import full_scale
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from featcore._checks import InputError
+from featcore._images import Box
 from featcore._storage import open_file, read_bytes
-from featpipe._formats.base import Box, Options, Stored
+from featpipe._formats.base import Options, Stored
 from featpipe._formats.photo_headers import Header, plain_jpeg, plain_png
 
 MAX_PIXELS = 500_000_000
@@ -53,6 +54,12 @@ class Photo(Stored):
                 mode = "RGBA" if photo.has_transparency_data else "L" if photo.mode in ("1", "L") else "RGB"
                 pixels = np.asarray(photo if photo.mode in (mode, "I;16", "I;16B") else photo.convert(mode))
         return upright(pixels if pixels.ndim == 3 else pixels[..., None], self.orientation)[box[:2]]
+
+
+def colour_profile(photo: Photo) -> bytes | None:
+    """Its ICC profile, if that still holds for the values that are read."""
+    with open_file(photo.path, 2**16) as file:
+        return None if photo.format.endswith("CMYK") else _opened(file).info.get("icc_profile")
 
 
 def _opened(file: IO[bytes]) -> Any:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import soundfile
 
+from featcore._images import Box
 from featcore._storage import open_file
-from featpipe._formats.base import Box, Options, Stored
+from featpipe._formats.base import Options, Stored
 
 _SHORT_DATA = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_LENGTH = 0x7FFF0000

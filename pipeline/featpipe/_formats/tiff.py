@@ -13,9 +13,10 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from featcore._images import Box, full_scale
 from featcore._storage import open_file
 from featpipe._formats import photo
-from featpipe._formats.base import Box, Options, Stored, full_scale
+from featpipe._formats.base import Options, Stored
 from featpipe._formats.flat import flat_chunks, read_runs
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # the faults that matter are raised here

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import zarr
 
+from featcore._images import Box
 from featcore._storage import join
-from featpipe._formats.base import Box, Options, Stored, choose_array
+from featpipe._formats.base import Options, Stored, choose_array
 from featpipe._formats.chunked import Chunked
 from featpipe._formats.packing import Packing
 from featpipe._stores import MissingChunk, store_at

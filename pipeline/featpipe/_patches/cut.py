@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from featcore._checks import InputError
+from featcore._images import intensities
 from featpipe._draw import Draw
 from featpipe._formats.base import Unreadable, read_box
-from featpipe._patches.layout import intensities
 from featpipe._patches.tiles import Tile
 from featpipe._spool import Piece, Spool, Writer
 from featpipe._survey import Skipped, fetched, skip_or_raise

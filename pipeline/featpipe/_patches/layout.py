@@ -4,18 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
-
-import numpy as np
 
 from featcore._checks import InputError
-from featpipe._formats.base import CHANNEL_NAMES, Box, Stored, by
+from featcore._images import Box, Mix
+from featpipe._formats.base import CHANNEL_NAMES, Stored, by
 from featpipe._sections import Patches
 
 PLANES = ({"y", "x"}, {"lat", "lon"}, {"latitude", "longitude"}, {"height", "width"})
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
-
-Mix = Literal["keep", "rgb", "grey", "mean"]
 
 
 @dataclass(frozen=True)
@@ -122,8 +117,12 @@ def _spanned(stored: Stored, names: list[str], long: list[int], n_axes: int, siz
     )
 
 
+def named_channel_axis(stored: Stored) -> int | None:
+    return max((axis for axis, name in enumerate(stored.axes) if name in CHANNEL_NAMES), default=None)
+
+
 def _channel_axis(stored: Stored, given: int | str | None) -> int | None:
-    named = max((axis for axis, name in enumerate(stored.axes) if name in CHANNEL_NAMES), default=None)
+    named = named_channel_axis(stored)
     is_plain = stored.kind == "sound" or (stored.kind == "photo" and len(stored.shape) == 2 + (named is not None))
     if given is None or is_plain:
         return named
@@ -137,21 +136,3 @@ def _channel_axis(stored: Stored, given: int | str | None) -> int | None:
     if stored.kind == "photo" and named not in (None, axis):
         raise InputError(f"[patches] channel_axis is {given!r}, but {stored.path} has its colours on axis {named}")
     return axis
-
-
-def intensities(pixels: np.ndarray, white: float, is_photo: bool, mix: Mix, dtype: np.dtype) -> np.ndarray:
-    """From (..., channels) as stored, to (..., channels) as in a patch. A photo is laid over white."""
-    with np.errstate(over="ignore", invalid="ignore"):  # the caller names any value that is not finite
-        planes = np.moveaxis(pixels, -1, 0).astype(dtype, order="C" if mix in ("grey", "mean") else "K")
-        if white != 1:
-            planes /= dtype.type(white)
-        if is_photo and len(planes) in (2, 4):
-            planes = planes[:-1] * planes[-1] + (1 - planes[-1])
-        if mix == "rgb":
-            planes = np.broadcast_to(planes, (3, *planes.shape[1:]))
-        elif mix == "mean":
-            planes = planes.mean(axis=0, keepdims=True)
-        elif mix == "grey" and len(planes) == 3:  # written so that it is exact for grey that was saved as colour
-            red, green, blue = planes
-            planes = (green + _LUMA[0] * (red - green) + _LUMA[2] * (blue - green))[None]
-    return np.moveaxis(planes, 0, -1)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
 
-from featpipe._formats.base import Box, Stored
+from featcore._images import Box
+from featpipe._formats.base import Stored
 from featpipe._patches.layout import Layout
 
 TILE_BYTES = 2**26

@@ -1,0 +1,181 @@
+"""One row of features for each image: the codes of its patches, pooled over a grid."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from featcore._checks import InputError, check_choice, warn_of
+from featcore._grid import Grid, tile_shape, tiles
+from featcore._images import Box, ChannelAxis, Mix, channel_axis_of, full_scale, intensities, sliceable
+from featcore._kernels.parts import Solutions
+from featcore._kernels.patches import pool
+from featcore._model import Model, as_model
+from featcore._patch_shape import Lengths, patch_shape, per_axis
+from featcore._rows import ArrayRows
+from featcore._threads import thread_count, threaded_map
+
+MAX_WIDTH = 2**24
+
+_TILE_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """An image that patches are cut from."""
+
+    values: Any
+    axis: int | None  # of the channels
+    white: float  # the value that is 1 to a model from a run
+    is_photo: bool  # so that a second or fourth channel is alpha
+    name: str
+
+    @classmethod
+    def of(cls, image: Any, channel_axis: ChannelAxis, name: str) -> Self:
+        image = sliceable(image, name)
+        axis = channel_axis_of(image.shape, channel_axis)
+        return cls(image, axis, full_scale(image.dtype), channel_axis == "auto", name)
+
+    @property
+    def extent(self) -> tuple[int, ...]:
+        return tuple(length for axis, length in enumerate(self.values.shape) if axis != self.axis)
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.axis is None else self.values.shape[self.axis]
+
+    def read(self, box: Box, channels: int, scaled: bool, dtype: np.dtype) -> np.ndarray:
+        """With so many channels, last, as a run would cut them."""
+        if self.axis is None:
+            pixels = np.asarray(self.values[box])[..., None]
+        else:
+            pixels = np.asarray(self.values[(*box[: self.axis], slice(0, self.channels), *box[self.axis :])])
+            pixels = np.moveaxis(pixels, self.axis, -1)
+        is_photo = self.is_photo and channels in (1, 3)
+        mix: Mix = "rgb" if is_photo else "keep"
+        if channels == 1:
+            mix = "grey" if is_photo or self.channels == 3 else "mean"
+        if mix == "keep" and channels != self.channels:
+            raise InputError(f"the model's patches have {channels} channels, and {self.name} has {self.channels}")
+        values = np.ascontiguousarray(intensities(pixels, self.white, is_photo, mix, dtype))
+        if not np.isfinite(values).all():
+            raise InputError(f"{self.name} has NaN or infinity; inpaint fills in values that are missing")
+        return values if scaled or self.white == 1 else values * dtype.type(self.white)
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    model: Model
+    grid: Lengths
+    pooling: str
+    signs: str
+    stride: Lengths
+    patch_size: Lengths | None
+
+    def __post_init__(self) -> None:
+        check_choice("pooling", self.pooling, ("max", "mean"))
+        check_choice("signs", self.signs, ("split", "abs"))
+
+    def shape(self, picture: Picture) -> tuple[int, int, int]:
+        """Cells, signs and atoms. It refuses a picture that the model does not suit."""
+        cells = self._layout(picture)[2]
+        shape = math.prod(cells), 2 if self.signs == "split" else 1, len(self.model.atoms)
+        if math.prod(shape) > MAX_WIDTH:
+            raise InputError(f"a row would have {math.prod(shape):,} features, and the limit is {MAX_WIDTH:,}")
+        return shape
+
+    def row(self, picture: Picture) -> np.ndarray:
+        (*area, channels), stride, cells = self._layout(picture)
+        counts = [(n - side) // step + 1 for n, side, step in zip(picture.extent, area, stride, strict=True)]
+        pooled, dtype = np.zeros(self.shape(picture)), self.model.atoms.dtype
+        owners = [np.arange(count) * many // count for count, many in zip(counts, cells, strict=True)]
+        for box in tiles(counts, tile_shape(counts, _TILE_VALUES // (channels * math.prod(stride)))):
+            places = [np.arange(part.start, part.stop) * step for part, step in zip(box, stride, strict=True)]
+            grid = Grid((*places, np.arange(1)), (*area, channels))
+            values = picture.read(grid.box[:-1], channels, self.model._patch_shape() is not None, dtype)
+            cell = np.ravel_multi_index(np.ix_(*(each[part] for each, part in zip(owners, box, strict=True))), cells)
+            for batch in grid.batches():
+                codes = self._code(self.model._prepare(grid.cut(values, grid.starts[batch])))
+                pool(codes, cell.ravel()[batch], self.pooling == "max", pooled)
+        if self.pooling == "mean":
+            pooled /= reduce(np.multiply.outer, map(np.bincount, owners)).reshape(-1, 1, 1)
+        return pooled.astype(dtype).ravel()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pooling, (self.model, self.grid, self.pooling, self.signs, self.stride, self.patch_size)
+
+    @cached_property
+    def _code(self) -> Callable[[np.ndarray], Solutions]:
+        return self.model._coding(ArrayRows(self.model.atoms))
+
+    def _layout(self, picture: Picture) -> tuple[tuple[int, ...], ...]:
+        """For each of the picture's axes: a patch's size, and then its channels; the stride; the cells."""
+        area, channels = patch_shape(self.model, len(picture.extent), picture.channels, self.patch_size)
+        flat = (1,) * (len(picture.extent) - len(area))
+        stride, cells = (flat + per_axis(name, getattr(self, name), len(area)) for name in ("stride", "grid"))
+        least = tuple(side + (many - 1) * step for side, many, step in zip(flat + area, cells, stride, strict=True))
+        if any(length < needed for length, needed in zip(picture.extent, least, strict=True)):
+            raise InputError(f"{picture.name} is {picture.extent}, and a patch in each cell of the grid needs {least}")
+        return (*flat, *area, channels), stride, cells
+
+
+def pictures_of(images: Any, channel_axis: ChannelAxis) -> list[Picture]:
+    if isinstance(images, str | bytes) or not hasattr(images, "__len__") or not len(images):
+        raise InputError("images must be a list of arrays, or an array of them; featpipe.features reads files")
+    return [Picture.of(image, channel_axis, f"image {number}") for number, image in enumerate(images)]
+
+
+def features(
+    images: Sequence[Any] | np.ndarray,
+    model: Any,
+    *,
+    grid: Lengths = 3,
+    pooling: Literal["max", "mean"] = "max",
+    signs: Literal["split", "abs"] = "split",
+    stride: Lengths = 1,
+    patch_size: Lengths | None = None,
+    channel_axis: ChannelAxis = "auto",
+    n_jobs: int | None = None,
+) -> np.ndarray:
+    """Code every patch of each image, and pool the codes over each cell of a grid.
+
+    Parameters
+    ----------
+    images
+        A list of images of any sizes, or an array with one along each step of its first axis. For a model
+        from a run, they are scaled and turned to grey or colour as the run did it.
+    model
+        A `Model`, its path, or a fitted estimator.
+    grid, stride
+        The cells along each axis, and the distance between patches: one number, or one for each axis of a patch.
+    pooling
+        Whether a cell gives each atom's largest or its mean size.
+    signs
+        ``"split"`` pools positive and negative coefficients apart, and ``"abs"`` together.
+    patch_size, channel_axis, n_jobs
+        As for `denoise`.
+
+    Returns
+    -------
+    (n_images, cells × signs × atoms), in that order.
+    """
+    plan = Pooling(as_model(model), grid, pooling, signs, stride, patch_size)
+    pictures = pictures_of(images, channel_axis)
+    rows = np.empty((len(pictures), common_width(plan, pictures)), plan.model.atoms.dtype)
+    for number, row in enumerate(threaded_map(plan.row, pictures, thread_count(n_jobs))):
+        rows[number] = row
+    warn_of([None if rows.any() else ALL_ZERO])
+    return rows
+
+
+ALL_ZERO = "All features are zero. Are the images in the units that the model was trained in?"
+
+
+def common_width(plan: Pooling, pictures: Sequence[Picture]) -> int:
+    widths = {math.prod(plan.shape(picture)): picture.name for picture in pictures}
+    if len(widths) > 1:
+        raise InputError(f"{' and '.join(list(widths.values())[:2])} have different numbers of axes; give patch_size")
+    return next(iter(widths))

@@ -1,0 +1,46 @@
+"""From an array to its patches and back, and pooling their codes. A patch is ``runs`` of values in a flat array."""
+
+import numpy as np
+
+from featcore._kernels.jit import kernel
+from featcore._kernels.parts import Solutions
+
+
+@kernel
+def gather(values: np.ndarray, starts: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
+    length = np.uint64(out.shape[1] // len(runs))
+    for row in range(len(starts)):
+        patch, at = out[row], np.uint64(0)
+        for run in runs:
+            first = np.uint64(starts[row] + run)
+            for i in range(length):
+                patch[at + i] = values[first + i]
+            at += length
+
+
+@kernel
+def scatter(
+    patches: np.ndarray, weights: np.ndarray, window: np.ndarray, starts: np.ndarray, runs: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add weighted patches to ``sums[0]``, and their weights to ``sums[1]``."""
+    length, values, totals = np.uint64(patches.shape[1] // len(runs)), sums[0], sums[1]
+    for row in range(len(starts)):
+        patch, weight, at = patches[row], weights[row], np.uint64(0)
+        for run in runs:
+            first = np.uint64(starts[row] + run)
+            for i in range(length):
+                share = weight * window[at + i]
+                values[first + i] += share * patch[at + i]
+                totals[first + i] += share
+            at += length
+
+
+@kernel
+def pool(codes: Solutions, cells: np.ndarray, by_max: bool, out: np.ndarray) -> None:
+    """Add each code's sizes to its cell, or raise the cell to them. ``out`` is (cells, 1 or 2 signs, atoms)."""
+    for row in range(len(cells)):
+        cell = out[cells[row]]
+        for entry in range(np.uint64(codes.indptr[row]), np.uint64(codes.indptr[row + 1])):
+            value, atom = codes.data[entry], np.uint32(codes.indices[entry])
+            part = cell[np.uint32((len(cell) - 1) * (value < 0))]
+            part[atom] = max(part[atom], abs(value)) if by_max else part[atom] + abs(value)

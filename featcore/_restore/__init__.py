@@ -1,0 +1,1 @@
+"""Denoising and inpainting: code every patch of an image, and average the overlaps."""

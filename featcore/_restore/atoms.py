@@ -1,0 +1,123 @@
+"""The atoms that restore an image: cosines, a model's, or those that are learned from the image itself."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import fft, sparse
+
+from featcore._checks import InputError, check_count
+from featcore._coding import pieces
+from featcore._coding.encoder import Encoder
+from featcore._coding.omp import OMP
+from featcore._dictionary.starts import cosines
+from featcore._images import LUMA
+from featcore._model import PROJECTION, Model, as_model
+from featcore._patch_shape import Lengths, patch_shape, per_axis
+from featcore._restore.canvas import Canvas
+from featcore._rows import as_matrix, checked
+
+MAX_PATCH = 1_024
+"""Values in a patch that atoms are learned for."""
+
+_LEARNING_ROWS, _CODED_ROWS, _MOST_EPOCHS = 2**16, 400_000, 8
+"""On photos, more than these gains under 0.02 dB."""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """All of a restoration that is sparse coding. The benchmark puts another library in its place."""
+
+    seed: int
+    threads: int
+
+    def __post_init__(self) -> None:
+        check_count("random_state", self.seed, least=0)
+
+    def learn(self, rows: np.ndarray, start: np.ndarray, coder: OMP, epochs: float) -> np.ndarray:
+        from featcore._dictionary.estimator import DictionaryLearning  # which waits for scikit-learn
+
+        learner = DictionaryLearning(coder=coder, init=start, max_epochs=epochs, tol=None, validation_fraction=0)
+        holes = np.isnan(rows)
+        learner.set_params(random_state=self.seed, n_jobs=self.threads)
+        return learner.fit(rows, mask=~holes if holes.any() else None).components_
+
+    def coding(self, atoms: np.ndarray, coder: OMP, holes: bool) -> Callable[[np.ndarray], sparse.csr_array]:
+        encoder = Encoder(atoms, coder, atoms.dtype)
+        return lambda rows: pieces.as_csr(encoder.code(rows, holes), len(atoms))
+
+
+def learned(solver: Solver, rows: np.ndarray, start: np.ndarray, coder: OMP) -> np.ndarray:
+    """From shuffled patches. With too few of them, the atoms stay as they are."""
+    rows = rows[:_LEARNING_ROWS]
+    if len(rows) < 2 * len(start):
+        return start
+    return solver.learn(rows, start, coder, min(_CODED_ROWS / len(rows), _MOST_EPOCHS))
+
+
+def usual_size(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """For a canvas of this shape: 8×8 in grey and in colour, and 5×5×5 in a volume. Many channels make it smaller."""
+    long = [axis for axis, length in enumerate(shape) if axis and length > 1][-3:]
+    pixels = min(64 if len(long) < 3 else 125, 256 / shape[0])
+    side = max(round(pixels ** (1 / max(len(long), 1))), 3 if len(long) < 3 else 2)
+    return shape[0], *(min(side, shape[axis]) if axis in long else 1 for axis in range(1, len(shape)))
+
+
+def basis(length: int) -> np.ndarray:
+    """The orthonormal DCT, as rows. Across colours, it gives brightness and two differences."""
+    return fft.dct(np.eye(length), axis=0, norm="ortho")
+
+
+def first_atoms(canvas: Canvas, model: Any, patch_size: Lengths | None) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Unit atoms with no mean in any channel, in the canvas's units; and the size of its patches."""
+    if model is None or (isinstance(model, str) and model == "dct"):
+        size = chosen_size(canvas.shape, patch_size)
+        stretch = (max(256, 2 * math.prod(size)) / math.prod(size)) ** (1 / max(sum(n > 1 for n in size[1:]), 1))
+        waves = reduce(np.kron, [cosines(round(side * stretch) if side > 1 else 1, side) for side in size[1:]])
+        atoms = np.kron(basis(size[0]), waves).reshape(-1, size[0], waves.shape[1])
+    else:
+        atoms, size = _of_model(canvas, model, patch_size)
+    lengths = np.linalg.norm(atoms, axis=(1, 2))
+    atoms = (atoms - atoms.mean(axis=2, keepdims=True)).reshape(len(atoms), -1)
+    norms = np.linalg.norm(atoms, axis=1)
+    if not (varied := norms > 1e-4 * lengths).any():
+        raise InputError(f"no atom varies within a patch of the size {size[1:]}")
+    return (atoms[varied] / norms[varied, None]).astype(canvas.dtype), size
+
+
+def chosen_size(shape: tuple[int, ...], patch_size: Lengths | None) -> tuple[int, ...]:
+    if patch_size is None:
+        return usual_size(shape)
+    size = shape[0], *map(min, per_axis("patch_size", patch_size, len(shape) - 1), shape[1:])
+    if math.prod(size) > MAX_PATCH:
+        raise InputError(f"a patch would hold {math.prod(size):,} values, and the limit is {MAX_PATCH:,}")
+    return size
+
+
+def model_of(given: Any) -> Model:
+    """Plain atoms will do as well."""
+    if not isinstance(given, np.ndarray):
+        return as_model(given)
+    return Model(checked(as_matrix(given, "model"), np.dtype(np.float64), "model", 0), PROJECTION)
+
+
+def _of_model(canvas: Canvas, given: Any, patch_size: Lengths | None) -> tuple[np.ndarray, tuple[int, ...]]:
+    """(atoms, channels, values). Grey atoms serve for colour, and colour ones for grey."""
+    model, (wanted, *extent) = model_of(given), canvas.shape
+    in_image = 1 if canvas.axis is None else canvas.image.shape[canvas.axis]
+    area, channels = patch_shape(model, len(extent), in_image, patch_size)
+    area = (1,) * (len(extent) - len(area)) + area
+    if any(side > length for side, length in zip(area, extent, strict=True)):
+        raise InputError(f"the image is {tuple(extent)}, which is smaller than the model's patches, {area}")
+    atoms = model._raw_atoms().astype(np.float64).reshape(len(model.atoms), -1, channels).swapaxes(1, 2)
+    if channels == 3 and (in_image == 1 or canvas.copies > 1):
+        atoms = np.dot(LUMA, atoms)[:, None]
+    if atoms.shape[1] == 1:
+        return np.kron(basis(wanted), atoms[:, 0]).reshape(-1, wanted, atoms.shape[2]), (wanted, *area)
+    if channels != in_image and (channels, in_image) != (3, 4):
+        raise InputError(f"the model's patches have {channels} channels, and the image has {in_image}")
+    atoms = np.pad(atoms, [(0, 0), (0, in_image - channels), (0, 0)])
+    return atoms[:, canvas.channels] * (canvas.unit.min() / canvas.unit[:, None]), (wanted, *area)
