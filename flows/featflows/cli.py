@@ -11,14 +11,11 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import featcore
+from featflows import _apply
+from featflows._options import AllowMissingChunks, Array, Direct, ModelPath, Processes, Scheduler, Workers
+from featflows._text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Worker processes to start. Default: one a core.")
-]
-Scheduler = Annotated[str | None, typer.Option(metavar="URL", help="Join this Dask cluster instead of starting one.")]
-Direct = Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect, which starts sooner.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -68,7 +65,7 @@ def run(
 @app.command()
 def init(
     source: Annotated[str, typer.Argument(help="A folder, file, glob or URL.")],
-    array: Annotated[str | None, typer.Option(metavar="NAME", help="The array to read in a file of several.")] = None,
+    array: Array = None,
 ) -> None:
     """Say what a source holds, and print a run file that suits it."""
     from featpipe._suggest import suggest
@@ -96,20 +93,16 @@ def patches(
 
 @app.command()
 def encode(
-    model: Annotated[str, typer.Argument(help="A model file, or a run's output folder.")],
+    model: ModelPath,
     source: Annotated[str, typer.Argument(help="Raw rows: a folder, file, glob or URL.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="CODES.zarr", help="Where the codes go.")],
-    workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Processes to use instead of threads.")
-    ] = None,
+    workers: Processes = None,
     scheduler: Scheduler = None,
     run_file: Annotated[
         Path | None, typer.Option(metavar="RUN.toml", help="Read the source's files as this run file says.")
     ] = None,
     mask_nan: Annotated[bool, typer.Option("--mask-nan", help="Take NaN as a missing value.")] = False,
-    allow_missing_chunks: Annotated[
-        bool, typer.Option("--allow-missing-chunks", help="Read a Zarr array's absent chunks as its fill value.")
-    ] = False,
+    allow_missing_chunks: AllowMissingChunks = False,
 ) -> None:
     """Code stored rows with a model."""
     import featpipe
@@ -117,6 +110,10 @@ def encode(
     options: dict[str, Any] = {"settings": run_file, "mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
     featpipe.encode(model, source, output, None, workers=workers, scheduler=scheduler, **options)
     print(f"The codes are in {output}; featpipe.read_codes reads them")
+
+
+for command in (_apply.denoise, _apply.inpaint, _apply.features, _apply.export):
+    app.command()(command)
 
 
 @app.command()
@@ -145,8 +142,8 @@ class _ToStandardError(logging.Handler):
 
 
 def _say(text: str) -> None:
-    """One line, on whatever standard error is now. A file's name may hold characters that a terminal obeys."""
-    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), file=sys.stderr, flush=True)
+    """One line, on whatever standard error is now."""
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def main() -> None:

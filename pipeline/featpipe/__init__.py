@@ -11,6 +11,9 @@ __all__, __getattr__, __dir__ = lazy_names(
         "run": "_run",
         "write_patches": "_write_patches",
         "encode": "_encode",
+        "denoise": "_apply.restore",
+        "inpaint": "_apply.restore",
+        "features": "_apply.features",
         "read_codes": "_codes",
         "read_labels": "_codes",
         "read_origins": "_dataset",
@@ -19,6 +22,9 @@ __all__, __getattr__, __dir__ = lazy_names(
 )
 
 if TYPE_CHECKING:
+    from featpipe._apply.features import features as features
+    from featpipe._apply.restore import denoise as denoise
+    from featpipe._apply.restore import inpaint as inpaint
     from featpipe._codes import read_codes as read_codes
     from featpipe._codes import read_labels as read_labels
     from featpipe._dataset import read_origins as read_origins

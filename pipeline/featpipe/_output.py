@@ -64,6 +64,12 @@ def check_store(store: str, is_ours: Callable[[str], bool], what: str) -> None:
     check_place(store)
 
 
+def check_new_file(file: str, replace: bool) -> None:
+    check_place(os.path.dirname(file))
+    if (kind := kind_of(file)) == "folder" or (kind and not replace):
+        raise InputError(f"the output {file} already exists; name a new one" + ", or set replace" * (kind == "file"))
+
+
 def check_place(output: str) -> None:
     if not is_url(output):
         _nearest_folder(Path(output))

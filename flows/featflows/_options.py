@@ -1,0 +1,17 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Worker processes to start. Default: one a core.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="URL", help="Join this Dask cluster instead of starting one.")]
+Direct = Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect, which starts sooner.")]
+Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use instead of threads.")]
+ModelPath = Annotated[str, typer.Argument(help="A model file, or a run's output folder.")]
+Array = Annotated[str | None, typer.Option(metavar="NAME", help="The array to read in a file of several.")]
+AllowMissingChunks = Annotated[
+    bool, typer.Option("--allow-missing-chunks", help="Read a Zarr array's absent chunks as its fill value.")
+]

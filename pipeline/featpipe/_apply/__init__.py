@@ -1,0 +1,1 @@
+"""Putting a model to work on image files: denoising, inpainting, and pooled features."""

@@ -1,0 +1,137 @@
+"""Writing an image in the type that it came in. Large formats are written a tile at a time."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image
+
+from featcore import _storage
+from featcore._checks import InputError
+from featcore._grid import tile_shape
+from featcore._images import Box
+from featpipe._apply.images import Pixels
+from featpipe._formats import format_of
+from featpipe._formats.base import Stored, by
+from featpipe._formats.photo import Photo, colour_profile
+from featpipe._stores import create_array
+
+_PHOTOS: dict[str, dict[str, Any]] = {
+    "PNG": {},
+    "JPEG": {"quality": 95, "subsampling": 0},
+    "WebP": {"lossless": True, "exact": True},
+    "BMP": {},
+}
+WRITTEN = (*_PHOTOS, "TIFF", "npy", "Zarr")
+
+
+def format_name(path: str) -> str | None:
+    found = format_of(path)
+    return "Zarr" if path.lower().endswith(".zarr") else found and found.name
+
+
+def name_for(name: str, is_zarr: bool) -> str:
+    """An input's own name, with another suffix added if its format is not written."""
+    if is_zarr:
+        return name if format_name(name) == "Zarr" else f"{name}.zarr"
+    return name if format_name(name) in WRITTEN else f"{name}.npy"
+
+
+def check_holds(target: str, shape: tuple[int, ...], dtype: np.dtype, axis: int | None) -> None:
+    if (form := format_name(target)) not in WRITTEN:
+        raise InputError(f"{target} must be in a format that is written: {', '.join(WRITTEN)}")
+    channels, is_flat = 1 if axis is None else shape[axis], len(shape) == 2 + (axis is not None)
+    fits = is_flat and axis in (None, 2) and channels in ((1, 2, 3, 4) if form in ("PNG", "WebP") else (1, 3))
+    if form in _PHOTOS and not (fits and dtype.name in ("uint8", "uint16")[: 1 + (form == "PNG")]):
+        raise InputError(f"{target} cannot hold {by(shape)} values of {dtype.name} as {form}; name a .tif or a .npy")
+    if form == "TIFF" and len(shape) < 2:
+        raise InputError(f"{target} cannot hold a signal as TIFF; name a .npy")
+
+
+@contextmanager
+def new_file(target: str) -> Iterator[str]:
+    """A local path to write to, which becomes the target only when it is whole."""
+    _storage.make_folder(folder := os.path.dirname(target))
+    with tempfile.TemporaryDirectory(prefix=".featcore-", dir=None if _storage.is_url(target) else folder) as scratch:
+        yield (draft := os.path.join(scratch, "draft" + os.path.splitext(target)[1]))
+        _storage.put(draft, target)
+
+
+@contextmanager
+def sink(target: str, like: Pixels) -> Iterator[Any]:
+    """An array that takes boxes of values."""
+    check_holds(target, like.shape, like.dtype, like.axis)
+    form, dtype = format_name(target), like.dtype.newbyteorder("=")
+    if form == "Zarr":
+        with _new_folder(target) as draft:
+            names = like.stored.axes if any(like.stored.axes) else None
+            chunks = tile_shape(like.shape, 2**20)
+            yield create_array(draft, shape=like.shape, dtype=dtype, chunks=chunks, dimension_names=names)
+        return
+    with new_file(target) as draft:
+        if form in _PHOTOS:
+            yield (values := np.empty(like.shape, dtype))
+            _save_photo(draft, values, form, like.stored)
+        elif form == "npy":
+            yield _Mapped(draft, np.lib.format.open_memmap(draft, "w+", dtype, like.shape).offset, like.shape, dtype)
+        else:
+            yield _Mapped(draft, _blank_tiff(draft, like, dtype), like.shape, dtype)
+
+
+@contextmanager
+def _new_folder(target: str) -> Iterator[str]:
+    _storage.make_folder(parent := os.path.dirname(target))
+    try:
+        yield (draft := _storage.join(parent, f".featcore-{uuid.uuid4().hex}"))
+        _storage.move(draft, target)
+    finally:
+        _storage.remove(draft)
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    """Values that lie in a file as in memory. A map that stayed open would count all of them as this process's."""
+
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        if hasattr(os, "posix_fallocate"):  # on a full disk, writing to a map would kill the process
+            with open(self.path, "r+b") as file:
+                os.posix_fallocate(file.fileno(), 0, os.path.getsize(self.path))
+
+    def __setitem__(self, box: Box, values: np.ndarray) -> None:
+        np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[box] = values
+
+
+def _blank_tiff(path: str, like: Pixels, dtype: np.dtype) -> int:
+    """Returns where its values go."""
+    samples = like.shape[-1] if like.axis == len(like.shape) - 1 else 1
+    is_rgb = samples in (3, 4) and (like.stored.kind == "photo" or samples == 3)
+    options: dict[str, Any] = {"photometric": "rgb" if is_rgb else "minisblack"}
+    if samples > 1:
+        options |= {"planarconfig": "contig", "extrasamples": ["unassalpha"] if like.has_alpha else None}
+    if all(len(name) == 1 for name in like.stored.axes) and like.stored.axes and len(like.shape) > 3:
+        names = "".join(like.stored.axes).upper()
+        options["metadata"] = {"axes": names[:-1] + "S" if samples > 1 else names}
+    shape = like.shape[:-1] if like.axis == len(like.shape) - 1 and samples == 1 else like.shape
+    return tifffile.memmap(path, shape=shape, dtype=dtype, **options).offset
+
+
+def _save_photo(path: str, values: np.ndarray, form: str, like: Stored) -> None:
+    if values.dtype == np.uint16:  # which Pillow writes only in grey
+        Path(path).write_bytes(imagecodecs.png_encode(values))
+        return
+    profile = colour_profile(like) if isinstance(like, Photo) else None
+    picture = Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+    picture.save(path, form.upper(), **_PHOTOS[form], **{"icc_profile": profile} if profile else {})
