@@ -34,6 +34,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     n_jobs: int | None
     components_: np.ndarray
 
+    _traced = False
+    """Whether it is worth some time to score held-out rows often enough for a curve."""
+
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored."""
         return self._fit_rows(self._rows(X, reset=True))

@@ -12,7 +12,7 @@ from featcore._checks import InputError, check_choice, warn_of
 from featcore._grid import Grid, tile_shape, tiles
 from featcore._images import Box, ChannelAxis, Mix, channel_axis_of, full_scale, intensities, sliceable
 from featcore._kernels.parts import Solutions
-from featcore._kernels.patches import pool
+from featcore._kernels.pooling import pool
 from featcore._model import Model, as_model
 from featcore._patch_shape import Lengths, patch_shape, per_axis
 from featcore._rows import ArrayRows

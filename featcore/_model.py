@@ -118,10 +118,15 @@ class Model:
         shift = Affine.shift(affine.mean) if affine.mean.any() else None
         return cls(affine.backward, Network.linear(affine.forward, affine.backward), settings=settings, _affine=shift)
 
-    def _raw_atoms(self) -> np.ndarray:
+    def _raw_atoms(self, which: slice | list[int] = slice(None)) -> np.ndarray:
         """The atoms as they look in the input's space."""
         with serial_blas():
-            return self.atoms if self._affine is None else np.dot(self.atoms, self._affine.backward)
+            return self.atoms[which] if self._affine is None else np.dot(self.atoms[which], self._affine.backward)
+
+    def _centred(self, raw: np.ndarray, levelled: bool = False) -> np.ndarray:
+        """Preprocessed as far as they can be without mixing or scaling their features."""
+        rows = raw if levelled or self._contrast is None else self._contrast.apply(raw)
+        return rows if self._affine is None else rows - self._affine.mean.astype(rows.dtype)
 
     def _patch_shape(self) -> tuple[tuple[int, ...], int] | None:
         """The area and the number of channels that a raw row is a patch of, if the model's run cut it."""

@@ -38,7 +38,7 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     model
         A `Model` or its path, which is then used as it is.
     learner
-        Any of featcore's estimators. By default, a dictionary of 256 atoms under the lasso.
+        Any of featcore's estimators. By default, a dictionary of 512 atoms under the lasso.
     patch_size
         By default 6, or the model's.
     n_patches
@@ -124,7 +124,7 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         contrast = Contrast(True, float(EPSILON_SHARE * energies[energies > 0].mean()))
         rows = contrast.apply(rows[energies > 0])
         whitening = Whitening(epsilon=_WHITENING_EPSILON, n_jobs=self.n_jobs).fit(rows)
-        learner = DictionaryLearning(256, coder=Lasso(), max_epochs=3) if self.learner is None else clone(self.learner)
+        learner = DictionaryLearning(512, coder=Lasso(), max_epochs=3) if self.learner is None else clone(self.learner)
         learner.set_params(random_state=seed, n_jobs=self.n_jobs).fit(whitening.transform(rows))
         model = as_model([whitening, learner])
         model.settings["patches"] = {"shape": [*area, channels] if channels > 1 else list(area), "channels": channels}

@@ -84,6 +84,11 @@ class Sample:
         n_held = n_given or min(int(shape[0] * held_share), MAX_HELD_OUT)
         return cls(shape, seed, min(n_held + max(sample_rows(shape[1]), 32 * n_units), shape[0]), n_held, n_given > 0)
 
+    @classmethod
+    def to_score(cls, shape: tuple[int, int], seed: int) -> Self:
+        """All of its rows count as held out."""
+        return cls(shape, seed, size := min(shape[0], MAX_HELD_OUT), size)
+
     @property
     def is_whole(self) -> bool:
         """Whether it holds every row of the dataset."""

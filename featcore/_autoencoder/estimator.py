@@ -83,6 +83,7 @@ class SparseAutoencoder(CodingEstimator):
     solver_ : str
     history_ : dict of arrays
         Of the last phase: ``rows`` seen and the ``objective``, which for Adam is on the held-out rows.
+        Adam also has a ``training_objective``, of 2,048 training rows.
     n_components_, n_iter_, n_revived_ : int
         The code's width; the last phase's iterations or steps; units that were started afresh.
     converged_ : bool
@@ -181,7 +182,10 @@ class SparseAutoencoder(CodingEstimator):
         self.components_, self.mean_ = self._network._atoms(), learner.origin(states)
         problem, last = trainings[-1]
         self.solver_, self._sample = "adam" if "n_steps" in last else "lbfgs", learner.sample
-        self.history_ = {"rows": last["history"][:, 0], "objective": last["history"][:, 1] * problem.units.scale**2}
+        objectives = zip(
+            ("objective", "training_objective"), last["history"].T[1:] * problem.units.scale**2, strict=False
+        )
+        self.history_ = {"rows": last["history"][:, 0], **dict(objectives)}
         self.n_components_, self.n_iter_ = len(self.components_), int(last.get("n_steps", len(last["history"])))
         self.n_revived_ = sum(int(state["revived"]) for _, state in trainings)
         self.converged_ = all(state["converged"] for _, state in (trainings[-1:] if problem.start else trainings))

@@ -33,7 +33,7 @@ _GROWTH = 4_096
 class Progress(Record):
     x: np.ndarray
     moments: np.ndarray  # running means of the gradient and of its square
-    history: np.ndarray  # rows seen and the held-out objective, at each check
+    history: np.ndarray  # at each check: rows seen, and the objective of held-out rows and of some training rows
     slowing_from: int  # in rows seen
     end: int
     n_steps: int = 0
@@ -89,7 +89,7 @@ class MiniBatch:
         rows = self.problem.prepare(sample[self.sample.n_held :][: self.problem.enough_rows])
         x = self.problem.first(rows, generator(self.sample.seed, "start")).astype(self.dtype)
         moments = np.zeros((2, len(x)), self.dtype)
-        now = Progress(x, moments, np.empty((0, 2)), math.ceil(_STEADY * self.budget), self.budget)
+        now = Progress(x, moments, np.empty((0, 3)), math.ceil(_STEADY * self.budget), self.budget)
         self._check(now, sample, threads)
         return now.state()
 
@@ -153,11 +153,12 @@ class MiniBatch:
 
     def _check(self, now: Progress, sample: np.ndarray, threads: int) -> None:
         held = sample[: self.sample.n_held or 4_096]  # with none held out, training rows must do
-        value = self.problem.evaluate(now.x, over_rows(self.problem, held, threads)).value
-        now.history, now.checked_at = np.vstack([now.history, [now.seen, value]]), now.n_steps
+        sets = held, sample[self.sample.n_held :][:2_048]
+        found = [self.problem.evaluate(now.x, over_rows(self.problem, rows, threads)).value for rows in sets]
+        now.history, now.checked_at = np.vstack([now.history, [now.seen, *found]]), now.n_steps
         if now.seen == 0 or now.converged or now.history[-2, 0] >= now.slowing_from:
             return
-        seen, values = now.history.T
+        seen, values, _ = now.history.T
         before = values[seen <= 2 * now.seen / 3].min()
         level = before - values.min() <= self.tol * (before + FLOOR)
         if level and now.seen >= now.slowing_from:

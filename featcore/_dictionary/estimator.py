@@ -182,7 +182,7 @@ class DictionaryLearning(CodingEstimator):
         seed = seed_of(self.random_state) if seed is None else seed
         share, n_given = self.validation_fraction, given_held_out(rows)
         schedule = Schedule(rows.shape, n_atoms, seed, batch_size, self.max_epochs, share, whole, n_given)
-        return DictionaryLearner(rules, schedule, self.tol or None)
+        return DictionaryLearner(rules, schedule, self.tol or None, self._traced)
 
     def _memory(self, learner: DictionaryLearner, rows: Rows) -> int:
         n_atoms = learner.schedule.n_atoms

@@ -29,6 +29,7 @@ class DictionaryLearner:
     rules: Rules
     schedule: Schedule
     tol: float | None
+    traced: bool = False  # whether held-out rows are also scored each time the rows seen have doubled
 
     def start(self, engine: Engine) -> State:
         return engine.on_selection(self.schedule.sample, self._begin)
@@ -104,7 +105,7 @@ class DictionaryLearner:
         rows = sample[self.schedule.sample.n_held :]
         _refuse_blank(rows, "training" if self.schedule.sample.is_whole else "sampled")
         now = self.rules.begin(rows, self.schedule.seed)
-        self._score(now, sample, threads)
+        self._judge(now, sample, threads)
         return now.state()
 
     def _step_on(self, now: Progress, rows: np.ndarray, threads: int) -> Progress:
@@ -149,27 +150,41 @@ class DictionaryLearner:
         return now.sample_used == 0 and now.blocks_used == 0
 
     def _check_is_due(self, now: Progress) -> bool:
-        return self._epoch_just_ended(now) or self._finished(now) or self.rules.review_is_due(now)
+        return (
+            self._epoch_just_ended(now)
+            or self._finished(now)
+            or self.rules.review_is_due(now)
+            or self._trace_is_due(now)
+        )
+
+    def _trace_is_due(self, now: Progress) -> bool:
+        return self.traced and now.seen >= max(2 * now.scores[-1, 0], self.schedule.sample.n_held // 4, 1)
 
     def _check(self, state: State, sample: np.ndarray, threads: int) -> tuple[State, dict[int, np.ndarray]]:
         """Score the atoms and decide whether to stop; if not, propose replacements when they are due."""
         now, plan = Progress.of(state), self.schedule
-        if self._epoch_just_ended(now) or self._finished(now):
+        if judged := self._epoch_just_ended(now) or self._finished(now):
+            self._judge(now, sample, threads)
+        elif self._trace_is_due(now):
             self._score(now, sample, threads)
         if not (self.rules.review_is_due(now) or (self._finished(now) and len(now.fallback))):
             return now.state(), {}
         scored, final = now.atoms, self._finished(now) or now.seen > 0.8 * plan.planned  # new atoms need time
         proposal = self.rules.review(now, sample[plan.sample.n_held :], plan.n_train, final)
-        if now.atoms is not scored and now.scores[-1, 0] == now.seen:
+        if now.atoms is not scored and judged:
             now.scores = now.scores[:-1]
-            self._score(now, sample, threads)
+            self._judge(now, sample, threads)
         return now.state(), proposal
 
-    def _score(self, now: Progress, sample: np.ndarray, threads: int) -> None:
+    def _score(self, now: Progress, sample: np.ndarray, threads: int) -> float:
         plan = self.schedule
         held = sample[: plan.sample.n_held or 4_096]  # with none held out, training rows must do
         objective = self.rules.objective(now, self.rules.summer(now).threaded(held, threads), plan.n_train)
         now.scores = np.vstack([now.scores, [now.seen, objective]])
+        return objective
+
+    def _judge(self, now: Progress, sample: np.ndarray, threads: int) -> None:
+        objective, plan = self._score(now, sample, threads), self.schedule
         if self.tol is None:
             return
         if objective < now.best * (1 - self.tol):

@@ -1,9 +1,8 @@
-"""From an array to its patches and back, and pooling their codes. A patch is ``runs`` of values in a flat array."""
+"""From an array to its patches and back. A patch is ``runs`` of values in a flat array."""
 
 import numpy as np
 
 from featcore._kernels.jit import kernel
-from featcore._kernels.parts import Solutions
 
 
 @kernel
@@ -33,14 +32,3 @@ def scatter(
                 values[first + i] += share * patch[at + i]
                 totals[first + i] += share
             at += length
-
-
-@kernel
-def pool(codes: Solutions, cells: np.ndarray, by_max: bool, out: np.ndarray) -> None:
-    """Add each code's sizes to its cell, or raise the cell to them. ``out`` is (cells, 1 or 2 signs, atoms)."""
-    for row in range(len(cells)):
-        cell = out[cells[row]]
-        for entry in range(np.uint64(codes.indptr[row]), np.uint64(codes.indptr[row + 1])):
-            value, atom = codes.data[entry], np.uint32(codes.indices[entry])
-            part = cell[np.uint32((len(cell) - 1) * (value < 0))]
-            part[atom] = max(part[atom], abs(value)) if by_max else part[atom] + abs(value)

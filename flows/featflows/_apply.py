@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import featcore
-from featflows._options import AllowMissingChunks, Array, ModelPath, Processes, Scheduler
+from featflows._options import AllowMissingChunks, Array, ModelPath, Processes, Replace, Scheduler
 from featflows._text import printable
 
 Images = Annotated[str, typer.Argument(help="Photos or arrays: a file, folder, glob or URL.")]
@@ -21,7 +21,6 @@ ChannelAxis = Annotated[str, typer.Option(metavar="N|none", help="Where an array
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For learning.")]
 SkipExisting = Annotated[bool, typer.Option("--skip-existing", help="Pass over images whose output exists.")]
 SkipUnreadable = Annotated[bool, typer.Option("--skip-unreadable", help="Pass over damaged files.")]
-Replace = Annotated[bool, typer.Option("--replace", help="Replace the output if it exists.")]
 
 
 def denoise(

@@ -6,10 +6,12 @@ from typing import Any
 from featcore import _storage
 from featcore._checks import InputError
 from featcore._model import load
+from featflows._text import literal, printable
 from featpipe._codes import describe_codes, is_codes
 from featpipe._formats import ZARR, format_of
 from featpipe._formats.base import Options
-from featpipe._output import metrics_beside
+from featpipe._output import REPORT, metrics_beside
+from featpipe._report.summary import figures, scored_rows
 from featpipe._sources import File
 from featpipe._stores import is_zarr
 from featpipe._survey import headers
@@ -31,7 +33,7 @@ def describe(location: str) -> dict[str, Any]:
     if model._contrast:
         found["contrast"] = vars(model._contrast)
     metrics = metrics_beside(path, model)
-    keys = "source", "validation", "held_out", "unused_atoms", "seconds", "warnings"
+    keys = "source", "validation", "held_out", "untrained", "unused_atoms", "seconds", "warnings", "advice"
     return found | {key: metrics[key] for key in keys if key in metrics}
 
 
@@ -59,11 +61,19 @@ def _shown(value: Any) -> str:
 def summary(metrics: dict[str, Any]) -> str:
     scores = metrics["held_out"]
     explained = scores["explained_variance"]
-    which = {"files": "rows of held-out files", "source": "validation rows"}.get(metrics["validation"]["by"])
-    which = which or f"{'held-out' if scores['kept_out_of_training'] else 'training'} rows"
     return (
         f"{metrics['atoms']:,} atoms from {metrics['source']['rows']:,} rows; {metrics['unused_atoms']:,} are unused.\n"
-        f"On {scores['rows']:,} {which}: "
+        f"On {scores['rows']:,} {scored_rows(metrics)}: "
         f"{scores['mean_nonzeros']:.1f} non-zeros a row, squared error {scores['squared_error']:.4g}"
         + ("." if explained is None else f", {explained:.1%} of the variance explained.")
+        + "".join(f"\nAdvice: {printable(text)}" for text in metrics["advice"])
     )
+
+
+def as_markdown(output: str, metrics: dict[str, Any]) -> str:
+    """The top of the report."""
+    table = [f"| {name} | {value} |" for name, value in figures(metrics).items()]
+    table += [f"| Seconds: {stage} | {seconds:,.1f} |" for stage, seconds in metrics["seconds"].items()]
+    advice = [f"- {literal(text)}" for text in metrics["warnings"] + metrics["advice"]]
+    lines = [f"| Model | {metrics['model']} |", "|---|---|", *table, "", *advice, ""]
+    return "\n".join([*lines, f"The whole report is {literal(_storage.join(output, REPORT))}"])

@@ -12,7 +12,19 @@ import typer
 
 import featcore
 from featflows import _apply
-from featflows._options import AllowMissingChunks, Array, Direct, ModelPath, Processes, Scheduler, Workers
+from featflows._options import (
+    AllowMissingChunks,
+    Array,
+    Direct,
+    MaskNan,
+    ModelPath,
+    Processes,
+    RawRows,
+    Replace,
+    RunFile,
+    Scheduler,
+    Workers,
+)
 from featflows._text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -59,7 +71,7 @@ def run(
 
     output, metrics = launch(run_file, workers, scheduler, direct)
     print(summary(metrics))
-    print(f"The model is {output}/model.safetensors, and a picture of its atoms is {output}/atoms.png")
+    print(f"The model is {output}/model.safetensors, and its report is {output}/report.html")
 
 
 @app.command()
@@ -94,14 +106,12 @@ def patches(
 @app.command()
 def encode(
     model: ModelPath,
-    source: Annotated[str, typer.Argument(help="Raw rows: a folder, file, glob or URL.")],
+    source: RawRows,
     output: Annotated[str, typer.Option("--output", "-o", metavar="CODES.zarr", help="Where the codes go.")],
     workers: Processes = None,
     scheduler: Scheduler = None,
-    run_file: Annotated[
-        Path | None, typer.Option(metavar="RUN.toml", help="Read the source's files as this run file says.")
-    ] = None,
-    mask_nan: Annotated[bool, typer.Option("--mask-nan", help="Take NaN as a missing value.")] = False,
+    run_file: RunFile = None,
+    mask_nan: MaskNan = False,
     allow_missing_chunks: AllowMissingChunks = False,
 ) -> None:
     """Code stored rows with a model."""
@@ -110,6 +120,28 @@ def encode(
     options: dict[str, Any] = {"settings": run_file, "mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
     featpipe.encode(model, source, output, None, workers=workers, scheduler=scheduler, **options)
     print(f"The codes are in {output}; featpipe.read_codes reads them")
+
+
+@app.command()
+def report(
+    model: ModelPath,
+    source: RawRows,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE.html", help="Where the page goes.")],
+    replace: Replace = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    run_file: RunFile = None,
+    mask_nan: MaskNan = False,
+    allow_missing_chunks: AllowMissingChunks = False,
+) -> None:
+    """Show how well a model does on any stored rows. Every run writes such a page of its own."""
+    import featpipe
+    from featflows._describe import summary
+
+    options: dict[str, Any] = {"settings": run_file, "mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
+    metrics = featpipe.report(model, source, output, replace=replace, workers=workers, scheduler=scheduler, **options)
+    print(summary(metrics))
+    print(f"The report is {output}")
 
 
 for command in (_apply.denoise, _apply.inpaint, _apply.features, _apply.export):

@@ -14,6 +14,7 @@ __all__, __getattr__, __dir__ = lazy_names(
         "denoise": "_apply.restore",
         "inpaint": "_apply.restore",
         "features": "_apply.features",
+        "report": "_report.on_rows",
         "read_codes": "_codes",
         "read_labels": "_codes",
         "read_origins": "_dataset",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from featpipe._codes import read_labels as read_labels
     from featpipe._dataset import read_origins as read_origins
     from featpipe._encode import encode as encode
+    from featpipe._report.on_rows import report as report
     from featpipe._run import run as run
     from featpipe._settings import Settings as Settings
     from featpipe._write_patches import write_patches as write_patches

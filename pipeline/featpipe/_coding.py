@@ -1,7 +1,7 @@
 """The last pass over the rows: code them with the finished model, store the codes, and score them."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from featcore._rows import Rows
 from featcore._sampling import Sample
 from featpipe._codes import create_codes, write_piece
 from featpipe._engine import Workers
+from featpipe._report.notes import Norms, Users
 from featpipe._shards import ShardRows
 
 _PIECE_BLOCKS, _PIECE_VALUES = 16, 2**22
@@ -35,9 +36,16 @@ class Tally:
     error: float  # in the input's units
     objective: float  # in the atoms' space
     moments: Moments
+    norms: list[Norms] = field(default_factory=list)  # for the report, of every row: one, or none
+    users: list[Users] = field(default_factory=list)
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in dataclasses.fields(self)))
+        both = Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in dataclasses.fields(self)))
+        norms, users = both.norms, both.users
+        return dataclasses.replace(both, norms=norms and [merge_tree(norms)], users=users and [merge_tree(users)])
+
+    def usage(self) -> dict[str, int]:
+        return {"atoms": len(self.uses), "unused_atoms": int((self.uses == 0).sum()), "rows_coded": self.n_coded}
 
     def scores(self) -> dict[str, Any]:
         count, spread = self.moments.count, float(self.moments.scatter.sum())
@@ -50,35 +58,46 @@ class Tally:
         }
 
 
-def code_all(workers: Workers, model: Model, rows: Rows, target: str | None, scored: Sample | None) -> Tally:
-    """Store every row's code and label at ``target``, if there is one, and score the held-out rows of ``scored``."""
+def code_all(
+    workers: Workers, model: Model, rows: Rows, target: str | None, scored: Sample | None, noting: bool = False
+) -> Tally:
+    """Store every row's code and label at ``target``, if there is one, and score the held-out rows of ``scored``.
+
+    With ``noting``, it also notes what the report needs.
+    """
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
     count = min(max(_PIECE_VALUES // (size * model._most_nonzeros), 1), _PIECE_BLOCKS)
     if target:
         create_codes(target, (rows.shape[0], len(model.atoms)), count * size, rows.dtype, model.id)
     groups = [blocks[start : start + count] for start in range(0, len(blocks), count)]
-    calls = [partial(_code_piece, model, rows, *piece, target, scored) for piece in enumerate(groups)]
+    calls = [partial(_code_piece, model, rows, *piece, target, scored, noting) for piece in enumerate(groups)]
     return merge_tree(workers.each("codes", calls, [len(group) * size for group in groups]))
 
 
 def _code_piece(
-    model: Model, rows: Rows, number: int, blocks: range, target: str | None, scored: Sample | None
+    model: Model, rows: Rows, number: int, blocks: range, target: str | None, scored: Sample | None, noting: bool
 ) -> Tally:
     code, size = model._coding(rows), block_rows(rows.shape[1])
-    codes, tallies = [], []
+    codes, tallies, numbers = [], [], list[int]()
     for block in blocks:
         start, stop = block * size, min((block + 1) * size, rows.shape[0])
         raw = rows.read(start, stop)
+        norms = [Norms.of(model, raw, start)] if noting else []
         held = scored.within(start, stop, held=True) if scored else np.arange(0)
+        numbers += (start + held).tolist()
         if target is None:
             raw, held = raw[held], np.arange(len(held))
         prepared = model._prepare(raw)
         codes.append(code(prepared))
-        tallies.append(_tally(model, codes[-1], held, raw[held], prepared[held]))
+        tallies.append(dataclasses.replace(_tally(model, codes[-1], held, raw[held], prepared[held]), norms=norms))
+    tally, joined, first = merge_tree(tallies), pieces.joined(codes), blocks[0] * size
+    labels = rows.labels(first, stop) if isinstance(rows, ShardRows) and rows.has_labels else None
     if target:
-        labels = rows.labels(blocks[0] * size, stop) if isinstance(rows, ShardRows) and rows.has_labels else None
-        write_piece(target, number, pieces.joined(codes), labels)
-    return merge_tree(tallies)
+        write_piece(target, number, joined, labels)
+    if noting and labels:
+        labels = labels if target else [labels[row - first] for row in numbers]
+        tally.users.append(Users.of(joined, labels, len(model.atoms)))
+    return tally
 
 
 def _tally(model: Model, codes: Solutions, held: np.ndarray, raw: np.ndarray, prepared: np.ndarray) -> Tally:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 from distributed import Client
 
@@ -40,21 +41,11 @@ def encode(
     are as for `run`, or ``scheduler`` is the address of a cluster. Files are read as the run file
     ``settings`` says, if there is one; the last two arguments are two of its keys.
     """
-    columns, store = None, _storage.real(_storage.absolute(output))
-    if not isinstance(model, Model):
-        path, model = _storage.absolute(model), load(model)
-        columns = tuple(metrics_beside(path, model).get("source", {}).get("columns", ()))
-    options = Options() if settings is None else Settings._of(settings)._reading().options
-    flags = {"mask_nan": mask_nan, "allow_missing_chunks": allow_missing_chunks}
-    options = replace(options, **{name: True for name, given in flags.items() if given})  # type: ignore[arg-type]
-    found = find_source([_storage.absolute(source)], False, "a model codes rows, such as a run's patches.zarr")
-    rows = RowInput(found, Reading(options, model.atoms.dtype), None)
-    rows.follow(columns, "the model's source")
-    if rows.outline:
-        model._prepared(rows.outline)  # refuses what the model cannot code
+    store = _storage.real(_storage.absolute(output))
+    model, _, rows = rows_for(model, source, settings, mask_nan=mask_nan, allow_missing_chunks=allow_missing_chunks)
     check_store(store, is_codes, "a store of codes")
     with scratch_beside(store) as folder, cluster(client, workers, scheduler) as team:
-        check_workers(team, [found.files[0].path, folder])
+        check_workers(team, [rows.source.files[0].path, folder])
         rows.survey_and_load(team, join(folder, "rows"))
         prepared, codes = model._prepared(rows.rows), join(folder, "codes")
         with stage_meter("coding", {}) as meter:
@@ -67,3 +58,24 @@ def encode(
         warn_of([unfinished_message(model.coder, tally.n_unfinished)])
         if nearly_empty(tally.n_coded - tally.n_empty, tally.n_coded):
             warn_of([model._advice_when_empty(prepared)])
+
+
+def rows_for(
+    model: Model | str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    settings: Settings | str | os.PathLike[str] | None,
+    **flags: bool,
+) -> tuple[Model, dict[str, Any], RowInput]:
+    """The model, the metrics of its run if they lie beside it, and a source of rows that it can code."""
+    metrics = {}
+    if not isinstance(model, Model):
+        path, model = _storage.absolute(model), load(model)
+        metrics = metrics_beside(path, model)
+    options = Options() if settings is None else Settings._of(settings)._reading().options
+    options = replace(options, **{name: True for name, given in flags.items() if given})  # type: ignore[arg-type]
+    found = find_source([_storage.absolute(source)], False, "a model codes rows, such as a run's patches.zarr")
+    rows = RowInput(found, Reading(options, model.atoms.dtype), None)
+    rows.follow(tuple(metrics.get("source", {}).get("columns", ())), "the model's source")
+    if rows.outline:
+        model._prepared(rows.outline)  # refuses what the model cannot code
+    return model, metrics, rows

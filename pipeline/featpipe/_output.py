@@ -20,6 +20,7 @@ from featpipe._dataset import is_dataset
 from featpipe._formats.base import reading, some
 
 MODEL, METRICS, PICTURE, PATCHES = "model.safetensors", "metrics.json", "atoms.png", "patches.zarr"
+REPORT = "report.html"
 
 STATE = ".featcore"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}

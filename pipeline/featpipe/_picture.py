@@ -15,16 +15,25 @@ _MOST_SLICES = 8
 _SIDE_PIXELS = 720
 
 
+def form_of(model: Model) -> tuple[tuple[int, ...], int]:
+    """The area and the channels that a raw row is drawn with. Rows of a square length may be patches."""
+    side = math.isqrt(width := model.n_features)
+    return model._patch_shape() or ((side, side) if side**2 == width and side >= 4 else (width,), 1)
+
+
+def side_by_side(rows: np.ndarray, area: tuple[int, ...], channels: int) -> bytes:
+    """A small PNG of two patches from 0 to 1. Volumes are shown one above the other."""
+    first, second = _flattened(rows.reshape(2, -1, *area[-2:], channels))
+    axis = int(len(area) == 2)
+    gap = np.ones_like(first.take([0], axis))
+    values = np.round(255 * np.concatenate([first, gap, second], axis)).astype(np.uint8)
+    Image.fromarray(values.squeeze(2) if values.shape[2] == 1 else values).save(picture := io.BytesIO(), "png")
+    return picture.getvalue()
+
+
 def draw_atoms(model: Model) -> bytes:
     """A PNG of the first atoms, as they look in the input's space: tiles if rows may be patches, else curves."""
-    atoms = model.atoms[:_MOST_TILES]
-    if model._affine is not None:
-        atoms = np.dot(atoms, model._affine.backward)
-    side, patches = math.isqrt(atoms.shape[1]), model.settings.get("patches")
-    area, channels = [side, side] if side**2 == atoms.shape[1] and side >= 4 else [atoms.shape[1]], 1
-    if patches:
-        channels = patches["channels"]
-        area = patches["shape"][: -1 if channels > 1 else None]
+    atoms, (area, channels) = model._raw_atoms(slice(_MOST_TILES)), form_of(model)
     peaks = np.abs(atoms).max(axis=1, keepdims=True)
     atoms = atoms / np.where(peaks > 0, peaks, 1)
     picture = io.BytesIO()

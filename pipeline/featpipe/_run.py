@@ -19,16 +19,18 @@ from featcore._coding.encoder import unfinished_message
 from featcore._estimator import CodingEstimator, Estimator
 from featcore._model import as_model
 from featcore._rows import Rows
-from featcore._sampling import MAX_HELD_OUT, Sample, WithValidation
+from featcore._sampling import Sample, WithValidation
 from featcore._storage import join
 from featpipe._cluster import check_workers, cluster
 from featpipe._codes import CODES
 from featpipe._coding import code_all
 from featpipe._data import Data, Stages
 from featpipe._engine import DaskEngine, Workers
-from featpipe._output import METRICS, PICTURE, attempt_in, check_output
+from featpipe._output import METRICS, PICTURE, REPORT, attempt_in, check_output
 from featpipe._picture import draw_atoms
 from featpipe._progress import Meter, noting_warnings, stage_meter
+from featpipe._report.look import look
+from featpipe._report.page import page
 from featpipe._settings import Settings, in_section
 
 METRICS_VERSION = 1
@@ -89,7 +91,7 @@ class Job:
         yield from self._data.load(self._workers, self._attempt.folder)
         if self._whitening:
             yield "whitening", self._whiten
-        yield from [("learning", self._learn), ("coding", self._code)]
+        yield from [("learning", self._learn), ("coding", self._code), ("report", self._report)]
 
     def _check_estimators(self, workers: Workers | None) -> None:
         def check(section: str, estimator: Estimator, rows: Rows, is_sure: bool = True) -> None:
@@ -131,6 +133,7 @@ class Job:
         rows, validation = prepared(self._data.training), self._data.validation
         if validation and isinstance(self._learner, CodingEstimator):  # which watches held-out rows as it learns
             rows = WithValidation(rows, prepared(validation), min(validation.shape[0], rows.shape[0]))
+        self._learner._traced = True
         self._learner._fit_on(DaskEngine(self._workers, rows), meter.set)
 
     def _code(self, meter: Meter) -> None:
@@ -138,15 +141,22 @@ class Job:
         if form := data.input.form:
             model.settings["patches"] = {"shape": list(form.shape), "channels": form.channels}
         self._model = model = dataclasses.replace(model, _contrast=data.contrast)
-        rows, scored = data.input.rows, data.validation or data.training
-        some = min(scored.shape[0], MAX_HELD_OUT)
-        held_out = None if data.validation else self._learner._held_out()
-        sample = held_out or Sample(scored.shape, self.settings.seed, some, some)
-        target = join(self._attempt.folder, CODES) if self.settings.codes else None
-        meter.set(0, scored.shape[0] + (rows.shape[0] if target and scored is not rows else 0))
-        scores = tally = code_all(self._workers, model, scored, target if scored is rows else None, sample)
-        if target and scored is not rows:
-            tally = code_all(self._workers, model, rows, target, None)
+        rows, folder, seed = data.input.rows, self._attempt.folder, self.settings.seed
+        scored = data.validation or data.training
+        self._held_out = held_out = None if data.validation else self._learner._held_out()
+        sample, target = (
+            held_out or Sample.to_score(scored.shape, seed),
+            join(folder, CODES) if self.settings.codes else None,
+        )
+        meter.set(0, scored.shape[0] + (rows.shape[0] if scored is not rows else 0))
+        scores = tally = code_all(
+            self._workers, model, scored, target if scored is rows else None, sample, scored is rows
+        )
+        if scored is not rows:  # without a target, a sample of them shows which atoms are used
+            tally = code_all(
+                self._workers, model, rows, target, None if target else Sample.to_score(rows.shape, seed), True
+            )
+        self._tally = tally
         if target and not data.cuts_patches:
             data.input.files.save(target)
         warn_of([unfinished_message(model.coder, tally.n_unfinished)])
@@ -154,14 +164,19 @@ class Job:
         self._metrics |= {
             "held_out": {**scores.scores(), "kept_out_of_training": kept_out},
             "validation": data.held_out,
-            "atoms": len(model.atoms),
-            "unused_atoms": int((tally.uses == 0).sum()),
-            "rows_coded": tally.n_coded,
+            **tally.usage(),
+            "history": {name: values.tolist() for name, values in getattr(self._learner, "history_", {}).items()},
         }
 
+    def _report(self, meter: Meter) -> None:
+        about = self._tally, self._data.training, self._held_out, self._data.validation, self.settings.seed
+        self._findings = look(self._workers, self._model, self._metrics, *about)
+
     def _publish(self) -> None:
-        history = {name: values.tolist() for name, values in getattr(self._learner, "history_", {}).items()}
-        about = {"format_version": METRICS_VERSION, "featcore": featcore.__version__, "model": self._model.id}
-        self._metrics = {**about, **self._metrics, "history": history}
-        metrics = (json.dumps(self._metrics, indent=2) + "\n").encode()
-        self._attempt.publish(self._model, {METRICS: metrics, PICTURE: draw_atoms(self._model)})
+        model, title = self._model, os.path.basename(self.output)
+        about = {"format_version": METRICS_VERSION, "featcore": featcore.__version__, "model": model.id}
+        self._metrics = {**about, **self._metrics}
+        files = {METRICS: (json.dumps(self._metrics, indent=2) + "\n").encode(), PICTURE: draw_atoms(model)}
+        origins = self._data.input.first_files()
+        files[REPORT] = page(title, model, self._metrics, self._tally, self._findings, origins, files[PICTURE])
+        self._attempt.publish(model, files)

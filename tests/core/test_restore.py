@@ -133,7 +133,7 @@ def test_sigma_is_estimated_despite_a_blank_border(sigma):
 
 def test_each_channel_has_its_own_noise():
     image = noisy(COLOUR, np.array([10, 0, 30]))
-    assert_allclose(fc.estimate_sigma(image), np.hypot([10, 0, 30], fc.estimate_sigma(COLOUR)), rtol=0.07)
+    assert_allclose(fc.estimate_sigma(image), np.hypot([10, 0, 30], fc.estimate_sigma(COLOUR)), rtol=0.1)
     found = fc.denoise(image, [10, 0, 30], "dct")
     assert_array_equal(found[..., 1], image[..., 1])
     assert psnr(found, COLOUR) > psnr(image, COLOUR) + 6

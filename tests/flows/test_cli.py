@@ -95,7 +95,10 @@ def test_a_configured_server_and_a_given_scheduler_are_used_and_left_running(run
         with get_client(sync_client=True) as prefect:
             assert {run.state_name for run in prefect.read_flow_runs()} == {"Completed", "Failed"}
             tasks = {run.name.split("-")[0] for run in prefect.read_task_runs() if run.state_name == "Completed"}
-    assert tasks == {"whitening", "learning", "coding", "publishing"}
+            (artifact,) = [each for each in prefect.read_artifacts() if each.type == "markdown"]
+    explained = json.loads((tmp_path / "out" / "metrics.json").read_text())["held_out"]["explained_variance"]
+    assert artifact.key.startswith("featcore-out-") and f"| Variance explained | {explained:.1%} |" in artifact.data
+    assert tasks == {"whitening", "learning", "coding", "report", "publishing"}
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_from_photos_to_a_model_its_codes_metrics_and_picture(coder, photos, run
     returned = run(photos, patches={"size": 6, "count": 12_000}, whitening={"epsilon": 0}, coder=coder)
     out = tmp_path / "out"
     assert sorted(os.listdir(out)) == [
-        ".featcore", "atoms.png", "codes.zarr", "metrics.json", "model.safetensors", "patches.zarr",
+        ".featcore", "atoms.png", "codes.zarr", "metrics.json", "model.safetensors", "patches.zarr", "report.html",
     ]  # fmt: skip
     model, raw = fc.load(out / "model.safetensors"), zarr.open_array(out / "patches.zarr", mode="r")[:]
     codes = featpipe.read_codes(out / "codes.zarr")
@@ -37,7 +37,7 @@ def test_from_photos_to_a_model_its_codes_metrics_and_picture(coder, photos, run
 
     metrics = json.loads((out / "metrics.json").read_text())
     assert metrics == returned
-    assert list(metrics["seconds"]) == ["patches", "whitening", "learning", "coding", "total"]
+    assert list(metrics["seconds"]) == ["patches", "whitening", "learning", "coding", "report", "total"]
     assert metrics["unused_atoms"] == 16 - len(set(codes.indices))
     held = Sample(raw.shape, 0, 12_000, 1_200).within(0, 12_000, held=True)
     error = np.sum((raw[held] - model.decode(codes[held])) ** 2)

@@ -1,0 +1,96 @@
+"""Where the marks of a small chart go. The page's template draws them as SVG, which stays sharp at any width."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+_ACROSS, _UP = (48.0, 346.0), (176.0, 10.0)
+"""The plot's edges, in a picture of 360 × 216."""
+
+_MOST_POINTS = 300
+
+
+class Line(NamedTuple):
+    name: str
+    x: Any
+    y: Any
+    style: str = "main"
+
+
+@dataclass
+class Chart:
+    title: str
+    caption: str
+    x_name: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    paths: list[tuple[Line, str, list[tuple[float, float]]]] = field(default_factory=list)  # with its points and dots
+    bars: list[tuple[float, float, float, float]] = field(default_factory=list)  # left, top, width and height
+
+
+class _Scale:
+    def __init__(self, values: np.ndarray, log: bool, ends: tuple[float, float]) -> None:
+        self._log, self._ends = log, ends
+        low, high = self._stretched(np.array([values.min(), values.max()]))
+        margin = 0.03 * (high - low) if high - low > 1e-9 * abs(high) else abs(high) / 10 or 0.5
+        self._range = low - margin * (log or low != 0), high + margin
+
+    def __call__(self, values: Any) -> np.ndarray:
+        return np.interp(self._stretched(values), self._range, self._ends).round(1)
+
+    def ticks(self, percent: bool = False) -> list[tuple[float, str]]:
+        low, high = np.power(10.0, self._range) if self._log else self._range
+        values = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+        if self._log and high > 8 * low:
+            powers = np.arange(np.floor(self._range[0]), np.ceil(self._range[1]) + 1)
+            values = np.outer(10 ** powers[:: len(powers) // 7 + 1], [1] if high > 200 * low else [1, 3]).ravel()
+        values = values[(low <= values) & (values <= high)]
+        return [(float(self(value)), f"{100 * value:.4g}%" if percent else short(value)) for value in values]
+
+    def _stretched(self, values: Any) -> np.ndarray:
+        return np.log10(values) if self._log else np.asarray(values, float)
+
+
+def short(value: float) -> str:
+    size, letter = next(((s, c) for s, c in [(1e9, "G"), (1e6, "M"), (1e3, "k")] if s <= abs(value) < 1e12), (1, ""))
+    return f"{value / size + 0:.4g}{letter}"
+
+
+def lines(
+    title: str, caption: str, x_name: str, given: Sequence[Line], log: str = "", percent: bool = False
+) -> Chart | None:
+    """``log`` names the axes that are logarithmic. Those leave out what is not positive."""
+    drawn = []
+    for line in given:
+        x, y = np.asarray(line.x, float), np.asarray(line.y, float)
+        kept = np.flatnonzero(np.isfinite(y) & ((x > 0) | ("x" not in log)) & ((y > 0) | ("y" not in log)))
+        if len(kept) > _MOST_POINTS:
+            spaced = np.geomspace if "x" in log else np.linspace
+            kept = kept[np.unique(spaced(1, len(kept), _MOST_POINTS).round().astype(int)) - 1]
+        drawn += [line._replace(x=x[kept], y=y[kept])] if len(kept) else []
+    if not drawn:
+        return None
+    across = _Scale(np.concatenate([line.x for line in drawn]), "x" in log, _ACROSS)
+    up = _Scale(np.concatenate([line.y for line in drawn] + [[0.0]] * ("0" in log)), "y" in log, _UP)
+    chart = Chart(title, caption, x_name, across.ticks(), up.ticks(percent))
+    for line in drawn:
+        points = list(zip(across(line.x).tolist(), up(line.y).tolist(), strict=True))
+        dotted = len(points) <= 24 and line.style != "level"
+        chart.paths.append((line, " ".join(f"{x},{y}" for x, y in points), points if dotted else []))
+    return chart
+
+
+def histogram(
+    title: str, caption: str, x_name: str, edges: np.ndarray, counts: np.ndarray, log: str = "", percent: bool = False
+) -> Chart | None:
+    """On a logarithmic height, a lone outlier still shows."""
+    if not len(used := np.flatnonzero(counts)):
+        return None
+    across = _Scale(edges[used[0] : used[-1] + 2] if "x" in log else edges, "x" in log, _ACROSS)
+    up = _Scale(np.array([0.5 if "y" in log else 0, max(counts.max(), 5)]), "y" in log, _UP)
+    lefts, rights, tops = across(edges[used]), across(edges[used + 1]), up(counts[used])
+    bars = np.column_stack([lefts, tops, np.maximum(rights - lefts, 1), _UP[0] - tops]).round(1).tolist()
+    return Chart(title, caption, x_name, across.ticks(percent), up.ticks(), bars=bars)

@@ -1,0 +1,74 @@
+"""What the report needs from every row. It is noted as the rows are coded, so it costs no pass of its own."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from featcore._coding.atoms import norms_of
+from featcore._kernels.parts import Solutions
+from featcore._kernels.pooling import strongest
+from featcore._model import Model
+
+MOST_LABELLED = 2_048
+"""Atoms."""
+
+_STEPS, _OCTAVES = 8, 64
+EDGES = 2.0 ** (np.arange(-_OCTAVES * _STEPS, _OCTAVES * _STEPS + 1) / _STEPS)
+"""Of the bins for row norms. Smaller and larger norms count in the outermost."""
+
+_LARGEST, _USERS = 5, 8
+
+
+@dataclass(frozen=True)
+class Norms:
+    """Of rows as the model sees them before any whitening: levelled, and less its mean if it has one."""
+
+    n_blank: int
+    counts: np.ndarray  # for each bin
+    energies: np.ndarray
+    largest: list[tuple[float, int]]  # with their rows' numbers
+
+    @classmethod
+    def of(cls, model: Model, raw: np.ndarray, start: int) -> Self:
+        rows = model._centred(raw)
+        if np.isnan(norms := norms_of(rows)).any():
+            norms = norms_of(np.nan_to_num(rows))
+        some = norms[norms > 0]
+        bins = np.clip((np.log2(some) + _OCTAVES) * _STEPS, 0, len(EDGES) - 2).astype(int)
+        sums = (np.bincount(bins, weights, len(EDGES) - 1) for weights in (None, np.square(some)))
+        top = np.argpartition(norms, -min(_LARGEST, len(norms)))[-_LARGEST:]
+        return cls(len(norms) - len(some), next(sums), next(sums), _top([(norms[at], start + at) for at in top]))
+
+    def __add__(self, other: "Norms") -> "Norms":
+        sums = self.n_blank + other.n_blank, self.counts + other.counts, self.energies + other.energies
+        return Norms(*sums, _top(self.largest + other.largest))
+
+    def fewest_holding(self, share: float) -> tuple[int, float]:
+        """The rows in the fewest top bins that hold this share of the energy, and the share that they do hold."""
+        held = np.cumsum(self.energies[::-1]) / (self.energies.sum() or 1)
+        last = min(int(np.searchsorted(held, share)), len(held) - 1)
+        return int(self.counts[::-1][: last + 1].sum()), float(held[last])
+
+
+def _top(pairs: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    return sorted(((float(norm), int(row)) for norm, row in pairs), reverse=True)[:_LARGEST]
+
+
+@dataclass(frozen=True)
+class Users:
+    """For each of the first atoms, its largest coefficients, and the labels of the rows that have them."""
+
+    values: np.ndarray  # (atoms, users); zero where there are too few
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, codes: Solutions, labels: list[str], n_atoms: int) -> Self:
+        values = np.zeros((min(n_atoms, MOST_LABELLED), _USERS))
+        strongest(codes, values, rows := np.zeros(values.shape, np.int64))
+        return cls(values, np.array([*labels, ""], object)[rows])
+
+    def __add__(self, other: "Users") -> "Users":
+        values, labels = np.hstack([self.values, other.values]), np.hstack([self.labels, other.labels])
+        order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :_USERS]
+        return Users(*(np.take_along_axis(each, order, 1) for each in (values, labels)))
