@@ -9,13 +9,15 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Folders
 
-PARTS = ("coders", "learning", "recovery", "ica", "large", "scaling", "sources")
+PARTS = ("coders", "learning", "recovery", "ica", "large", "scaling", "sources", "restoring", "digits", "embeddings")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a folder of photos; by default, scikit-image's samples")
     parser.add_argument("--speech", type=Path, help="a folder of mono WAV recordings, for ICA to unmix")
+    parser.add_argument("--denoising", type=Path, help="a folder with barbara.png and house.png, or other grey PNGs")
+    parser.add_argument("--texts", type=Path, help="a folder of .txt documents; by default, Python's docstrings")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     names = "featcore", "spams-bin", "scikit-learn", "python-picard", "numba"
@@ -23,7 +25,7 @@ def main() -> None:
     print(f"{packages}; Python {platform.python_version()} on {platform.machine()}")
     parts = [import_module(f"benchmarks.{name}") for name in arguments.only]
     with threadpool_limits(1):  # after the imports, so that it reaches each peer's own BLAS and OpenMP
-        right = [part.run(Folders(arguments.photos, arguments.speech)) for part in parts]
+        right = [part.run(Folders(*(getattr(arguments, name) for name in Folders._fields))) for part in parts]
     sys.exit(0 if all(right) else "A check failed.")
 
 

@@ -22,6 +22,8 @@ N_TRAIN, N_TEST, N_ATOMS, ALPHA = 1_000_000, 50_000, 256, 0.15
 class Folders(NamedTuple):
     photos: Path | None
     speech: Path | None
+    denoising: Path | None
+    texts: Path | None
 
 
 @cache

@@ -1,0 +1,141 @@
+"""Denoising and inpainting, against Elad and Aharon's table, SPAMS, and scikit-image."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+import spams
+from PIL import Image
+from scipy import sparse
+from skimage import data
+from skimage.restoration import inpaint_biharmonic
+
+import featcore as fc
+import featpipe
+from benchmarks.common import Folders, peak_mib, table, timed
+from featcore._restore.atoms import Solver
+from featcore._restore.canvas import Canvas
+from featcore._restore.denoising import denoised
+
+_SIGMAS, _DRAWS = (15, 25, 50), 5
+
+_PAPER = {
+    "barbara": [(31.63, 32.37), (28.65, 29.60), (24.75, 25.47)],
+    "house": [(33.49, 34.32), (31.03, 32.15), (27.41, 27.95)],
+}
+"""Table I of Elad and Aharon (2006), at each σ: the fixed DCT, and atoms learned from the noisy image."""
+
+_INPAINTED = {"barbara": 33.2, "house": 37.4}
+
+
+def run(folders: Folders) -> bool:
+    paths = sorted(folders.denoising.glob("*.png")) if folders.denoising else []
+    images = {path.stem: np.asarray(Image.open(path).convert("F")) for path in paths}
+    images = images or {"camera": data.camera().astype(np.float32)}
+    return all([_quality(images), _speed(images), _inpainting(images), _memory()])
+
+
+def psnr(found: np.ndarray, truth: np.ndarray) -> float:
+    return float(10 * np.log10(255**2 / np.square(found - truth, dtype=np.float64).mean()))
+
+
+def noisy(image: np.ndarray, sigma: float, seed: int) -> np.ndarray:
+    return image + sigma * np.random.default_rng(seed).standard_normal(image.shape, np.float32)
+
+
+def _quality(images: dict[str, np.ndarray]) -> bool:
+    columns = "DCT, the paper's recipe", "The paper", "Default", "The paper, adaptive", "Default, σ estimated"
+    row, off, gains = table("Denoising: PSNR in dB", "Image", "σ", *columns), [], []
+    for name, image in images.items():
+        for sigma, (fixed, adaptive) in zip(_SIGMAS, _PAPER.get(name, [(np.nan, np.nan)] * 3), strict=True):
+            draws = [noisy(image, sigma, seed) for seed in range(_DRAWS)]
+            ways = (
+                partial(fc.denoise, sigma=sigma, model="dct", recipe="paper"),
+                partial(fc.denoise, sigma=sigma),
+                fc.denoise,
+            )
+            dct, default, blind = (np.mean([psnr(way(each), image) for each in draws]) for way in ways)
+            row(name, sigma, *(f"{each:.2f}" for each in (dct, fixed, default, adaptive, blind)))
+            off.append(abs(dct - fixed))
+            gains.append(default - adaptive)
+    print(
+        f"\nThe DCT is at most {max(off):.3f} dB from the paper. The default gains {np.mean(gains):.3f} dB on average."
+    )
+    return not (max(off) > 0.15 or np.mean(gains) < 0.15 or min(gains) < -0.1)
+
+
+class _Spams(Solver):
+    """The same patches, first atoms, rows coded and stopping rules. All but the sparse coding is shared."""
+
+    def learn(self, rows: np.ndarray, start: np.ndarray, coder: fc.OMP, epochs: float) -> np.ndarray:
+        options = {"mode": 3, "lambda1": coder.tol, "batchsize": 512, "iter": round(epochs * len(rows) / 512)}
+        return spams.trainDL(rows.T, D=np.asfortranarray(start.T), numThreads=1, verbose=False, **options).T
+
+    def coding(self, atoms: np.ndarray, coder: fc.OMP, holes: bool) -> Callable[[np.ndarray], sparse.csr_array]:
+        D = np.asfortranarray(atoms.T)
+        return lambda rows: spams.omp(rows.T, D, L=coder.n_nonzero, eps=coder.tol, lambda1=0.0, numThreads=1).T
+
+
+def _speed(images: dict[str, np.ndarray]) -> bool:
+    row = table("Denoising at σ 25: seconds and dB", "Image", "Atoms", "featcore", "On SPAMS", "Ratio")
+    ratios = []
+    for name, image in images.items():
+        for model in (None, "dct"):
+
+            def once(solver: Solver, image: np.ndarray = image, model: str | None = model) -> tuple[float, float]:
+                given = noisy(image, 25, 0)
+                seconds, found = timed(
+                    lambda: denoised(Canvas.of(given, None, 1), 25, model, None, "default", None, solver)
+                )
+                return seconds, psnr(found[0], image)
+
+            ours, theirs = (min(once(kind(0, 1)) for _ in range(3)) for kind in (Solver, _Spams))
+            cells = (f"{seconds:.2f} s, {quality:.2f}" for seconds, quality in (ours, theirs))
+            row(name, model or "learned", *cells, f"{theirs[0] / ours[0]:.1f}×")
+            ratios += [] if model else [theirs[0] / ours[0]]
+    return min(ratios) >= 2
+
+
+def _inpainting(images: dict[str, np.ndarray]) -> bool:
+    row = table("Inpainting half of the pixels: PSNR in dB", "Image", "featcore", "Least", "Seconds", "Biharmonic")
+    reached = []
+    for name, image in images.items():
+        masks = [np.random.default_rng(seed).random(image.shape) < 0.5 for seed in range(3)]
+        seconds, found = zip(*(timed(partial(fc.inpaint, image * m, m, n_jobs=1)) for m in masks), strict=True)
+        ours = [psnr(each, image) for each in found]
+        theirs = np.mean([psnr(inpaint_biharmonic(image * mask, ~mask), image) for mask in masks])
+        row(name, f"{np.mean(ours):.2f}", f"{min(ours):.2f}", f"{min(seconds):.1f}", f"{theirs:.2f}")
+        reached.append(min(ours) >= _INPAINTED.get(name, 0))
+    return all(reached)
+
+
+def _memory() -> bool:
+    row = table(
+        "A noisy PNG of 50 megapixels, on all cores", "Image", "Seconds", "Peak MiB", "Noisy, dB", "Denoised, dB"
+    )
+    peaks = []
+    for name, photo in [("grey", data.camera()), ("colour", data.astronaut())]:
+        image = np.pad(photo, [(0, 6_144 - 512), (0, 8_192 - 512), (0, 0)][: photo.ndim], "symmetric")
+        given = np.clip(np.rint(noisy(image, 25, 0)), 0, 255).astype(np.uint8)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        ):
+            Image.fromarray(given).save(f"{folder}/in.png", compress_level=0)
+            seconds, peak = pool.submit(_denoise_file, folder).result()
+            found = np.asarray(Image.open(f"{folder}/out.png"))
+        row(
+            name,
+            f"{seconds:.0f}",
+            f"{peak:.0f}",
+            *(f"{psnr(each, image.astype(np.float32)):.1f}" for each in (given, found)),
+        )
+        peaks.append(peak)
+    return max(peaks) <= 2_048
+
+
+def _denoise_file(folder: str) -> tuple[float, float]:
+    return timed(partial(featpipe.denoise, f"{folder}/in.png", f"{folder}/out.png"))[0], peak_mib()
