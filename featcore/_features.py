@@ -20,7 +20,13 @@ from featcore._threads import thread_count, threaded_map
 
 MAX_WIDTH = 2**24
 
+ALL_ZERO = "All features are zero. Are the images in the units that the model was trained in?"
+
 _TILE_VALUES = 2**21
+
+
+class TooSmall(InputError):
+    """The image has too few patches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +124,7 @@ class Pooling:
         stride, cells = (flat + per_axis(name, getattr(self, name), len(area)) for name in ("stride", "grid"))
         least = tuple(side + (many - 1) * step for side, many, step in zip(flat + area, cells, stride, strict=True))
         if any(length < needed for length, needed in zip(picture.extent, least, strict=True)):
-            raise InputError(f"{picture.name} is {picture.extent}, and a patch in each cell of the grid needs {least}")
+            raise TooSmall(f"{picture.name} is {picture.extent}, and a patch in each cell of the grid needs {least}")
         return (*flat, *area, channels), stride, cells
 
 
@@ -163,15 +169,15 @@ def features(
     (n_images, cells × signs × atoms), in that order.
     """
     plan = Pooling(as_model(model), grid, pooling, signs, stride, patch_size)
-    pictures = pictures_of(images, channel_axis)
+    pictures, shape = pictures_of(images, channel_axis), getattr(images, "shape", ())
+    known = plan.model._patch_shape()
+    if known and len(known[0]) == 2 and len(shape) == 2 + (channel_axis_of(shape, "auto") is not None):
+        raise InputError(f"images is {shape}, which looks like one image; put it in a list")
     rows = np.empty((len(pictures), common_width(plan, pictures)), plan.model.atoms.dtype)
     for number, row in enumerate(threaded_map(plan.row, pictures, thread_count(n_jobs))):
         rows[number] = row
     warn_of([None if rows.any() else ALL_ZERO])
     return rows
-
-
-ALL_ZERO = "All features are zero. Are the images in the units that the model was trained in?"
 
 
 def common_width(plan: Pooling, pictures: Sequence[Picture]) -> int:

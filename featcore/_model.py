@@ -246,6 +246,7 @@ def as_model(fitted: Any) -> Model:
     """One model from its file, from a fitted estimator, or from a list or `Pipeline` of them."""
     if isinstance(fitted, str | os.PathLike):
         return load(fitted)
+    fitted = getattr(fitted, "model_", fitted)
     if hasattr(fitted, "steps"):
         fitted = [step for _, step in fitted.steps if step not in (None, "passthrough")]
     *first, last = fitted if isinstance(fitted, list | tuple) and fitted else [fitted]

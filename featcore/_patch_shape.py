@@ -28,6 +28,8 @@ def patch_shape(model: Model, n_axes: int, channels: int, given: Lengths | None)
             raise InputError(f"patch_size is {given!r}, but the model's patches are {known[0]}; leave it out")
         if len(known[0]) > n_axes:
             raise InputError(f"the model's patches are {known[0]}, and the image has only {n_axes} axes for them")
+        if n_axes > 1 and "sample_rate" in model.settings["patches"]:
+            raise InputError("the model was learned from sound, which has one axis beside its channel_axis")
         return known
     depths = range(min(n_axes, 2), n_axes + 1) if given is None else [n_axes]
     fits: dict[int, tuple[tuple[int, ...], int]] = {}

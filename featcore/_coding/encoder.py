@@ -39,19 +39,23 @@ class Encoder:
     to a worker at the size of its atoms.
     """
 
-    def __init__(self, atoms: np.ndarray, coder: Coder, dtype: np.dtype, source: np.dtype | None = None) -> None:
+    def __init__(
+        self, atoms: np.ndarray, coder: Coder, dtype: np.dtype, source: np.dtype | None = None, lean: bool = False
+    ) -> None:
+        """A ``lean`` one is for a few rows, which are not worth a large Gram matrix."""
+        self._lean = lean
         self.atoms, self.coder, self.dtype = writable_view(atoms), coder, dtype
         self._source = dtype if source is None else source  # what the rows came as
         self._made: dict[str, Any] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.atoms, self.coder, self.dtype, self._source)
+        return Encoder, (self.atoms, self.coder, self.dtype, self._source, self._lean)
 
     def code(self, rows: np.ndarray, holes: bool = False) -> Solutions:
         """Code rows that have been checked. With ``holes``, a NaN is a missing value."""
         n_atoms, size = len(self.atoms), self.dtype.itemsize
-        too_large = n_atoms * padded(n_atoms, self.dtype) * size > GRAM_LIMIT
+        too_large = n_atoms * padded(n_atoms, self.dtype) * size > GRAM_LIMIT // (16 if self._lean else 1)
         tile = min(TILE_ROWS, max(32, 2**23 // n_atoms))
         tiles = [rows[start : start + tile] for start in range(0, max(len(rows), 1), tile)]
         with serial_blas():
@@ -83,7 +87,7 @@ class Encoder:
         return gram_of(unit[None, : len(self.atoms) if self.coder._uses_gram else 0], scales, self.coder)
 
     def _precise(self) -> "Encoder":
-        return Encoder(self.atoms, self.coder, np.dtype(np.float64), self.dtype)
+        return Encoder(self.atoms, self.coder, np.dtype(np.float64), self.dtype, self._lean)
 
     def _columns(self) -> np.ndarray:
         unit = self._once("_unit")[0]

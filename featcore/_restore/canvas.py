@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 TILE_VALUES = 2**20
 
+_TILES_AT_ONCE = 8
+"""Each takes about 50 MiB while it is worked on."""
+
 _FLOAT32_RANGE = 3e4
 _DOUBLE = np.dtype(np.float64)
 
@@ -65,7 +68,7 @@ class Canvas:
         lows, highs, missing, same = zip(*canvas.each_tile(canvas._survey), strict=True)
         canvas = replace(canvas, low=np.fmin.reduce(lows), high=np.fmax.reduce(highs), n_missing=sum(missing))
         if np.isnan(canvas.low).any():
-            raise InputError("no value is observed, in the image or in one of its channels; True in a mask is observed")
+            raise InputError("every value is missing, in the image or in one of its channels; is the mask reversed?")
         if max(-canvas.low.min(), canvas.high.max()) > 1e150:
             raise InputError(TOO_LARGE)
         # Grey that was saved as colour has one noise in all of its channels.
@@ -74,6 +77,8 @@ class Canvas:
     def check_out(self, out: Any) -> None:
         if out is not None and getattr(out, "shape", None) != self.image.shape:
             raise InputError(f"out must be an array of the image's shape, {self.image.shape}")
+        if out is not None and not np.can_cast(self.image.dtype, out.dtype, "same_kind"):
+            raise InputError(f"out holds {out.dtype}, which cannot take the image's {self.image.dtype}")
         in_memory = isinstance(out, np.ndarray) and isinstance(self.image, np.ndarray)
         if out is self.image or (in_memory and np.may_share_memory(out, self.image)):
             raise InputError("out must be another array than the image, whose tiles are read after others are written")
@@ -98,7 +103,7 @@ class Canvas:
     def each_tile(self, work: Callable[[Box, int], T]) -> Iterator[T]:
         """``work(box, threads)``, in order. Threads that have no tile of their own help with one."""
         boxes = [(slice(0, self.shape[0]), *box) for box in tiles(self.shape[1:], self.tile[1:])]
-        at_once = min(self.threads, len(boxes))
+        at_once = min(self.threads, len(boxes), _TILES_AT_ONCE)
         return threaded_map(lambda box: work(box, self.threads // at_once), boxes, at_once)
 
     def read(self, box: Box) -> np.ndarray:
@@ -129,7 +134,7 @@ class Canvas:
         def finish(box: Box, threads: int) -> tuple[Box, np.ndarray]:
             values = np.array(self._stored(self.image, box))
             if work:
-                new = work(box, threads) * self._along_channels(self.unit)
+                new = work(box, threads) * self._along_channels(self.unit * (self.high > self.low))
                 new = self._as_stored(new + self._along_channels(self.low / 2 + self.high / 2))
                 channels = np.arange(self.copies) if self.copies > 1 else self.channels
                 values[channels] = (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, sparse
 
+from featcore._checks import InputError
 from featcore._coding.omp import OMP
 from featcore._grid import Grid, within
 from featcore._images import Box, ChannelAxis
@@ -63,10 +64,14 @@ def inpaint(
 
 
 def inpainted(canvas: Canvas, model: Any, patch_size: Lengths | None, out: Any, solver: Solver) -> Any:
+    if canvas.mask is None and canvas.image.dtype.kind != "f":
+        raise InputError("an image of integers has no NaN to mark what is missing, so it needs a mask")
     if not canvas.n_missing:
         return canvas.restored(None, out)
     with serial_blas():
-        canvas = canvas.in_units(np.full(canvas.shape[0], (canvas.high - canvas.low).max() or 1.0))
+        widest = (spread := canvas.high - canvas.low).max() or 1.0
+        # Colours share a unit. A channel of a much smaller range is another quantity, and would count for nothing.
+        canvas = canvas.in_units(np.where((spread > 0) & (4 * spread < widest), spread, widest))
         return canvas.restored(_Inpainter.of(canvas, model, patch_size, solver).tile, out)
 
 

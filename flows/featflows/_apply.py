@@ -9,7 +9,7 @@ import featcore
 from featflows._options import AllowMissingChunks, Array, ModelPath, Processes, Replace, Scheduler
 from featflows._text import printable
 
-Images = Annotated[str, typer.Argument(help="Photos or arrays: a file, folder, glob or URL.")]
+Images = Annotated[list[str], typer.Argument(help="Photos or arrays: files, folders, globs or URLs.")]
 Output = Annotated[
     str, typer.Option("--output", "-o", metavar="PATH", help="A new file for one image; otherwise a folder.")
 ]

@@ -25,7 +25,7 @@ from featflows._options import (
     Scheduler,
     Workers,
 )
-from featflows._text import printable
+from featflows._text import printable, with_flags
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -197,5 +197,6 @@ def main() -> None:
     except (ValueError, OSError) as error:
         if not isinstance(error, featcore.InputError | OSError):
             raise
-        _say(f"featcore: {error}")
+        takes_flags = set(sys.argv[1:2]) & {"denoise", "inpaint", "features", "export", "report"}
+        _say(f"featcore: {with_flags(str(error)) if takes_flags else error}")
         sys.exit(2)

@@ -9,7 +9,7 @@ from distributed import Client
 from featcore import _storage
 from featcore._checks import warn_of
 from featcore._coding.encoder import nearly_empty, unfinished_message
-from featcore._model import Model, load
+from featcore._model import Model, as_model
 from featcore._storage import join
 from featpipe._cluster import check_workers, cluster
 from featpipe._codes import add_codes, is_codes, keep_only
@@ -68,11 +68,11 @@ def rows_for(
 ) -> tuple[Model, dict[str, Any], RowInput]:
     """The model, the metrics of its run if they lie beside it, and a source of rows that it can code."""
     metrics = {}
-    if not isinstance(model, Model):
-        path, model = _storage.absolute(model), load(model)
-        metrics = metrics_beside(path, model)
+    given, model = model, as_model(model)
+    if isinstance(given, str | os.PathLike):
+        metrics = metrics_beside(_storage.absolute(given), model)
     options = Options() if settings is None else Settings._of(settings)._reading().options
-    options = replace(options, **{name: True for name, given in flags.items() if given})  # type: ignore[arg-type]
+    options = replace(options, **{name: True for name, is_set in flags.items() if is_set})  # type: ignore[arg-type]
     found = find_source([_storage.absolute(source)], False, "a model codes rows, such as a run's patches.zarr")
     rows = RowInput(found, Reading(options, model.atoms.dtype), None)
     rows.follow(tuple(metrics.get("source", {}).get("columns", ())), "the model's source")

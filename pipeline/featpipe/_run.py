@@ -1,6 +1,7 @@
 """A run, from its settings to a published model, as a list of stages."""
 
 import dataclasses
+import html
 import json
 import os
 import time
@@ -26,6 +27,7 @@ from featpipe._codes import CODES
 from featpipe._coding import code_all
 from featpipe._data import Data, Stages
 from featpipe._engine import DaskEngine, Workers
+from featpipe._inputs.base import log
 from featpipe._output import METRICS, PICTURE, REPORT, attempt_in, check_output
 from featpipe._picture import draw_atoms
 from featpipe._progress import Meter, noting_warnings, stage_meter
@@ -140,6 +142,7 @@ class Job:
         data, model = self._data, as_model([step for step in (self._whitening, self._learner) if step])
         if form := data.input.form:
             model.settings["patches"] = {"shape": list(form.shape), "channels": form.channels}
+            model.settings["patches"] |= {"sample_rate": form.sample_rate} if form.sample_rate else {}
         self._model = model = dataclasses.replace(model, _contrast=data.contrast)
         rows, folder, seed = data.input.rows, self._attempt.folder, self.settings.seed
         scored = data.validation or data.training
@@ -176,7 +179,13 @@ class Job:
         model, title = self._model, os.path.basename(self.output)
         about = {"format_version": METRICS_VERSION, "featcore": featcore.__version__, "model": model.id}
         self._metrics = {**about, **self._metrics}
-        files = {METRICS: (json.dumps(self._metrics, indent=2) + "\n").encode(), PICTURE: draw_atoms(model)}
-        origins = self._data.input.first_files()
-        files[REPORT] = page(title, model, self._metrics, self._tally, self._findings, origins, files[PICTURE])
-        self._attempt.publish(model, files)
+        picture = draw_atoms(model)
+        try:
+            origins = self._data.input.first_files()
+            report = page(title, model, self._metrics, self._tally, self._findings, origins, picture)
+        except Exception as error:  # no reason to lose a finished model
+            self._metrics["warnings"].append(fault := f"The report could not be drawn: {type(error).__name__}: {error}")
+            report = f'<!doctype html><meta charset="utf-8"><p>{html.escape(fault)}'.encode(errors="backslashreplace")
+            log.warning("warning: %s", fault)
+        metrics = (json.dumps(self._metrics, indent=2) + "\n").encode()
+        self._attempt.publish(model, {METRICS: metrics, PICTURE: picture, REPORT: report})

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from featcore._checks import InputError
 from featcore._storage import is_url
 from featcore._threads import threaded_map
 from featpipe._engine import Workers
@@ -44,7 +45,7 @@ def headers(files: Sequence[File], options: Options, as_rows: bool) -> tuple[lis
     return [each for found in fetched(one, files, files[0].path) for each in found], skipped
 
 
-def skip_or_raise(path: str, error: Unreadable, skipped: Skipped | None) -> None:
+def skip_or_raise(path: str, error: InputError, skipped: Skipped | None) -> None:
     if skipped is None:
         raise Unreadable(f"{error} (skip_unreadable = true passes over such files)") from None
     skipped[path] = str(error).removeprefix(f"{path} ")

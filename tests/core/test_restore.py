@@ -195,6 +195,13 @@ def test_inpainting_beats_a_smooth_fill_on_texture():
     assert_array_equal(fc.inpaint(np.where(mask, image, np.nan)), found)
 
 
+def test_a_faint_channel_is_filled_as_well_as_any_and_a_constant_one_exactly():
+    mask, grey, other = half((48, 48)), GREY[:48, :48], data.brick()[:48, :48]
+    found = fc.inpaint(np.dstack([grey, 1000.0 * other, np.full((48, 48), 7)]), mask, "dct")
+    assert psnr(found[..., 0], grey) > psnr(fc.inpaint(grey, mask, "dct"), grey) - 2
+    assert_array_equal(found[..., 2], 7)
+
+
 def test_a_wide_hole_is_filled_smoothly():
     ramp = np.add.outer(np.arange(100.0), np.arange(100.0))
     mask = np.ones(ramp.shape, int)
@@ -223,7 +230,7 @@ NAN = np.where(np.arange(900).reshape(30, 30) == 65, np.nan, GREY[:30, :30])
         (lambda: fc.denoise(blobs(), 1, np.eye(64)), "give their patch_size"),  # 8×8, or 4×4×4?
         (lambda: fc.denoise(GREY[:5], 1, np.eye(64)), "smaller than the model's patches"),
         (lambda: fc.denoise(GREY, 1, out=GREY[::-1]), "another array"),
-        (lambda: fc.inpaint(GREY, np.zeros(GREY.shape)), "no value is observed"),
+        (lambda: fc.inpaint(GREY, np.zeros(GREY.shape)), "every value is missing"),
         (lambda: fc.inpaint(GREY, np.ones((3, 3))), r"image's shape, \(80, 96\)"),
         (lambda: fc.inpaint(GREY, 255 * half(GREY.shape)), "only True"),
     ],

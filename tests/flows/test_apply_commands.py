@@ -8,7 +8,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import featcore as fc
-from featflows._text import literal
+from featflows._text import literal, with_flags
 from featflows.cli import app
 
 
@@ -36,6 +36,9 @@ def test_denoise_and_inpaint(command):
     assert_array_equal(read("whole.png"), fc.inpaint(read("photos/a1.png"), ~holes, random_state=3))
     with pytest.raises(fc.InputError, match="--sigma takes a number"):
         command("denoise photos -o more --sigma 25dB")
+    with pytest.raises(fc.InputError) as refusal:
+        command("denoise photos/a1.png photos/b.jpeg -o clean")
+    assert with_flags(str(refusal.value)).endswith("would be replaced; name a new output, or give --skip-existing")
 
 
 def test_features_export_and_report(command):

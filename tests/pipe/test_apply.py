@@ -5,6 +5,7 @@ import imagecodecs
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 import tifffile
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -57,6 +58,7 @@ def read(path):
         (".tif", np.stack([COLOUR, COLOUR[::-1]] * 3)),
         (".npy", VOLUME.astype(">f8")),
         (".npy", COLOUR),
+        (".npy", np.dstack([COLOUR, ALPHA])),
         (".zarr", VOLUME),
     ],
     ids=lambda each: each if isinstance(each, str) else f"{each.dtype}{each.shape}",
@@ -70,6 +72,56 @@ def test_a_file_keeps_its_type_and_gets_the_values_of_the_function(suffix, value
     assert_array_equal(read(target), fc.denoise(values, sigma, "dct"))
     assert_array_equal(read(source), values)
     assert sorted(tmp_path.iterdir()) == [source, target]
+
+
+def test_tiffs_of_odd_depths_and_axes(tmp_path):
+    def denoised(name, sigma=10):
+        featpipe.denoise(tmp_path / name, tmp_path / "out", sigma, "dct")
+        with tifffile.TiffFile(tmp_path / "out" / name) as file:
+            return file.asarray(), file.pages[0].bitspersample, file.series[0].axes
+
+    Image.fromarray(MASK).save(tmp_path / "bit.tif")
+    assert_array_equal(denoised("bit.tif")[0], fc.denoise(MASK * np.uint8(255), 10, "dct"))
+    (palette := Image.fromarray(COLOUR).convert("P")).save(tmp_path / "palette.tif")
+    assert_array_equal(denoised("palette.tif")[0], fc.denoise(np.asarray(palette.convert("RGB")), 10, "dct"))
+    tifffile.imwrite(tmp_path / "twelve.tif", deep := np.minimum(GREY * np.uint16(24), 4095), bitspersample=12)
+    values, bits, _ = denoised("twelve.tif", 240)
+    assert bits == 12
+    assert_array_equal(values, np.minimum(fc.denoise(deep, 240, "dct"), 4095))
+    tifffile.imwrite(tmp_path / "cyx.tif", VOLUME[:2], imagej=True, metadata={"axes": "CYX"})
+    values, _, axes = denoised("cyx.tif")
+    assert axes == "CYX"
+    assert_array_equal(values, fc.denoise(VOLUME[:2], 10, "dct", channel_axis=0))
+
+
+def test_erased_pixels_become_opaque_and_grey_has_two_axes(tmp_path):
+    source = write(tmp_path / "in.png", np.dstack([COLOUR, 0 * GREY + 255]) * MASK[..., None])
+    featpipe.inpaint(source, tmp_path / "out.png", write(tmp_path / "mask.npy", MASK), "dct")
+    assert_array_equal(read(tmp_path / "out.png")[..., 3], 255)
+    featpipe.denoise([write(tmp_path / "in" / "grey.png", GREY)], tmp_path / "out.npy", 10, "dct")
+    assert read(tmp_path / "out.npy").shape == GREY.shape
+
+
+def test_features_skip_small_images_and_their_own_output(tmp_path, client):
+    for name, values in [("a.npy", GREY), ("b.npy", GREY[:3])]:
+        write(tmp_path / name, values)
+    for _ in range(2):
+        with pytest.warns(fc.FeatcoreWarning, match=r"b.npy is \(3, 48\)"):
+            shape = featpipe.features(
+                MODEL, tmp_path, tmp_path / "f.npz", replace=True, skip_unreadable=True, client=client
+            )
+        assert shape == (1, 9 * 2 * 16)
+
+
+def test_a_sound_model_takes_only_sound_of_its_rate(run, tmp_path):
+    for rate in (8_000, 16_000):
+        soundfile.write(tmp_path / f"{rate}.wav", RANDOM.uniform(-1, 1, 2_000), rate)
+    run(tmp_path / "8000.wav", patches={"size": 12})
+    assert featpipe.features(tmp_path / "out", tmp_path / "8000.wav", tmp_path / "a.npz") == (1, 3 * 2 * 16)
+    with pytest.raises(fc.InputError, match="learned at 8,000 Hz"):
+        featpipe.features(tmp_path / "out", tmp_path / "16000.wav", tmp_path / "b.npz")
+    with pytest.raises(fc.InputError, match="learned from sound"):
+        fc.denoise(GREY, 5, tmp_path / "out")
 
 
 def test_a_photo_keeps_its_look(tmp_path):
@@ -96,7 +148,7 @@ def test_a_folder_goes_through_dask_and_a_second_call_does_only_what_is_new(tmp_
     assert_array_equal(read(output / "a" / "one.png"), fc.denoise(GREY, model="dct"))
     write(source / "three.png", GREY)
     (source / "four.png").write_bytes(b"not a photo")
-    with pytest.warns(fc.FeatcoreWarning, match="four.png"):
+    with pytest.warns(fc.FeatcoreWarning, match="four.png is damaged"):
         done = featpipe.denoise(source, output, 9, "dct", client=client, skip_existing=True, skip_unreadable=True)
     assert [each["source"] for each in done] == [str(source / "three.png")]
 
@@ -115,6 +167,8 @@ def test_a_format_that_is_not_written_becomes_npy(tmp_path):
         ("mask.png", MASK.astype(np.uint8), "black"),
         ("mask.png", np.dstack([~MASK * np.uint8(255)] * 3), "white"),
         ("mask.png", np.dstack([0 * GREY, ~MASK * np.uint8(255)]), "black"),  # strokes on a clear layer
+        ("mask.png", np.dstack([0 * GREY + 255, ~MASK * np.uint8(255)]), "white"),
+        ("mask.png", (~MASK * (1 + GREY % 5)).astype(np.uint8), "white"),  # labels
         ("mask.npy", MASK, "black"),
         ("masks/in.tif", MASK * np.uint16(65535), "black"),
     ],
@@ -154,12 +208,14 @@ MODEL = fc.Model(np.eye(16), fc.OMP(2))
     ("call", "message"),
     [
         (lambda: featpipe.denoise("in/a.png", "in/a.png", skip_existing=True), "its own input"),
-        (lambda: featpipe.denoise("in/a.png", "in"), "holds the source"),
+        (lambda: featpipe.denoise("in/a.png", "in"), "its own input"),
+        (lambda: featpipe.denoise("in", "out.png"), "the output is a folder"),
+        (lambda: featpipe.features(MODEL, "old.npz", "old.npz", replace=True), "its own input"),
         (lambda: featpipe.denoise("in/a.png", "link.png"), "its own input"),
         (lambda: featpipe.denoise("in/a.png", "in/deep.png"), "would be replaced"),
         (lambda: featpipe.denoise("in/deep.png", "new/out.jpg"), "cannot hold 40×48×1 values of uint16"),
         (lambda: featpipe.denoise("in/a.png", "out.gif"), "format that is written"),
-        (lambda: featpipe.denoise("in", "link.png"), "is a file"),
+        (lambda: featpipe.denoise("in", "old.npz"), "is a file"),
         (lambda: featpipe.denoise("nan.npy", "out.npy", 3), r"nan.npy: the image has NaN at \[0, 0\]"),
         (lambda: featpipe.denoise("in", "out", model="nowhere"), "there is no model"),
         (lambda: featpipe.inpaint("in/a.png", "out.png"), "needs a mask"),

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import featcore as fc
 import featpipe
 from featpipe._report import look
+from featpipe._report import page as page_module
 from oracles import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
@@ -130,11 +131,11 @@ def test_one_huge_row_among_many_is_found_and_the_advice_mends_it(run, tmp_path)
 
 
 def test_a_model_from_memory_is_reported_on_rows_with_holes(rows, tmp_path, client):
-    model = fc.DictionaryLearning(16, coder=fc.OMP(2), max_epochs=1).fit(rows).to_model()
+    model = fc.DictionaryLearning(16, coder=fc.OMP(2), max_epochs=1).fit(rows)
     X = np.where(RANDOM.random((500, 12)) < 0.1, np.nan, rows[:500])
     np.save(tmp_path / "rows.npy", X)
     metrics = featpipe.report(model, tmp_path / "rows.npy", tmp_path / "new" / "r.html", client, mask_nan=True)
-    left = X - model.decode(model.encode(X, mask=~np.isnan(X)))
+    left = X - model.inverse_transform(model.transform(X, mask=~np.isnan(X)))
     assert_allclose(metrics["held_out"]["squared_error"], np.nansum(left**2) / 500, rtol=1e-4)
     assert Page(tmp_path / "new" / "r.html").charts >= CHARTS
     with pytest.raises(fc.InputError, match="already exists"):
@@ -147,6 +148,20 @@ def test_a_fault_in_the_report_does_not_lose_the_model(run, rows, tmp_path, monk
         metrics = run(rows)
     assert fc.load(tmp_path / "out").id == metrics["model"]
     assert "Singular matrix" in Page(tmp_path / "out" / "report.html").text
+
+
+def test_nor_does_a_fault_in_the_page(run, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(page_module, "figures", lambda metrics: {}["<b>"])
+    assert "could not be drawn" in run(rows)["warnings"][0]
+    assert "'<b>'" in Page(tmp_path / "out" / "report.html").text and fc.load(tmp_path / "out")
+
+
+def test_vanishing_rows_and_rows_of_one_norm(run, tmp_path):
+    X = RANDOM.normal(size=(350, 6))
+    X *= 1.05 / np.linalg.norm(X, axis=1, keepdims=True)
+    X[::7] *= 1e-160
+    assert run(X, dtype="float64")["warnings"] == []
+    assert re.search(r"the largest 15[01] hold half", Page(tmp_path / "out" / "report.html").text)
 
 
 @pytest.fixture

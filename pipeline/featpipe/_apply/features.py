@@ -11,21 +11,22 @@ from distributed import Client
 
 from featcore import _storage
 from featcore._checks import InputError, warn_of
-from featcore._features import ALL_ZERO, Picture, Pooling, common_width
+from featcore._features import ALL_ZERO, Picture, Pooling, TooSmall, common_width
 from featcore._images import ChannelAxis
 from featcore._model import as_model
 from featcore._patch_shape import Lengths
-from featpipe._apply.images import Images, Pixels, channel_axis_in
+from featpipe._apply.images import Images, Locations, Pixels, channel_axis_in, is_picture
 from featpipe._apply.sinks import new_file
-from featpipe._formats.base import Options, Stored
+from featpipe._formats.base import Options, Stored, some
 from featpipe._output import check_new_file
+from featpipe._survey import skip_or_raise
 
 _GROUP_VALUES = 2**22
 
 
 def features(
     model: Any,
-    source: str | os.PathLike[str],
+    source: Locations,
     output: str | os.PathLike[str],
     *,
     grid: Lengths = 3,
@@ -64,10 +65,8 @@ def features(
             raise InputError("none of the source's files can be read")
 
     with images.on(client, workers, scheduler):
-        found = images.headers()
-        alike = {(stored.shape, stored.kind, stored.axes): stored for stored in found}.values()
-        width = common_width(plan, [_picture(stored, stored, channel_axis) for stored in alike])
-        with new_file(target) as draft:
+        found, width = _suited(images, plan, channel_axis)
+        with new_file(target, replace) as draft:
             jobs = [(stored, partial(_row, plan, channel_axis, stored)) for stored in found]
             _WRITERS[suffix](draft, groups(images.each("features", jobs)))
     warn_of([None if any_used else ALL_ZERO])
@@ -79,14 +78,29 @@ def _as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _picture(values: Any, stored: Stored, channel_axis: ChannelAxis) -> Picture:
-    axis = channel_axis_in(stored, channel_axis)
-    is_photo = stored.kind == "photo" and (axis is None or stored.axes[-1] == "c")
-    return Picture(values, axis, stored.white, is_photo, stored.name)
+def _suited(images: Images, plan: Pooling, channel_axis: ChannelAxis) -> tuple[list[Stored], int]:
+    """The images that give a row, and its width, from their headers."""
+    found, rate = [], plan.model.settings.get("patches", {}).get("sample_rate")
+    alike: dict[object, Picture] = {}
+    for stored in images.headers():
+        if rate and (own := getattr(stored, "rate", rate)) != rate:
+            raise InputError(f"the model was learned at {rate:,} Hz, and {stored.path} has {own:,} Hz; resample it")
+        try:
+            if (key := (stored.shape, stored.kind, stored.axes)) not in alike:
+                axis, in_colour = channel_axis_in(stored, channel_axis), is_picture(stored, channel_axis)
+                plan.shape(picture := Picture(stored, axis, stored.white, in_colour, stored.name))
+                alike[key] = picture
+            found.append(stored)
+        except TooSmall as error:
+            skip_or_raise(stored.path, error, images.skipped if images.options.skip_unreadable else None)
+    if not found:
+        raise InputError(f"every image is too small: {some(list(images.skipped))}")
+    return found, common_width(plan, list(alike.values()))
 
 
 def _row(plan: Pooling, channel_axis: ChannelAxis, stored: Stored, threads: int) -> tuple[str, np.ndarray]:
-    return stored.name, plan.row(_picture(Pixels(stored, channel_axis), stored, channel_axis))
+    image = Pixels(stored, channel_axis)
+    return stored.name, plan.row(Picture(image, image.axis, image.white, is_picture(stored, channel_axis), stored.name))
 
 
 def _parquet(path: str, groups: Iterable[tuple[list[str], np.ndarray]]) -> None:

@@ -1,5 +1,6 @@
 """The images of a source, as arrays that can be sliced."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,6 +25,9 @@ from featpipe._survey import Skipped, headers, skip_or_raise, survey
 
 T = TypeVar("T")
 
+Location = str | os.PathLike[str]
+Locations = Location | Sequence[Location]
+
 Job = tuple[Stored, Callable[[int], T]]
 """An image, and what to do with it on so many threads."""
 
@@ -46,21 +50,42 @@ def channel_axis_in(stored: Stored, given: ChannelAxis) -> int | None:
         raise InputError(f"{stored.name}: {error}") from None
 
 
+def dtype_in(stored: Stored) -> np.dtype:
+    """A picture of fewer than 8 bits has 8."""
+    return np.dtype(np.uint8) if getattr(stored, "shallow", False) else stored.dtype
+
+
+def is_picture(stored: Stored, given: ChannelAxis) -> bool:
+    """Whether its channels are colours and alpha. A guessed channel axis is taken so, as it is in memory."""
+    if stored.kind == "photo":
+        return stored.axes[-1] == "c" or channel_axis_in(stored, given) is None
+    return stored.kind == "array" and given == "auto" and not any(stored.axes)
+
+
 class Pixels:
-    """One image's values. A photo's alpha, which its header leaves out, is a last channel."""
+    """One image's values. A photo's alpha, which its header leaves out, is a last channel; a grey one has none."""
 
     def __init__(self, stored: Stored, channel_axis: ChannelAxis) -> None:
-        self.stored, self.axis = stored, channel_axis_in(stored, channel_axis)
-        n_bytes = int(np.prod(stored.shape)) * stored.dtype.itemsize
+        self.stored, self.axis, self.dtype = stored, channel_axis_in(stored, channel_axis), dtype_in(stored)
+        self.white = 255 if getattr(stored, "shallow", False) else stored.white
+        n_bytes = math.prod(stored.shape) * stored.dtype.itemsize
         self._held = read_box(stored, stored.whole) if n_bytes <= max(_HELD_BYTES, stored.chunk_bytes) else None
-        first = read_box(stored, tuple(slice(0, 1) for _ in stored.shape)) if self._held is None else self._held
-        self.dtype, self.shape = first.dtype, stored.shape
-        if is_photo := stored.kind == "photo" and stored.axes[-1] == "c":
+        self.shape = stored.shape
+        if stored.kind == "photo" and stored.axes[-1] == "c":
+            first = read_box(stored, tuple(slice(0, 1) for _ in stored.shape)) if self._held is None else self._held
             self.shape = (*stored.shape[:-1], first.shape[-1])
-        self.has_alpha = is_photo and self.shape[-1] in (2, 4)
+            if self.shape[-1] == 1:
+                self.shape, self.axis = self.shape[:-1], None
+        with_alpha = (2, 4) if stored.kind == "photo" else (4,)
+        self.has_alpha = self.axis is not None and is_picture(stored, channel_axis) and self.shape[-1] in with_alpha
+        self.axes = stored.axes[: len(self.shape)]
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        return read_box(self.stored, box) if self._held is None else self._held[box]
+        whole = box + self.stored.whole[len(box) :]
+        values = read_box(self.stored, whole) if self._held is None else self._held[whole]
+        if self.white != self.stored.white:
+            values = np.rint(values * np.float32(self.white / self.stored.white)).astype(self.dtype)
+        return values[..., 0] if len(whole) > len(box) else values
 
 
 @dataclass
@@ -71,23 +96,26 @@ class Images:
     files: list[File]
     options: Options
     skipped: Skipped
+    is_one: bool  # whether the source names a single file, and not a folder
     workers: Workers | None = None
 
     @classmethod
-    def find(cls, source: Any, options: Options, but: str) -> Self:
-        """``but`` is the output, whose files are no part of the source."""
-        entry = _storage.absolute(source)
-        found = find_source([entry], True, "give photos or arrays")
+    def find(cls, source: Locations, options: Options, but: str) -> Self:
+        """``but`` is the output. Where it lies within the source, it is no part of it."""
+        entries = [_storage.absolute(each) for each in ([source] if isinstance(source, str | os.PathLike) else source)]
+        if not entries:
+            raise InputError("the source is an empty list")
+        found = find_source(entries, True, "give photos or arrays")
         if found.is_cut:
-            raise InputError(f"{entry} holds patches; give the images that they were cut from")
-        inside = _storage.real(but) + "/"
-        files = [file for file in found.files if not _storage.real(file.path).startswith(inside)]
+            raise InputError(f"{entries[0]} holds patches; give the images that they were cut from")
+        root, files, output = entries[0], found.files, _storage.real(but) + "/"
+        while root and not all(file.path.startswith(root.rstrip("/") + "/") for file in files):
+            root = root.rpartition("/")[0]
+        if not (_storage.real(root or "/") + "/").startswith(output):
+            files = [file for file in files if not (_storage.real(file.path) + "/").startswith(output)]
         if not files:
-            raise InputError(f"the output {but} holds the source; name another folder")
-        root = entry
-        while not all(file.path.startswith(root.rstrip("/") + "/") for file in files):
-            root = os.path.dirname(root)
-        return cls(root, files, options, {})
+            raise InputError(f"the output would replace its own input, {found.files[0].path}; name another")
+        return cls(root, files, options, {}, is_one=len(files) == 1 and root != entries[0])
 
     def name(self, path: str) -> str:
         """Below the root."""
@@ -101,7 +129,7 @@ class Images:
                 check_workers(self.workers, [self.files[0].path, *seen])
             yield
         if self.skipped:
-            warn_of([f"{len(self.skipped):,} unreadable files were skipped: {some(list(self.skipped))}"])
+            warn_of(["Skipped: " + some([f"{path} {reason}" for path, reason in self.skipped.items()])])
 
     def headers(self) -> list[Stored]:
         read = headers if self.workers is None else partial(survey, self.workers)

@@ -12,9 +12,9 @@ from featcore._grid import tile_shape, tiles
 from featcore._images import Box, intensities
 from featcore._restore.canvas import TILE_VALUES
 from featpipe._apply.images import Pixels
-from featpipe._formats.base import Options, by
+from featpipe._formats import Format, describe
+from featpipe._formats.base import Options, Unreadable, by
 from featpipe._sources import File, find_files
-from featpipe._survey import headers
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Masks:
         return cls(place, files, white_is_missing)
 
     def for_image(self, name: str) -> "Mask":
-        if (file := self.files.get("") or self.files.get(_stem(name))) is None:
+        if (file := self.files.get("") or self.files.get(_stem(name))) is None or file.format is None:
             raise InputError(f"{self.place} holds no mask for {name}")
-        return Mask(file, self.white_is_missing)
+        return Mask(file.path, file.format, self.white_is_missing)
 
 
 def _stem(name: str) -> str:
@@ -47,33 +47,41 @@ def _stem(name: str) -> str:
 
 @dataclass(frozen=True)
 class Mask:
-    file: File
+    path: str
+    format: Format
     white_is_missing: bool
 
     def observed(self, image: Pixels) -> "_Observed":
-        mask = _Observed(Pixels(headers([self.file], Options(), False)[0][0], None), self.white_is_missing)
+        try:
+            mask = _Observed(Pixels(describe(self.path, self.format, Options())[0], None), self.white_is_missing)
+        except Unreadable as error:  # which is no reason to skip the image
+            raise InputError(f"its mask {error}") from None
         area = tuple(length for axis, length in enumerate(image.shape) if axis != image.axis)
         if mask.shape not in (area, image.shape):
-            raise InputError(f"{image.stored.path} is {by(area)}, and its mask {self.file.path} is {by(mask.shape)}")
+            raise InputError(f"{image.stored.path} is {by(area)}, and its mask {self.path} is {by(mask.shape)}")
         return mask
 
 
 class _Observed:
-    """White is whatever is over half of the mask's largest value, so 0 and 1 serve, and so does a JPEG."""
+    """White is over half of the largest value, which allows for JPEG and soft edges. Among labels, it is all but 0."""
 
     dtype = np.dtype(bool)
 
     def __init__(self, pixels: Pixels, white_is_missing: bool) -> None:
         self._pixels, self._flip = pixels, white_is_missing
-        self._in_colour = pixels.stored.kind == "photo" and pixels.axis is not None
-        self.shape = pixels.shape[:-1] if self._in_colour else pixels.shape
-        self._half = max(self._grey(box).max() for box in tiles(self.shape, tile_shape(self.shape, TILE_VALUES))) / 2
+        self.shape = pixels.shape if pixels.axis is None or pixels.stored.kind != "photo" else pixels.shape[:-1]
+        top = max(self._grey(box).max() for box in tiles(self.shape, tile_shape(self.shape, TILE_VALUES)))
+        are_labels = pixels.dtype.kind != "f" and (pixels.stored.kind != "photo" or pixels.white == 1 or top < 0.25)
+        self._half = 1e-6 if are_labels else top / 2
 
     def __getitem__(self, box: Box) -> np.ndarray:
         return (self._grey(box) > self._half) != self._flip
 
     def _grey(self, box: Box) -> np.ndarray:
-        if not self._in_colour:
-            return np.nan_to_num(self._pixels[box])
-        values = self._pixels[(*box, slice(0, self._pixels.shape[-1]))]
-        return intensities(values, self._pixels.stored.white, True, "grey", np.dtype(np.float32))[..., 0]
+        pixels = self._pixels
+        if self.shape == pixels.shape:
+            return np.nan_to_num(pixels[box] / pixels.white)
+        values = pixels[(*box, slice(0, pixels.shape[-1]))]
+        grey = intensities(values, pixels.white, True, "grey", np.dtype(np.float32))[..., 0]
+        # What is transparent is observed, so where white is missing it lies over black.
+        return grey - (1 - values[..., -1] / np.float32(pixels.white)) if self._flip and pixels.has_alpha else grey

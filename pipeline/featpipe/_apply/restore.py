@@ -18,21 +18,19 @@ from featcore._restore.canvas import Canvas
 from featcore._restore.denoising import check_arguments, denoised
 from featcore._restore.inpainting import inpainted
 from featpipe._apply import sinks
-from featpipe._apply.images import Images, Pixels, channel_axis_in
+from featpipe._apply.images import Images, Location, Locations, Pixels, channel_axis_in, dtype_in
 from featpipe._apply.masks import Mask, Masks
 from featpipe._formats import ZARR
 from featpipe._formats.base import Options, Stored, some
 from featpipe._inputs.base import log
 from featpipe._output import check_place, scratch_beside
 
-Location = str | os.PathLike[str]
-
 Restorer = Callable[[Pixels, Any, Solver], dict[str, Any]]
 """Given an image and where its new values go. It says what it found."""
 
 
 def denoise(
-    source: Location,
+    source: Locations,
     output: Location,
     sigma: float | Sequence[float] | None = None,
     model: Any = None,
@@ -43,7 +41,7 @@ def denoise(
     seed: int = 0,
     **files: Any,
 ) -> list[dict[str, Any]]:
-    """`featcore.denoise` for a file, or for each file of a folder or a glob.
+    """`featcore.denoise` for a file, or for each file of a folder, a glob or a list.
 
     Returns each one's ``source``, ``output`` and ``sigma``, which is in the units that the file stores.
 
@@ -58,11 +56,14 @@ def denoise(
     """
     check_arguments(sigma, recipe)
     restorer = partial(_denoise, sigma, _loaded(model), patch_size, recipe)
-    return _restore("denoising", lambda name: restorer, source, output, channel_axis, seed, **files)
+    done = _restore("denoising", lambda name: restorer, source, output, channel_axis, seed, **files)
+    if sigma is None and (clean := [each["source"] for each in done if not any(each["sigma"])]):
+        warn_of([f"No noise was found in {some(clean)}, so the output is a copy. To smooth it, give sigma."])
+    return done
 
 
 def inpaint(
-    source: Location,
+    source: Locations,
     output: Location,
     mask: Location | None = None,
     model: Any = None,
@@ -106,10 +107,8 @@ def _denoise(
 def _inpaint(
     mask: Mask | None, model: Any, size: Lengths | None, image: Pixels, out: Any, solver: Solver
 ) -> dict[str, Any]:
-    if mask is None and image.dtype.kind != "f":
-        raise InputError("it has no NaN to mark what is missing, so it needs a mask")
     observed = mask.observed(image) if mask else None
-    canvas = Canvas.of(image, image.axis, solver.threads, observed, holes=True, alpha=image.has_alpha)
+    canvas = Canvas.of(image, image.axis, solver.threads, observed, holes=True)
     inpainted(canvas, model, size, out, solver)
     return {"missing": canvas.n_missing / (math.prod(canvas.shape) * canvas.copies)}
 
@@ -117,7 +116,7 @@ def _inpaint(
 def _restore(
     stage: str,
     restorer_for: Callable[[str], Restorer],
-    source: Location,
+    source: Locations,
     output: Location,
     channel_axis: ChannelAxis,
     seed: int,
@@ -133,7 +132,7 @@ def _restore(
     check_count("seed", seed, least=0)
     options = Options(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     images = Images.find(source, options, but=(place := _storage.absolute(output)))
-    names_a_file = _storage.absolute(source) == images.files[0].path and not os.fspath(output).endswith("/")
+    names_a_file = images.is_one and not os.fspath(output).endswith("/")
     targets = _targets(images, place, names_a_file)
     if taken := [target for target in targets.values() if _storage.kind_of(target)]:
         if not skip_existing:
@@ -161,6 +160,8 @@ def _targets(images: Images, place: str, names_a_file: bool) -> dict[str, str]:
         check_place(os.path.dirname(place))
         targets = {images.files[0].path: place}
     else:
+        if sinks.format_name(place) and not _storage.kind_of(place):
+            raise InputError(f"the source is a folder or several files, so the output is a folder, not {place}")
         check_place(place)
         names = [sinks.name_for(images.name(file.path), file.format == ZARR) for file in images.files]
         targets = {file.path: _storage.join(place, name) for file, name in zip(images.files, names, strict=True)}
@@ -176,7 +177,7 @@ def _check_image(stored: Stored, target: str, channel_axis: ChannelAxis) -> None
         raise InputError(f"{stored.path} is sound, which is not written; restore its samples in memory")
     if stored.name != stored.path:
         raise InputError(f"{stored.path} holds pictures of several sizes; save each in a file of its own")
-    sinks.check_holds(target, stored.shape, stored.dtype, channel_axis_in(stored, channel_axis))
+    sinks.check_holds(target, stored.shape, dtype_in(stored), channel_axis_in(stored, channel_axis))
 
 
 def _one(

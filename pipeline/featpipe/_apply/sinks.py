@@ -17,11 +17,12 @@ from PIL import Image
 from featcore import _storage
 from featcore._checks import InputError
 from featcore._grid import tile_shape
-from featcore._images import Box
+from featcore._images import Box, full_scale
 from featpipe._apply.images import Pixels
 from featpipe._formats import format_of
 from featpipe._formats.base import Stored, by
 from featpipe._formats.photo import Photo, colour_profile
+from featpipe._output import check_new_file
 from featpipe._stores import create_array
 
 _PHOTOS: dict[str, dict[str, Any]] = {
@@ -57,11 +58,12 @@ def check_holds(target: str, shape: tuple[int, ...], dtype: np.dtype, axis: int 
 
 
 @contextmanager
-def new_file(target: str) -> Iterator[str]:
+def new_file(target: str, replace: bool = False) -> Iterator[str]:
     """A local path to write to, which becomes the target only when it is whole."""
     _storage.make_folder(folder := os.path.dirname(target))
     with tempfile.TemporaryDirectory(prefix=".featcore-", dir=None if _storage.is_url(target) else folder) as scratch:
         yield (draft := os.path.join(scratch, "draft" + os.path.splitext(target)[1]))
+        check_new_file(target, replace)  # one may have come meanwhile
         _storage.put(draft, target)
 
 
@@ -72,18 +74,19 @@ def sink(target: str, like: Pixels) -> Iterator[Any]:
     form, dtype = format_name(target), like.dtype.newbyteorder("=")
     if form == "Zarr":
         with _new_folder(target) as draft:
-            names = like.stored.axes if any(like.stored.axes) else None
+            names = like.axes if any(like.axes) else None
             chunks = tile_shape(like.shape, 2**20)
             yield create_array(draft, shape=like.shape, dtype=dtype, chunks=chunks, dimension_names=names)
         return
     with new_file(target) as draft:
         if form in _PHOTOS:
-            yield (values := np.empty(like.shape, dtype))
-            _save_photo(draft, values, form, like.stored)
+            yield (pixels := np.empty(like.shape, dtype))
+            _save_photo(draft, pixels, form, like.stored)
         elif form == "npy":
             yield _Mapped(draft, np.lib.format.open_memmap(draft, "w+", dtype, like.shape).offset, like.shape, dtype)
         else:
-            yield _Mapped(draft, _blank_tiff(draft, like, dtype), like.shape, dtype)
+            with _tiff(draft, like, dtype) as values:
+                yield values
 
 
 @contextmanager
@@ -104,6 +107,7 @@ class _Mapped:
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
+    top: int | None = None  # where values have fewer bits than their type
 
     def __post_init__(self) -> None:
         if hasattr(os, "posix_fallocate"):  # on a full disk, writing to a map would kill the process
@@ -111,21 +115,28 @@ class _Mapped:
                 os.posix_fallocate(file.fileno(), 0, os.path.getsize(self.path))
 
     def __setitem__(self, box: Box, values: np.ndarray) -> None:
-        np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[box] = values
+        np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[box] = (
+            np.minimum(values, self.top) if self.top else values
+        )
 
 
-def _blank_tiff(path: str, like: Pixels, dtype: np.dtype) -> int:
-    """Returns where its values go."""
+@contextmanager
+def _tiff(path: str, like: Pixels, dtype: np.dtype) -> Iterator[_Mapped]:
     samples = like.shape[-1] if like.axis == len(like.shape) - 1 else 1
-    is_rgb = samples in (3, 4) and (like.stored.kind == "photo" or samples == 3)
+    is_rgb = samples == 3 or (samples == 4 and like.has_alpha)
     options: dict[str, Any] = {"photometric": "rgb" if is_rgb else "minisblack"}
+    shape = like.shape[:-1] if like.axis == len(like.shape) - 1 and samples == 1 else like.shape
     if samples > 1:
         options |= {"planarconfig": "contig", "extrasamples": ["unassalpha"] if like.has_alpha else None}
-    if all(len(name) == 1 for name in like.stored.axes) and like.stored.axes and len(like.shape) > 3:
-        names = "".join(like.stored.axes).upper()
+    if like.axes and all(len(name) == 1 for name in like.axes):
+        names = "".join(like.axes[: len(shape)]).upper()
         options["metadata"] = {"axes": names[:-1] + "S" if samples > 1 else names}
-    shape = like.shape[:-1] if like.axis == len(like.shape) - 1 and samples == 1 else like.shape
-    return tifffile.memmap(path, shape=shape, dtype=dtype, **options).offset
+    if dtype.kind != "u" or like.white == full_scale(dtype):
+        yield _Mapped(path, tifffile.memmap(path, shape=shape, dtype=dtype, **options).offset, like.shape, dtype)
+        return
+    values = np.memmap(f"{path}.whole", dtype, "w+", shape=shape)  # as of 12 bits, which are packed at the end
+    yield _Mapped(f"{path}.whole", 0, like.shape, dtype, int(like.white))
+    tifffile.imwrite(path, values, bitspersample=int(like.white).bit_length(), **options)
 
 
 def _save_photo(path: str, values: np.ndarray, form: str, like: Stored) -> None:

@@ -48,6 +48,7 @@ class Stack(Stored):
     top: float
     no_data: float | None  # GDAL's marker
     planar: bool  # whether the samples lie as slices do
+    shallow: bool  # whether 8 bits hold all that it shows, though its values have another full scale
 
     def read(self, box: Box) -> np.ndarray:
         depth = self.axes.index("y")
@@ -266,7 +267,7 @@ def _stack(path: str, run: _Run) -> Stack:
     # Samples that a viewer would drop are bands. So is a fourth float, which tifffile calls alpha unless told not to.
     alpha = _has_alpha(page) and not (dtype.kind == "f" and page.parent.is_shaped)
     bands = (count == 1 and "c" in axes) or page.samplesperpixel > count + alpha
-    if page.photometric == PHOTOMETRIC.PALETTE and not bands:
+    if in_palette := page.photometric == PHOTOMETRIC.PALETTE and not bands:
         count, dtype, top = 3, np.dtype(np.uint16), 2**16 - 1
     channels = (page.samplesperpixel if bands else min(count, 3),) if max(page.samplesperpixel, count) > 1 else ()
     together = run.offset is not None and orientation == 1 and page.axes in ("YX", "YXS")
@@ -283,4 +284,5 @@ def _stack(path: str, run: _Run) -> Stack:
         top=top,
         no_data=float(page.nodata) if "GDAL_NODATA" in page.tags else None,
         planar=page.axes.startswith("S"),
+        shallow=not (_palette(page) % 257).any() if in_palette else not bands and top < 255 and dtype in (bool, "u1"),
     )

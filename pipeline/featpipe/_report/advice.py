@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from featcore._coding.threshold import SoftThreshold
 from featcore._model import Model
 from featpipe._coding import Tally
 from featpipe._report.findings import Findings
@@ -23,7 +24,12 @@ class Evidence:
 
     @property
     def method(self) -> str:
-        return self.model.settings.get("learner", {}).get("method", "dictionary")
+        return self.model.settings.get("learner", {}).get("method", "")
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether enough rows were scored to compare two errors."""
+        return len(self.findings.row_errors) >= 25
 
     def error(self, rows: str) -> float:
         return self.findings.errors[rows][self.findings.usual]
@@ -88,15 +94,15 @@ def _empty_codes(run: Evidence) -> str | None:
 def _explains_little(run: Evidence) -> str | None:
     if (explained := run.metrics["held_out"]["explained_variance"]) is None or explained >= 0.25:
         return None
-    return (
-        f"The model explains only {max(explained, 0):.0%} of the variance. Allow it more non-zeros or components. "
-        "A soft threshold's codes are features, and are not meant to reconstruct."
-    )
+    if run.method == "dictionary" and isinstance(run.model.coder, SoftThreshold):
+        return None  # whose codes are features, and are not meant to reconstruct
+    share = f"only {explained:.0%}" if explained > 0 else "none"
+    return f"The model explains {share} of the scored rows' variance. Allow it more non-zeros or components."
 
 
 def _no_better_than_untrained(run: Evidence) -> str | None:
-    is_sparse = run.method == "dictionary" or run.model.settings["learner"].get("penalty") == "topk"
-    if not is_sparse or run.error("scored") <= max(0.9 * run.error("untrained"), 1e-6):
+    is_sparse = run.method == "dictionary" or run.model.settings.get("learner", {}).get("penalty") == "topk"
+    if not (is_sparse and run.is_telling) or run.error("scored") <= max(0.9 * run.error("untrained"), 1e-6):
         return None
     return (
         "Rows picked at random serve about as well as the learned atoms. Raise max_epochs, "
@@ -105,20 +111,21 @@ def _no_better_than_untrained(run: Evidence) -> str | None:
 
 
 def _learned_by_heart(run: Evidence) -> str | None:
-    if not run.metrics["held_out"]["kept_out_of_training"] or run.error("scored") <= 1.5 * run.error("training") + 0.01:
+    held, trained = run.error("scored"), run.error("training")
+    if not (run.metrics["held_out"]["kept_out_of_training"] and run.is_telling) or held <= 1.5 * trained + 0.01:
         return None
     return (
-        f"The atoms leave {run.error('scored'):.0%} of held-out rows, and only {run.error('training'):.0%} of training "
-        "rows. Give more rows, or lower n_components, unless the held-out rows are meant to be of another kind."
+        f"The atoms miss {held:.0%} of the held-out rows' energy, and only {trained:.0%} of the training rows'. "
+        "Give more rows, or lower n_components, unless the two are meant to differ."
     )
 
 
 def _still_improving(run: Evidence) -> str | None:
     history = run.metrics.get("history", {})
     rows, values = (np.array(history.get(key, [])) for key in ("held_out_rows", "held_out_objective"))
-    if len(rows) < 3 or (before := np.interp(rows[-1] / 2, rows, values)) <= 1.03 * values[-1] + 1e-3 * values[0]:
+    if len(rows) < 3 or (before := np.interp(0.75 * rows[-1], rows, values)) <= 1.02 * values[-1] + 1e-3 * values[0]:
         return None
-    return f"The held-out objective still fell by {1 - values[-1] / before:.0%} in the second half. Raise max_epochs."
+    return f"The held-out objective still fell by {1 - values[-1] / before:.0%} in the last quarter. Raise max_epochs."
 
 
 _RULES: list[Callable[[Evidence], str | None]] = [

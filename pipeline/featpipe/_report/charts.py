@@ -34,6 +34,7 @@ class Chart:
 class _Scale:
     def __init__(self, values: np.ndarray, log: bool, ends: tuple[float, float]) -> None:
         self._log, self._ends = log, ends
+        self._is_count = bool((values % 1 == 0).all() and np.ptp(values) > 1)
         low, high = self._stretched(np.array([values.min(), values.max()]))
         margin = 0.03 * (high - low) if high - low > 1e-9 * abs(high) else abs(high) / 10 or 0.5
         self._range = low - margin * (log or low != 0), high + margin
@@ -43,7 +44,7 @@ class _Scale:
 
     def ticks(self, percent: bool = False) -> list[tuple[float, str]]:
         low, high = np.power(10.0, self._range) if self._log else self._range
-        values = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+        values = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10], integer=self._is_count).tick_values(low, high))
         if self._log and high > 8 * low:
             powers = np.arange(np.floor(self._range[0]), np.ceil(self._range[1]) + 1)
             values = np.outer(10 ** powers[:: len(powers) // 7 + 1], [1] if high > 200 * low else [1, 3]).ravel()
@@ -56,13 +57,15 @@ class _Scale:
 
 def short(value: float) -> str:
     size, letter = next(((s, c) for s, c in [(1e9, "G"), (1e6, "M"), (1e3, "k")] if s <= abs(value) < 1e12), (1, ""))
+    if 0 < abs(value) < 1e-3:
+        return np.format_float_scientific(value, 2, trim="-", exp_digits=1)
     return f"{value / size + 0:.4g}{letter}"
 
 
 def lines(
     title: str, caption: str, x_name: str, given: Sequence[Line], log: str = "", percent: bool = False
 ) -> Chart | None:
-    """``log`` names the axes that are logarithmic. Those leave out what is not positive."""
+    """``log`` names the axes that are logarithmic, which leave out what is not positive. With a 0, y starts there."""
     drawn = []
     for line in given:
         x, y = np.asarray(line.x, float), np.asarray(line.y, float)
@@ -74,11 +77,11 @@ def lines(
     if not drawn:
         return None
     across = _Scale(np.concatenate([line.x for line in drawn]), "x" in log, _ACROSS)
-    up = _Scale(np.concatenate([line.y for line in drawn] + [[0.0]] * ("0" in log)), "y" in log, _UP)
+    up = _Scale(np.concatenate([line.y for line in drawn] + [[0.0, 0.01]] * ("0" in log)), "y" in log, _UP)
     chart = Chart(title, caption, x_name, across.ticks(), up.ticks(percent))
     for line in drawn:
         points = list(zip(across(line.x).tolist(), up(line.y).tolist(), strict=True))
-        dotted = len(points) <= 24 and line.style != "level"
+        dotted = len(set(points)) <= (1 if line.style == "level" else 24)
         chart.paths.append((line, " ".join(f"{x},{y}" for x, y in points), points if dotted else []))
     return chart
 

@@ -67,7 +67,7 @@ def examine(
     decoded = model.decode(codes, like=scored)
     energies = _energies(model._centred(scored))
     missed = _energies(model._centred(scored) - model._centred(model.decode(codes), levelled=True))
-    row_errors = missed * reciprocal(energies)
+    row_errors = missed / np.where(energies > 0, energies, np.inf)
     order = [at for at in np.argsort(row_errors, kind="stable").tolist() if energies[at] > 0]
     typical = [order[len(order) * (2 * step + 1) // (2 * _TYPICAL)] for step in range(_TYPICAL)] if order else []
     shown = dict.fromkeys(typical + order[-_WORST:])
@@ -119,9 +119,9 @@ def _errors(atoms: np.ndarray, sparsities: list[int], sets: list[np.ndarray], ho
     atoms, rows = atoms.astype(sets[0].dtype), np.concatenate(sets)
     edges, left = np.cumsum([len(each) for each in sets[:-1]], dtype=int), []
     for count in sparsities:
-        codes = pieces.as_csr(Encoder(atoms, OMP(count), rows.dtype).code(rows, holes), len(atoms))
+        codes = pieces.as_csr(Encoder(atoms, OMP(count), rows.dtype, lean=True).code(rows, holes), len(atoms))
         left.append([part.sum() for part in np.split(_energies(rows - codes @ atoms), edges)])
-    return (np.array(left) * reciprocal(np.array([_energies(each).sum() for each in sets]))).T.tolist()
+    return (np.array(left) / [_energies(each).sum() or np.inf for each in sets]).T.tolist()
 
 
 def _neighbours(atoms: np.ndarray, signed: bool) -> tuple[np.ndarray, np.ndarray]:

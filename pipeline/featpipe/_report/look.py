@@ -25,16 +25,15 @@ def look(
     seed: int,
 ) -> Findings | None:
     """It adds ``advice`` and ``untrained`` to the metrics. ``held_out`` is of the ``training`` rows."""
-    glimpse = Glimpse.of(model, training.shape, held_out, validation is None, seed)
-    job = partial(examine, model, glimpse, validation, training.holes, metrics["held_out"]["mean_nonzeros"], seed)
-    metrics["advice"] = []
+    metrics["advice"], nonzeros = [], metrics["held_out"]["mean_nonzeros"]
     try:
+        glimpse = Glimpse.of(model, training.shape, held_out, validation is None, seed)
+        job = partial(examine, model, glimpse, validation, training.holes, nonzeros, seed)
         found = DaskEngine(workers, training).on_selection(glimpse, job)
-    except (ValueError, ArithmeticError, MemoryError) as error:  # no reason to lose a finished model
+        metrics["advice"] = advice(run := Evidence(model, metrics, tally, found))
+    except Exception as error:  # even a dead worker is no reason to lose a finished model
         warn_of([f"The report lacks some of its charts and checks: {type(error).__name__}: {error}"])
         return None
-    run = Evidence(model, metrics, tally, found)
-    metrics["advice"] = advice(run)
     if run.error("untrained") > 1e-9:
         share = run.error("scored") / run.error("untrained")
         metrics["untrained"] = {"nonzeros": found.sparsities[found.usual], "error_share": share}

@@ -1,5 +1,6 @@
 """What the report needs from every row. It is noted as the rows are coded, so it costs no pass of its own."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,10 +46,12 @@ class Norms:
         return Norms(*sums, _top(self.largest + other.largest))
 
     def fewest_holding(self, share: float) -> tuple[int, float]:
-        """The rows in the fewest top bins that hold this share of the energy, and the share that they do hold."""
-        held = np.cumsum(self.energies[::-1]) / (self.energies.sum() or 1)
-        last = min(int(np.searchsorted(held, share)), len(held) - 1)
-        return int(self.counts[::-1][: last + 1].sum()), float(held[last])
+        """About how many of the largest rows hold this share of the energy, and the share that those do hold."""
+        if not (total := self.energies.sum()):
+            return 0, 0.0
+        rows, held = (np.append(0, np.cumsum(each[self.counts > 0][::-1])) for each in (self.counts, self.energies))
+        count = math.ceil(np.interp(share, held / total, rows))
+        return count, float(np.interp(count, rows, held / total))
 
 
 def _top(pairs: list[tuple[float, int]]) -> list[tuple[float, int]]:

@@ -1,6 +1,7 @@
 """The page itself: one file, with no script and nothing to fetch."""
 
 import base64
+import re
 from collections import Counter
 from typing import Any
 
@@ -65,6 +66,8 @@ def page(
         examples=examples,
         largest=[(row, norm, origin(row)) for norm, row in tally.norms[0].largest],
         files=list(zip(files.names[:_LISTED], files.counts, strict=False)),
+        held_out_files=set(metrics["validation"].get("files", ())),
+        in_slices=len(form_of(model)[0]) > 2,
         n_files=len(files.names),
         listed=_LISTED,
     )
@@ -92,7 +95,13 @@ def _labels(users: Users, atom: int) -> list[tuple[str, bool, int]]:
     """Each label, whether its rows use the atom's negative, and how many they are."""
     pairs = zip(users.labels[atom], users.values[atom], strict=True)
     counts = Counter((label, value < 0) for label, value in pairs if value)
-    return [(text[:_LABEL_LENGTH] + "…" * (len(text) > _LABEL_LENGTH), sign, n) for (text, sign), n in counts.items()]
+    return [(_visible(text), sign, n) for (text, sign), n in counts.items()]
+
+
+def _visible(label: str) -> str:
+    """Tokens are often white space, or differ only by it."""
+    text = re.sub("^ | $", "␣", label if label.isprintable() else repr(label)[1:-1]) or "(empty)"
+    return text[:_LABEL_LENGTH] + "…" * (len(text) > _LABEL_LENGTH)
 
 
 def _history(history: dict[str, list[float]]) -> Chart | None:
@@ -129,7 +138,7 @@ def _against_untrained(found: Findings, metrics: dict[str, Any]) -> Chart | None
 def _spectrum(found: Findings) -> Chart | None:
     values = found.spectrum[found.spectrum > 1e-10 * found.spectrum[0]]
     needed = int(np.searchsorted(np.cumsum(values), 0.95 * values.sum())) + 1
-    caption = f"Of {found.n_rows:,} rows, before whitening. {needed:,} directions hold 95% of the variance."
+    caption = f"Of {found.n_rows:,} rows, before whitening. Directions for 95% of the variance: {needed:,}."
     line = Line("", np.arange(1, len(values) + 1), values)
     return charts.lines("Eigenvalue spectrum", caption, "direction", [line], "y")
 
@@ -137,7 +146,9 @@ def _spectrum(found: Findings) -> Chart | None:
 def _norms(tally: Tally, model: Model) -> Chart | None:
     norms = tally.norms[0]
     caption = f"Of all {norms.counts.sum() + norms.n_blank:,} rows{', centred' * (model._affine is not None)}. "
-    caption += f"The largest {norms.fewest_holding(0.5)[0]:,} hold half of the energy, and {norms.n_blank:,} are zero."
+    caption += (
+        f"About the largest {norms.fewest_holding(0.5)[0]:,} hold half of the energy, and {norms.n_blank:,} are zero."
+    )
     return charts.histogram("Row norms", caption, "norm", EDGES, norms.counts, "xy")
 
 
@@ -145,7 +156,7 @@ def _row_errors(found: Findings) -> Chart | None:
     if not len(errors := found.row_errors):
         return None
     counts, edges = np.histogram(np.minimum(errors, 2), 40, (0, min(max(errors.max(), 0.01), 2)))
-    caption = f"Of {len(errors):,} scored rows, before whitening. The median is {np.median(errors):.1%}."
+    caption = f"Of {len(errors):,} scored rows, centred as the model does it. The median is {np.median(errors):.1%}."
     return charts.histogram("Errors", caption, "share of the row's energy", edges, counts, percent=True)
 
 
