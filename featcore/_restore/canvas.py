@@ -112,10 +112,10 @@ class Canvas:
         values -= self._along_channels(self.low / 2 + self.high / 2)
         return np.divide(values, self._along_channels(self.unit), out=np.empty(values.shape, self.dtype))
 
-    def sample(self, size: tuple[int, ...], seed: int) -> np.ndarray:
-        """Patches from all over the image, in no order: (count, channels, values)."""
+    def sample(self, size: tuple[int, ...], seed: int, most: int = 2**18) -> np.ndarray:
+        """Up to about so many patches from all over the image, in no order: (count, channels, values)."""
         counts = [length - side + 1 for length, side in zip(self.shape, size, strict=True)]
-        share = sample_rows(math.prod(size)) / math.prod(counts)
+        share = min(most, sample_rows(math.prod(size))) / math.prod(counts)
 
         def draw(box: Box, threads: int) -> np.ndarray:
             places = tuple(np.arange(part.start, min(part.stop, n)) for part, n in zip(box, counts, strict=True))

@@ -131,11 +131,11 @@ class _Denoiser:
         if paper:
             tol = learning_tol = math.prod(size) * _PAPER_GAIN**2
         most, trust = max(math.prod(size) // 2, 1), 0.0
-        if model is None or paper:
-            rows = canvas.sample(size, solver.seed)
-            rows -= (means := rows.mean(axis=2, keepdims=True))
-            trust = _PAPER_TRUST * float(np.ptp(means))  # the range of the picture stands in for 255
+        if paper:  # the range of the picture stands in for 255
+            trust = _PAPER_TRUST * float(np.ptp(canvas.sample(size, solver.seed, 2**14).mean(axis=2)))
         if model is None:
+            rows = canvas.sample(size, solver.seed)
+            rows -= rows.mean(axis=2, keepdims=True)
             rows = rows.reshape(len(rows), -1)
             rows = rows[_energies(rows) > learning_tol]
             atoms = learned(solver, rows, atoms, OMP(most, learning_tol))

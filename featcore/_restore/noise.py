@@ -42,7 +42,7 @@ def _sigma(canvas: Canvas) -> float:
         return 0.0
     canvas = canvas.in_units(canvas.high - canvas.low, exact=True)
     size = usual_size(canvas.shape)
-    rows = canvas.sample(size, 0)[:_PATCHES, 0]
+    rows = canvas.sample(size, 0, _PATCHES)[:, 0]
     if len(rows) < 4 * math.prod(size):
         raise InputError(f"an image of the size {canvas.shape[1:]} is too small to estimate its noise; give sigma")
     rows = rows[_is_live(rows, size)]
