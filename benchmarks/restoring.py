@@ -68,10 +68,10 @@ def _quality(images: dict[str, np.ndarray]) -> bool:
 
 
 class _Spams(Solver):
-    """The same patches, first atoms, rows coded and stopping rules. All but the sparse coding is shared."""
+    """The same patches, first atoms, batches and stopping rules. All but the sparse coding is shared."""
 
-    def learn(self, rows: np.ndarray, start: np.ndarray, coder: fc.OMP, epochs: float) -> np.ndarray:
-        options = {"mode": 4, "lambda1": coder.tol, "batchsize": 512, "iter": round(epochs * len(rows) / 512)}
+    def learn(self, rows: np.ndarray, start: np.ndarray, coder: fc.OMP, epochs: int, batch: int) -> np.ndarray:
+        options = {"mode": 4, "lambda1": coder.tol, "batchsize": batch, "iter": round(epochs * len(rows) / batch)}
         return spams.trainDL(rows.T, D=np.asfortranarray(start.T), numThreads=1, verbose=False, **options).T
 
     def coding(self, atoms: np.ndarray, coder: fc.OMP, holes: bool) -> Callable[[np.ndarray], sparse.csr_array]:
@@ -92,7 +92,7 @@ def _speed(images: dict[str, np.ndarray]) -> bool:
                 )
                 return seconds, psnr(found[0], image)
 
-            ours, theirs = (min(once(kind(0, 1)) for _ in range(3)) for kind in (Solver, _Spams))
+            ours, theirs = (min(once(kind(0, 1)) for _ in range(7)) for kind in (Solver, _Spams))
             assert abs(ours[1] - theirs[1]) < 0.3, "the two must do the same work"
             cells = (f"{seconds:.2f} s, {quality:.2f}" for seconds, quality in (ours, theirs))
             row(name, model or "learned", *cells, f"{theirs[0] / ours[0]:.1f}×")

@@ -11,20 +11,24 @@ from scipy import fft, sparse
 
 from featcore._checks import InputError, check_count
 from featcore._coding import pieces
+from featcore._coding.atoms import norms_of, reciprocal
 from featcore._coding.encoder import Encoder
 from featcore._coding.omp import OMP
 from featcore._dictionary.starts import cosines
+from featcore._dictionary.statistics import CodeAndSum
+from featcore._dictionary.updates import constrained
 from featcore._images import LUMA
 from featcore._model import PROJECTION, Model, as_model
 from featcore._patch_shape import Lengths, patch_shape, per_axis
 from featcore._restore.canvas import Canvas
 from featcore._rows import as_matrix, checked
+from featcore._sampling import generator
 
 MAX_PATCH = 1_024
 """Values in a patch that atoms are learned for."""
 
-_LEARNING_ROWS, _CODED_ROWS, _MOST_EPOCHS = 2**16, 400_000, 8
-"""On photos, more than these gains under 0.02 dB."""
+_LEARNING_ROWS, _CODED_ROWS, _MOST_EPOCHS, _STEPS = 2**16, 400_000, 8, 24
+"""On photos, more than these gains under 0.03 dB."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,17 @@ class Solver:
     def __post_init__(self) -> None:
         check_count("random_state", self.seed, least=0)
 
-    def learn(self, rows: np.ndarray, start: np.ndarray, coder: OMP, epochs: float) -> np.ndarray:
-        from featcore._dictionary.estimator import DictionaryLearning  # which waits for scikit-learn
-
-        learner = DictionaryLearning(coder=coder, init=start, max_epochs=epochs, tol=None, validation_fraction=0)
-        holes = np.isnan(rows)
-        learner.set_params(random_state=self.seed, n_jobs=self.threads)
-        return learner.fit(rows, mask=~holes if holes.any() else None).components_
+    def learn(self, rows: np.ndarray, start: np.ndarray, coder: OMP, epochs: int, batch: int) -> np.ndarray:
+        """The dictionary learner's map and update alone. From this start, its memory and replacements gain nothing."""
+        atoms, bounds, holes = start.astype(np.float64), np.ones(len(start)), bool(np.isnan(rows).any())
+        for epoch in range(epochs):
+            order = generator(self.seed, "epoch", epoch).permutation(len(rows))
+            for at in range(0, len(rows), batch):
+                summer = CodeAndSum(Encoder(atoms.astype(rows.dtype), coder, rows.dtype), holes)
+                found = summer.threaded(rows.take(order[at : at + batch], axis=0), self.threads)
+                atoms = constrained(atoms, found.A(), found.B, bounds, False, 1)
+                atoms *= reciprocal(norms_of(atoms))[:, None]
+        return atoms.astype(rows.dtype)
 
     def coding(self, atoms: np.ndarray, coder: OMP, holes: bool) -> Callable[[np.ndarray], sparse.csr_array]:
         encoder = Encoder(atoms, coder, atoms.dtype)
@@ -51,11 +59,15 @@ class Solver:
 
 
 def learned(solver: Solver, rows: np.ndarray, start: np.ndarray, coder: OMP) -> np.ndarray:
-    """From shuffled patches. With too few of them, the atoms stay as they are."""
-    rows = rows[:_LEARNING_ROWS]
+    """With too few patches, the atoms stay as they are."""
     if len(rows) < 2 * len(start):
         return start
-    return solver.learn(rows, start, coder, min(_CODED_ROWS / len(rows), _MOST_EPOCHS))
+    if len(rows) > _LEARNING_ROWS:
+        rows = rows[np.arange(_LEARNING_ROWS) * len(rows) // _LEARNING_ROWS]
+    epochs = min(round(_CODED_ROWS / len(rows)), _MOST_EPOCHS)
+    return solver.learn(
+        rows, start, coder, epochs, math.ceil(len(rows) / min(_STEPS // epochs, len(rows) // len(start)))
+    )
 
 
 def usual_size(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -112,8 +112,8 @@ class Canvas:
         values -= self._along_channels(self.low / 2 + self.high / 2)
         return np.divide(values, self._along_channels(self.unit), out=np.empty(values.shape, self.dtype))
 
-    def sample(self, size: tuple[int, ...], seed: int, most: int = 2**18) -> np.ndarray:
-        """Up to about so many patches from all over the image, in no order: (count, channels, values)."""
+    def sample(self, size: tuple[int, ...], seed: int, most: int = 2**17) -> np.ndarray:
+        """Up to about so many patches from all over the image: (count, channels, values)."""
         counts = [length - side + 1 for length, side in zip(self.shape, size, strict=True)]
         share = min(most, sample_rows(math.prod(size))) / math.prod(counts)
 
@@ -125,7 +125,6 @@ class Canvas:
             return grid.cut(self.read(grid.box), grid.starts[random.random(len(grid.starts)) < share])
 
         rows = np.concatenate(list(self.each_tile(draw)))
-        generator(seed, "order").shuffle(rows.view(np.dtype((np.void, rows[0].nbytes))).ravel())
         return rows.reshape(len(rows), size[0], -1)
 
     def restored(self, work: Callable[[Box, int], np.ndarray] | None, out: Any) -> Any:

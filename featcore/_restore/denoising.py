@@ -162,7 +162,7 @@ class _Denoiser:
         extent = 1, *self.canvas.shape[1:]
         usual = usual_size((1, *(length if side > 1 else 1 for length, side in zip(extent, self.size, strict=True))))
         size = [min(side * 3 // 2, length) for side, length in zip(usual[1:], extent, strict=True)]
-        stride = [min(max(side // 6, 2), side) for side in size]
+        stride = [min(max(side // 4, 2), side) for side in size]
         return Grid.touching((slice(0, 1), *box[1:]), extent, size, stride)
 
     def _sparse(self, grid: Grid, noisy: np.ndarray, weigh: bool, starts: np.ndarray) -> tuple[np.ndarray, ...]:

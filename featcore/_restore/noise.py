@@ -48,6 +48,9 @@ def _sigma(canvas: Canvas) -> float:
     rows = rows[_is_live(rows, size)]
     if len(rows) < 4 * math.prod(size):
         return 0.0
+    # Where noise was clipped at black or white, less of it is left.
+    clipped = (np.abs(rows) > 0.5 - 1e-9).sum(axis=1)
+    rows = rows[clipped <= np.sort(clipped)[min(max(len(rows) // 4, _LEAST), len(rows) - 1)]]
     frequencies = reduce(np.add.outer, [np.square(np.arange(side) / side) for side in size]).ravel()
     waves = reduce(np.kron, map(basis, size))[np.argsort(frequencies, kind="stable")[1:]]
     coarse, fine = np.split(rows @ waves.T, [len(waves) // 2], axis=1)

@@ -131,6 +131,11 @@ def test_sigma_is_estimated_despite_a_blank_border(sigma):
     assert fc.estimate_sigma(noisy(blobs(32), sigma)) == pytest.approx(sigma, rel=0.15)
 
 
+def test_clipped_shadows_do_not_lower_the_estimate():
+    image = np.clip(noisy(data.astronaut()[..., 2], 25), 0, 255).round().astype(np.uint8)
+    assert fc.estimate_sigma(image) == pytest.approx(25, rel=0.05)
+
+
 def test_each_channel_has_its_own_noise():
     image = noisy(COLOUR, np.array([10, 0, 30]))
     assert_allclose(fc.estimate_sigma(image), np.hypot([10, 0, 30], fc.estimate_sigma(COLOUR)), rtol=0.1)
