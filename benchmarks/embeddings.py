@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
+from sklearn.exceptions import ConvergenceWarning
 from tokenizers import Tokenizer
 
 import featcore as fc
@@ -47,7 +48,8 @@ def run(folders: Folders) -> bool:
     reached = []
     for name, (learner, most) in learners.items():
         start = time.process_time()
-        learner.set_params(**common).fit(X)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the passes are capped on purpose
+            learner.set_params(**common).fit(X)
         seconds, error = time.process_time() - start, left(learner.inverse_transform(learner.transform(test)))
         row(name, f"{1 - error:.3f}", f"{error / untrained:.1%}", f"{seconds:.0f}")
         reached.append(error / untrained <= most)

@@ -27,7 +27,7 @@ from featcore._sampling import generator
 MAX_PATCH = 1_024
 """Values in a patch that atoms are learned for."""
 
-_LEARNING_ROWS, _CODED_ROWS, _MOST_EPOCHS, _STEPS = 2**16, 400_000, 8, 24
+_LEARNING_ROWS, _CODED_ROWS, _MOST_EPOCHS = 2**16, 400_000, 8
 """On photos, more than these gains under 0.03 dB."""
 
 
@@ -58,16 +58,15 @@ class Solver:
         return lambda rows: pieces.as_csr(encoder.code(rows, holes), len(atoms))
 
 
-def learned(solver: Solver, rows: np.ndarray, start: np.ndarray, coder: OMP) -> np.ndarray:
-    """With too few patches, the atoms stay as they are."""
+def learned(solver: Solver, rows: np.ndarray, start: np.ndarray, coder: OMP, steps: int) -> np.ndarray:
+    """In about so many steps. With too few patches, the atoms stay as they are."""
     if len(rows) < 2 * len(start):
         return start
     if len(rows) > _LEARNING_ROWS:
         rows = rows[np.arange(_LEARNING_ROWS) * len(rows) // _LEARNING_ROWS]
     epochs = min(round(_CODED_ROWS / len(rows)), _MOST_EPOCHS)
-    return solver.learn(
-        rows, start, coder, epochs, math.ceil(len(rows) / min(_STEPS // epochs, len(rows) // len(start)))
-    )
+    batches = min(steps // epochs, len(rows) // len(start))
+    return solver.learn(rows, start, coder, epochs, math.ceil(len(rows) / batches))
 
 
 def usual_size(shape: tuple[int, ...]) -> tuple[int, ...]:

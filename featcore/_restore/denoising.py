@@ -22,6 +22,7 @@ from featcore._threads import serial_blas, thread_count
 # These were chosen on the training photos of DnCNN, at σ 15, 25 and 50.
 _CODING_MARGIN, _LEARNING_MARGIN = 0.9, 1.9
 """A patch's noise has a χ² energy. Coding stops at so many standard deviations above its mean."""
+_STEPS = 24
 _TAPER = 2.0
 _WIENER_NOISE = 0.7
 
@@ -138,7 +139,7 @@ class _Denoiser:
             rows -= rows.mean(axis=2, keepdims=True)
             rows = rows.reshape(len(rows), -1)
             rows = rows[_energies(rows) > learning_tol]
-            atoms = learned(solver, rows, atoms, OMP(most, learning_tol))
+            atoms = learned(solver, rows, atoms, OMP(most, learning_tol), _STEPS)
         return cls(canvas, size, atoms, tol, solver.coding(atoms, OMP(most, tol), False), trust)
 
     def paper_tile(self, box: Box, threads: int) -> np.ndarray:

@@ -24,6 +24,7 @@ _PIXELS_PER_ATOM, _PIXELS_PER_LEARNED_ATOM = 4, 12
 """Observed pixels for each atom of a code. With fewer, a code fits them and strays in between."""
 _ERROR = 0.05
 """Coding stops at this share of a typical patch's contrast."""
+_STEPS = 48
 _TAPER = 2.0
 _REACH = 2
 """A missing value with none observed within so many pixels is taken from a smooth surface."""
@@ -100,7 +101,7 @@ class _Inpainter:
         if model is None and counts.any():
             usual = float(counts[counts > 0].mean())
             coder = OMP(min(max(round(usual / size[0] / _PIXELS_PER_LEARNED_ATOM), 1), 8), error * usual)
-            atoms = learned(solver, rows[(counts >= usual / 2) & (energies > error * usual)], atoms, coder)
+            atoms = learned(solver, rows[(counts >= usual / 2) & (energies > error * usual)], atoms, coder, _STEPS)
         # The mean of the observed values is not quite the patch's.
         flat = np.kron(np.eye(size[0]), np.ones(math.prod(size[1:])))
         atoms = np.vstack([flat, atoms], dtype=atoms.dtype)
