@@ -52,7 +52,9 @@ def _drive(source: Path, sections: dict[str, Any], n_workers: int) -> Measured:
         metrics = featpipe.run(settings, workers.client)
         peaks = peak_mib(), max(workers.client.run(peak_mib).values())
     rows, explained = metrics["source"]["rows"], metrics["held_out"]["explained_variance"]
-    return Measured(rows, metrics["seconds"]["total"], *peaks, explained, metrics["model"])
+    return Measured(
+        rows, metrics["seconds"]["total"] - metrics["seconds"]["report"], *peaks, explained, metrics["model"]
+    )
 
 
 def _measure(source: Path, sections: dict[str, Any], n_workers: int = 2) -> Measured:

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import s3fs
 import soundfile
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 import featpipe
@@ -172,3 +172,17 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(url):
         with pytest.raises(fc.InputError, match="put credentials in the environment") as error:
             call()
         assert "ter2" not in str(error.value)
+
+
+def test_images_are_denoised_and_pooled_from_and_to_s3(s3, photos, client, tmp_path):
+    s3.put(str(photos), "data/noisy", recursive=True)
+    featpipe.denoise("s3://data/noisy", "s3://data/clean", 5, "dct", client=client)
+    featpipe.denoise(photos, tmp_path / "clean", 5, "dct", client=client)
+    assert len(s3.find("data/clean")) == 4
+    assert s3.cat("data/clean/a1.png") == (tmp_path / "clean" / "a1.png").read_bytes()
+    featpipe.denoise("s3://data/noisy/a1.png", "s3://data/one.zarr", 5, "dct")
+    model = fc.Model(np.eye(16), fc.OMP(2))
+    for name in ("one.zarr", "clean/a1.png"):
+        featpipe.features(model, f"s3://data/{name}", f"s3://data/pooled/{name[:3]}.npz")
+    first, second = (np.load(s3.open(f"data/pooled/{name}.npz"))["features"] for name in ("one", "cle"))
+    assert_allclose(first, second)

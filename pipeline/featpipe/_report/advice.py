@@ -27,6 +27,10 @@ class Evidence:
         return self.model.settings.get("learner", {}).get("method", "")
 
     @property
+    def is_white(self) -> bool:
+        return self.model._affine is not None and self.model._affine.forward.ndim > 0
+
+    @property
     def is_telling(self) -> bool:
         """Whether enough rows were scored to compare two errors."""
         return len(self.findings.row_errors) >= 25
@@ -60,9 +64,8 @@ def _the_mean_takes_the_atoms(run: Evidence) -> str | None:
 
 
 def _one_feature_rules(run: Evidence) -> str | None:
-    variances, affine = run.findings.variances, run.model._affine
-    is_white = run.method == "ica" or (affine is not None and affine.forward.ndim)
-    if is_white or len(variances) < 4 or variances.max() <= 0.9 * variances.sum():
+    variances = run.findings.variances
+    if run.is_white or run.method == "ica" or len(variances) < 4 or variances.max() <= 0.9 * variances.sum():
         return None
     column, names = int(variances.argmax()), run.metrics["source"].get("columns")
     return (
@@ -97,7 +100,8 @@ def _explains_little(run: Evidence) -> str | None:
     if run.method == "dictionary" and isinstance(run.model.coder, SoftThreshold):
         return None  # whose codes are features, and are not meant to reconstruct
     share = f"only {explained:.0%}" if explained > 0 else "none"
-    return f"The model explains {share} of the scored rows' variance. Allow it more non-zeros or components."
+    change = ", or raise [whitening] epsilon, so that faint directions count for less" if run.is_white else ""
+    return f"The model explains {share} of the scored rows' variance. Allow it more non-zeros or components{change}."
 
 
 def _no_better_than_untrained(run: Evidence) -> str | None:
