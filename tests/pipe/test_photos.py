@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps, ImageSequence
 
 import featcore as fc
+from featcore._images import intensities
 from featpipe._formats import describe, format_of
 from featpipe._formats.base import Options, read_box
-from featpipe._patches.layout import intensities
 
 RGB = np.random.default_rng(0).integers(0, 256, (10, 14, 3), np.uint8)
 DEEP = np.random.default_rng(0).integers(0, 2**16, (20, 36, 4), np.uint16)
