@@ -10,7 +10,7 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from featcore._checks import InputError
 
@@ -30,6 +30,14 @@ def _blas() -> Any:
 
 
 @contextmanager
+def _in_control() -> Iterator[None]:
+    """threadpoolctl silently ignores a limit on OpenBLAS from any thread but the one that it holds to be in control."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    yield
+    OpenBLASController.clear_controlling_thread()
+
+
+@contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold NumPy's BLAS and LAPACK to one thread, since their last bits depend on the thread count.
 
@@ -38,7 +46,8 @@ def serial_blas() -> Iterator[None]:
     global _users, _limit
     with _lock:
         if _users == 0:
-            _limit = _blas().limit(limits=1)
+            with _in_control():
+                _limit = _blas().limit(limits=1)
         _users += 1
     try:
         yield
@@ -46,7 +55,8 @@ def serial_blas() -> Iterator[None]:
         with _lock:
             _users -= 1
             if _users == 0:
-                _limit.restore_original_limits()
+                with _in_control():
+                    _limit.restore_original_limits()
 
 
 def thread_count(n_jobs: int | None) -> int:
