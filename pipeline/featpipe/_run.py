@@ -147,18 +147,16 @@ class Job:
         rows, folder, seed = data.input.rows, self._attempt.folder, self.settings.seed
         scored = data.validation or data.training
         self._held_out = held_out = None if data.validation else self._learner._held_out()
-        sample, target = (
-            held_out or Sample.to_score(scored.shape, seed),
-            join(folder, CODES) if self.settings.codes else None,
-        )
-        meter.set(0, scored.shape[0] + (rows.shape[0] if scored is not rows else 0))
-        scores = tally = code_all(
-            self._workers, model, scored, target if scored is rows else None, sample, scored is rows
-        )
-        if scored is not rows:  # without a target, a sample of them shows which atoms are used
-            tally = code_all(
-                self._workers, model, rows, target, None if target else Sample.to_score(rows.shape, seed), True
-            )
+        sample = held_out or Sample.to_score(scored.shape, seed)
+        target = join(folder, CODES) if self.settings.codes else None
+        if scored is rows:
+            meter.set(0, rows.shape[0])
+            scores = tally = code_all(self._workers, model, rows, target, sample, noting=True)
+        else:
+            meter.set(0, scored.shape[0] + rows.shape[0])
+            scores = code_all(self._workers, model, scored, None, sample)
+            some = None if target else Sample.to_score(rows.shape, seed)  # enough to show which atoms are used
+            tally = code_all(self._workers, model, rows, target, some, noting=True)
         self._tally = tally
         if target and not data.cuts_patches:
             data.input.files.save(target)

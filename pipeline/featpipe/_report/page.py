@@ -35,10 +35,8 @@ def page(
     title: str, model: Model, metrics: dict[str, Any], tally: Tally, found: Findings | None, files: Files, atoms: bytes
 ) -> bytes:
     """``atoms`` is their picture. ``files`` gave the rows of ``tally``."""
-    edges, is_scored_too = (
-        np.cumsum(files.counts),
-        metrics["validation"]["by"] in ("rows", "given") and "outliers" not in metrics["source"],
-    )
+    edges, n_axes = np.cumsum(files.counts), len(form_of(model)[0])
+    is_scored_too = metrics["validation"]["by"] in ("rows", "given") and "outliers" not in metrics["source"]
 
     def origin(row: int) -> str:
         return files.names[int(np.searchsorted(edges, row, "right"))]
@@ -55,7 +53,7 @@ def page(
         scored=scored_rows(metrics),
         advice=metrics["warnings"] + metrics["advice"],
         atoms=_inline(atoms),
-        as_tiles=len(form_of(model)[0]) > 1,
+        as_tiles=n_axes > 1,
         labels=[_labels(tally.users[0], atom) for atom in range(len(tally.users[0].values))] if tally.users else [],
         uses=tally.uses / max(tally.n_coded, 1),
         training=[_history(metrics.get("history", {})), found and _against_untrained(found, metrics)],
@@ -67,7 +65,7 @@ def page(
         largest=[(row, norm, origin(row)) for norm, row in tally.norms[0].largest],
         files=list(zip(files.names[:_LISTED], files.counts, strict=False)),
         held_out_files=set(metrics["validation"].get("files", ())),
-        in_slices=len(form_of(model)[0]) > 2,
+        in_slices=n_axes > 2,
         n_files=len(files.names),
         listed=_LISTED,
     )
@@ -113,12 +111,12 @@ def _history(history: dict[str, list[float]]) -> Chart | None:
     elif "training_objective" in history:
         training, held = history["training_objective"], Line("held-out rows", rows, history["objective"])
     drawn = [Line("training rows", rows, training, "second" if held else "main")]
+    caption = "What the learner lowers, for a row. It should level off."
     if held:
         ends = [min(filter(None, rows), default=1), rows[-1]]
         drawn += [held, Line("untrained", ends, [held.y[0]] * 2, "level")]
-    caption = "What the learner lowers, for a row. It should level off." + " Its solver scores training rows only." * (
-        not held
-    )
+    else:
+        caption += " Its solver scores training rows only."
     return charts.lines("Objective during training", caption, "rows seen", drawn, "x")
 
 
