@@ -49,7 +49,7 @@ class Measured(NamedTuple):
 def _drive(source: Path, sections: dict[str, Any], n_workers: int) -> Measured:
     settings = featpipe.Settings(source=source, output=source.with_name("out"), whitening={}, **sections)
     with cluster(workers=n_workers) as workers:
-        metrics = featpipe.run(settings, workers.client)
+        metrics = featpipe.run(settings, workers.client, fresh=True)
         peaks = peak_mib(), max(workers.client.run(peak_mib).values())
     rows, explained = metrics["source"]["rows"], metrics["held_out"]["explained_variance"]
     return Measured(

@@ -5,7 +5,7 @@ over one fixed binary tree, so the result does not depend on who computed which 
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -43,21 +43,30 @@ def all_blocks(shape: tuple[int, int]) -> range:
     return range(-(-shape[0] // block_rows(shape[1])))
 
 
-def merge_tree(parts: Iterable[S]) -> S:
-    """Add neighbours, then neighbouring pairs, and so on, holding one partial sum for each level.
+class Tree(Generic[S]):
+    """Adds neighbours, then neighbouring pairs, and so on, holding one partial sum for each level."""
 
-    Aligned runs of 2ⁿ parts may be merged first and their results merged here: the tree is the same.
-    """
-    stack: list[tuple[int, Any]] = []
+    def __init__(self, stack: Iterable[tuple[int, S]] = ()) -> None:
+        self.stack: list[tuple[int, Any]] = list(stack)
+
+    def add(self, part: S, size: int = 1) -> None:
+        """The next part, or the sum of an aligned run of ``size`` = 2ⁿ parts: the tree is the same."""
+        while self.stack and self.stack[-1][0] == size:
+            size, part = 2 * size, self.stack.pop()[1] + part
+        self.stack.append((size, part))
+
+    def total(self) -> S:
+        total = self.stack[-1][1]
+        for _, part in self.stack[-2::-1]:
+            total = part + total
+        return total
+
+
+def merge_tree(parts: Iterable[S]) -> S:
+    tree = Tree[S]()
     for part in parts:
-        size = 1
-        while stack and stack[-1][0] == size:
-            size, part = 2 * size, stack.pop()[1] + part
-        stack.append((size, part))
-    total = stack.pop()[1]
-    while stack:
-        total = stack.pop()[1] + total
-    return total
+        tree.add(part)
+    return tree.total()
 
 
 def reduce_blocks(rows: Rows, task: Task[S], blocks: Sequence[int], threads: int = 1) -> S:
@@ -102,16 +111,30 @@ class Learner(Protocol):
         """Rows done, and rows planned. The learner has finished when they are equal."""
 
 
-def train(learner: Learner, engine: Engine, watch: Callable[[int, int], None] | None = None) -> State:
+class Keeper(Protocol):
+    """Where a learner's state outlives its process."""
+
+    def last_state(self) -> State | None: ...
+
+    def keep_state(self, state: State) -> None:
+        """It may be stored later, so no step changes a state's arrays in place."""
+
+
+def train(
+    learner: Learner, engine: Engine, watch: Callable[[int, int], None] | None = None, keeper: Keeper | None = None
+) -> State:
     with serial_blas():
-        state = learner.start(engine)
+        state = keeper.last_state() if keeper else None
         while True:
-            done, planned = learner.progress(state)
-            if watch:
-                watch(done, planned)
-            if done >= planned:
-                return state
-            state = learner.step(engine, state)
+            if state is not None:
+                done, planned = learner.progress(state)
+                if watch:
+                    watch(done, planned)
+                if done >= planned:
+                    return state
+            state = learner.start(engine) if state is None else learner.step(engine, state)
+            if keeper:
+                keeper.keep_state(state)
 
 
 class Gathered:

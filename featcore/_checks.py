@@ -22,6 +22,10 @@ class InputError(ValueError):
     """The data or a setting cannot be used. The message names the cause."""
 
 
+class TooNew(InputError):
+    """A later featcore wrote the file, so it must not be taken for a damaged one."""
+
+
 class FeatcoreWarning(UserWarning):
     """The result is probably not what was wanted. The message says what to change."""
 
@@ -86,4 +90,4 @@ def warn_of(messages: Iterable[str | FeatcoreWarning | None]) -> None:
 
 def check_version(path: object, found: object, known: int) -> None:
     if found not in range(1, known + 1):
-        raise InputError(f"{path} has format version {found}, and this featcore reads up to {known}; upgrade it")
+        raise TooNew(f"{path} has format version {found}, and this featcore reads up to {known}; upgrade it")

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from featcore._affine import Affine, apply_to_all
-from featcore._blocks import Engine, Learner, State, ThreadEngine, train
+from featcore._blocks import Engine, Keeper, Learner, State, ThreadEngine, train
 from featcore._checks import FeatcoreWarning, InputError, check_count, warn_of
 from featcore._model import Model
 from featcore._rows import ArrayRows, Rows, as_matrix
@@ -35,7 +35,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     components_: np.ndarray
 
     _traced = False
-    """Whether it is worth some time to score held-out rows often enough for a curve."""
+    """Whether it is worth some time or memory to keep what a run reports, such as a curve of held-out scores."""
+
+    _start: Model | None = None
+    """A model to go on from. The rows come preprocessed by it, and each of its atoms keeps its number."""
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored."""
@@ -81,13 +84,22 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The sample whose held-out rows training never saw, if there are any."""
         return None
 
+    def _continue_from(self, model: Model, replace_atoms: bool) -> None:
+        """Set `_start`, and the arguments that follow from it. Refuses a model of another size."""
+        wanted = self.get_params()["n_components"]
+        if isinstance(wanted, Integral) and wanted != len(model.atoms):
+            raise InputError(f"it has {len(model.atoms):,} atoms, and n_components is {wanted:,}")
+        self._start = model
+
     def _fit_rows(self, rows: Rows) -> Self:
         return self._fit_on(ThreadEngine(rows, thread_count(self.n_jobs)))
 
-    def _fit_on(self, engine: Engine, watch: Callable[[int, int], None] | None = None) -> Self:
+    def _fit_on(
+        self, engine: Engine, watch: Callable[[int, int], None] | None = None, keeper: Keeper | None = None
+    ) -> Self:
         self._check_arguments()
         learner = self._learner(engine.rows)
-        state = train(learner, engine, watch)
+        state = train(learner, engine, watch, keeper)
         with serial_blas():
             self._adopt(learner, state, engine.rows)
             warn_of(self._advice(learner, state, engine))

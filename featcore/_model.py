@@ -100,9 +100,12 @@ class Model:
         """Write one safetensors file, to a path or a URL. A reader finds the old file or the new one, whole."""
         target = _storage.absolute(path)
         _storage.make_folder(os.path.dirname(target))
+        _storage.write_bytes(target, self._as_file(), durable=True)
+
+    def _as_file(self) -> bytes:
         # One key, because safetensors writes several in a random order and equal models should be equal files.
         metadata = {"featcore": json.dumps({**self._description(), "id": self.id}, sort_keys=True)}
-        _storage.write_bytes(target, safetensors.numpy.save(self._tensors(), metadata), durable=True)
+        return safetensors.numpy.save(self._tensors(), metadata)
 
     @property
     def id(self) -> str:
@@ -113,10 +116,17 @@ class Model:
         return f"Model({len(self.atoms)} atoms, {self.n_features} features, {self.coder})"
 
     @classmethod
-    def _of_linear(cls, affine: Affine, settings: dict[str, Any]) -> "Model":
+    def _of_linear(cls, affine: Affine, settings: dict[str, Any], mean_as_bias: bool = False) -> "Model":
         """Filters that code, and atoms of their own that decode."""
-        shift = Affine.shift(affine.mean) if affine.mean.any() else None
-        return cls(affine.backward, Network.linear(affine.forward, affine.backward), settings=settings, _affine=shift)
+        shift = Affine.shift(affine.mean) if affine.mean.any() and not mean_as_bias else None
+        network = Network.linear(affine.forward, affine.backward, affine.mean if mean_as_bias else None)
+        return cls(affine.backward, network, settings=settings, _affine=shift)
+
+    @property
+    def _filters(self) -> np.ndarray:
+        """Of a linear network, one a row."""
+        assert isinstance(self.coder, Network)
+        return self.coder.encoder[0].weight.T.astype(np.float64)
 
     def _raw_atoms(self, which: slice | list[int] = slice(None)) -> np.ndarray:
         """The atoms as they look in the input's space."""

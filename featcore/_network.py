@@ -63,8 +63,15 @@ class Network:
     decoder: tuple[Layer, ...]
 
     @classmethod
-    def linear(cls, forward: np.ndarray, backward: np.ndarray) -> Self:
-        return cls(*((Layer(weight, np.zeros(weight.shape[1], weight.dtype)),) for weight in (forward, backward)))
+    def linear(cls, forward: np.ndarray, backward: np.ndarray, mean: np.ndarray | None = None) -> Self:
+        """With a ``mean``, its biases take that away and give it back."""
+        biases = (
+            (np.zeros(len(backward)), np.zeros(len(forward)))
+            if mean is None
+            else (-np.einsum("i,ij", mean, forward), mean)
+        )
+        pairs = zip((forward, backward), biases, strict=True)
+        return cls(*((Layer(weight, bias.astype(weight.dtype)),) for weight, bias in pairs))
 
     def __repr__(self) -> str:
         widths = [len(self.encoder[0].weight), *(len(layer.bias) for layer in self.encoder)]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from featcore._affine import Affine
 from featcore._blocks import State
@@ -60,16 +61,21 @@ class PCA(LinearEstimator):
     def _learner(self, rows: Rows) -> CovarianceLearner:
         check_components(self.n_components, rows.shape[1])
         refuse_holes(rows, "PCA")
-        return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof))
+        return CovarianceLearner(rows.shape, bool(self.center) and self._start is None, int(self.ddof))
 
     def _adopt(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
         variances = state["variances"]
         count = min(count_components(self.n_components, variances), len(variances))
         if self.n_components is None:
             count = min(count, rows.shape[0])
-        self.components_ = state["axes"][:count].astype(rows.dtype)
-        self.explained_variance_ = variances[:count]
-        self.explained_variance_ratio_ = variances[:count] / variances.sum()
+        axes, order = state["axes"][:count], np.arange(count)
+        if self._start:  # each axis takes the number and the sign of the old one that it is most like
+            axes = state["axes"][: (count := len(self._start.atoms))]
+            order = linear_sum_assignment(np.abs(self._start.atoms @ axes.T), maximize=True)[1]
+            axes = axes[order] * np.where(np.vecdot(axes[order], self._start.atoms) < 0, -1, 1)[:, None]
+        self.components_ = axes.astype(rows.dtype)
+        self.explained_variance_ = variances[order]
+        self.explained_variance_ratio_ = variances[order] / variances.sum()
         self.mean_ = state["mean"]
         self.n_components_ = count
         self._affine = Affine(self.mean_, np.ascontiguousarray(self.components_.T), self.components_)

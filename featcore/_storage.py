@@ -71,10 +71,24 @@ def filesystem(url: str, **options: Any) -> tuple[Any, str]:
 
 
 def as_network_fault(error: Exception, location: object) -> Exception:
-    """A network's fault, which is no fault of the file's, becomes one short `ConnectionError`."""
-    if not type(error).__module__.startswith(_NETWORK_LIBRARIES):
+    """A network's or a busy server's fault, which is no fault of the file's, becomes one short `ConnectionError`."""
+    cause: BaseException | None = error
+    while cause and not type(cause).__module__.startswith(_NETWORK_LIBRARIES):  # readers wrap what they meet
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    if cause is None or isinstance(error, InputError):
         return error
-    return ConnectionError(f"cannot reach {location}: {' '.join(str(error).split())}")
+    status = http_status(cause)
+    if cause is not error and status and status < 500 and status not in (408, 429):  # such as a missing file
+        return error
+    return ConnectionError(f"cannot reach {location}: {' '.join(str(cause).split())}")
+
+
+def http_status(error: BaseException | None) -> int | None:
+    """Of an error from aiohttp or botocore."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return getattr(error, "status", None)
 
 
 @contextmanager
@@ -161,6 +175,13 @@ def write_bytes(location: str, content: bytes | memoryview, durable: bool = Fals
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: str) -> None:
+    """What `write_bytes` left when its process was killed. Nothing may be writing there."""
+    for name in () if is_url(folder) else children(folder):
+        if re.fullmatch(r"\..+\.[0-9a-f]{32}", name):
+            remove(join(folder, name))
+
+
 def put(local: str, location: str) -> None:
     """Move a finished file into place."""
     if not is_url(location):
@@ -194,8 +215,8 @@ def remove(location: str) -> None:
             os.unlink(location)
 
 
-def move(source: str, target: str) -> None:
-    """A folder, to a name that is free. An object store copies it, and the files at its top arrive last."""
+def move(source: str, target: str, marker: str) -> None:
+    """A folder, to a name that is free. An object store copies it: there, a whole one has the file ``marker``."""
     if not is_url(source):
         os.rename(source, target)
         return
@@ -204,8 +225,8 @@ def move(source: str, target: str) -> None:
         fs.mv(old, new, recursive=True)
         return
     with reaching(target):
-        names = [file.removeprefix(old) for file in fs.find(old)]
-        for group in ([name for name in names if name.count("/") > 1], [n for n in names if n.count("/") == 1]):
-            if group:
-                fs.copy([old + name for name in group], [new + name for name in group], on_error="raise")
+        if names := sorted({file.removeprefix(old) for file in fs.find(old)} - {f"/{marker}"}):
+            fs.copy([old + name for name in names], [new + name for name in names], on_error="raise")
+        fs.cp_file(join(old, marker), join(new, marker))
+    remove(join(source, marker))
     remove(source)

@@ -87,7 +87,7 @@ class Whitening(LinearEstimator):
 
     def _adopt(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
         variances = state["variances"]
-        self.mean_ = state["mean"]
+        self.mean_, self._found = state["mean"], state if self._traced else {}
         self.epsilon_ = float(_EPSILON_SHARE * variances.mean() if self.epsilon is None else self.epsilon)
         if learner.diagonal:
             backward = np.sqrt(variances.mean() + self.epsilon_)

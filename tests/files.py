@@ -1,11 +1,16 @@
 """Helpers for tests that work on files."""
 
+import hashlib
+
 import zarr
+
+import featpipe
 
 
 def snapshot(folder):
-    """Every file and folder below this one, with its bytes."""
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    """Every file and folder below this one, with its bytes. Checkpoints are left out."""
+    paths = [path for path in folder.rglob("*") if "/.featcore/work/" not in str(path)]
+    return {path: path.is_file() and path.read_bytes() for path in paths}
 
 
 def write_zarr(path, rows, **options):
@@ -21,3 +26,13 @@ def flip_a_bit(file):
 
 def patches_in(dataset):
     return zarr.open_array(str(dataset), mode="r")[:]
+
+
+def results_in(output):
+    """A digest each of an output's model, its codes, and its patches if it has any."""
+    codes = featpipe.read_codes(output / "codes.zarr")
+    found = {"model": (output / "model.safetensors").read_bytes()}
+    found["codes"] = b"".join(array.tobytes() for array in (codes.data, codes.indices, codes.indptr))
+    if (output / "patches.zarr").exists():
+        found["patches"] = patches_in(output / "patches.zarr").tobytes()
+    return {name: hashlib.sha256(content).hexdigest() for name, content in found.items()}

@@ -13,7 +13,7 @@ from featcore._autoencoder import advice, arguments
 from featcore._autoencoder.design import Design
 from featcore._autoencoder.objective import Reconstruction
 from featcore._autoencoder.stack import Stack
-from featcore._autoencoder.weights import count_parameters
+from featcore._autoencoder.weights import Weights, count_parameters
 from featcore._blocks import Engine, Learner, State
 from featcore._checks import InputError
 from featcore._descent.full_batch import LBFGS_BYTES, FullBatch
@@ -153,7 +153,16 @@ class SparseAutoencoder(CodingEstimator):
         seed = seed_of(self.random_state)
         sample = Sample.for_learner(rows.shape, seed, max(design.widths), held, given_held_out(rows))
         solver = partial(self._adam if adam else self._lbfgs, sample, rows.dtype)
-        return Stack(design, sample, bool(self.fine_tune), solver)
+        start = self._start and self._start.coder
+        return Stack(design, sample, bool(self.fine_tune), solver, start if isinstance(start, Network) else None)
+
+    def _continue_from(self, model: Model, replace_atoms: bool) -> None:
+        super()._continue_from(model, replace_atoms)
+        self.revive, n_features = replace_atoms, model.atoms.shape[1]
+        wanted = Weights.zeros(arguments.design_of(self, n_features), n_features).network()
+        assert isinstance(model.coder, Network)
+        if _outline(wanted) != _outline(model.coder):
+            raise InputError(f"its layers are {_outline(model.coder)}, and these would be {_outline(wanted)}")
 
     def _memory(self, learner: Stack, rows: Rows) -> int:
         adam = arguments.solver_of(self, learner.design, rows.shape) == "adam"
@@ -169,7 +178,7 @@ class SparseAutoencoder(CodingEstimator):
         suited = max(256, math.ceil(10 / design.rho) if design.penalty == "kl" else 0)
         size = min(int(self.batch_size or suited), sample.n_train)
         budget = self.max_epochs * sample.n_train if self.max_epochs else max(100 * sample.n_train, 20_000 * size)
-        rate = self.learning_rate or 0.03 / math.sqrt(len(problem.units.mean))
+        rate = self.learning_rate or (0.01 if self._start else 0.03) / math.sqrt(len(problem.units.mean))
         tol = 0.01 if self.tol is None else self.tol
         return MiniBatch(problem, sample, dtype, math.ceil(budget), size, self.batch_size is None, float(rate), tol)
 
@@ -205,6 +214,10 @@ class SparseAutoencoder(CodingEstimator):
             settings={"learner": {"method": "autoencoder", **settings}},
             _affine=Affine.shift(self.mean_) if self.mean_.any() else None,
         )
+
+
+def _outline(network: Network) -> str:
+    return ", ".join(f"{len(layer.bias)} {layer.activation}" for layer in network.encoder + network.decoder)
 
 
 def _as_type(layers: tuple[Any, ...], dtype: np.dtype) -> tuple[Any, ...]:

@@ -115,7 +115,7 @@ class Reconstruction(Problem):
         return Point.of(loss + penalty, gradient.x)
 
     def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:
-        if not self.design.revive or self.start is not None:
+        if not self.design.revive or len(self.design.widths) > 1:
             return super().revive(x, rows)
         weights = self.weights(x)
         network = weights.network()

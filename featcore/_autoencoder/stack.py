@@ -20,11 +20,12 @@ class Stack(Phases):
     sample: Sample
     fine_tune: bool
     solver: Callable[[Reconstruction], Learner]
+    trained: Network | None = None  # to start from: after one survey, it is only tuned
 
     @property
     def count(self) -> int:
         depth = len(self.design.widths)
-        return 2 * depth + (self.fine_tune and depth > 1)
+        return 2 if self.trained else 2 * depth + (self.fine_tune and depth > 1)
 
     def learner_after(self, before: Sequence[State]) -> Learner:
         if len(before) % 2 or len(before) == 2 * len(self.design.widths):
@@ -33,8 +34,9 @@ class Stack(Phases):
 
     def problem_after(self, before: Sequence[State]) -> Reconstruction:
         design, layer = self.design, len(before) // 2
-        if layer == len(design.widths):
-            return Reconstruction(design, self._survey([]), self._outer_units(before), self.network(before))
+        if self.trained or layer == len(design.widths):
+            start = self.trained or self.network(before)
+            return Reconstruction(design, self._survey([]), self._outer_units(before), start)
         output = design.activation if layer else design.output_activation
         own = dataclasses.replace(design, widths=design.widths[layer : layer + 1], output_activation=output)
         return Reconstruction(own, self._survey(before[:-1]), Units.of(own, before[-1], outermost=layer == 0))
@@ -56,7 +58,7 @@ class Stack(Phases):
         return units.mean - units.offset
 
     def _outer_units(self, states: Sequence[State]) -> Units:
-        return Units.of(self.design, states[0], outermost=True)
+        return Units.of(self.design, states[0], outermost=self.trained is None)
 
     def _survey(self, before: Sequence[State]) -> Survey:
         return Survey(self.sample, self.network(before).encoder, self.origin(before) if before else None)

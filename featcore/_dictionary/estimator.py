@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from featcore import _storage
 from featcore._blocks import Engine, State
 from featcore._checks import InputError, check_choice, check_count, check_flag, check_number, check_square, construct
-from featcore._coding.coder import Coder, check_coder
+from featcore._coding.coder import Coder, Penalised, check_coder
 from featcore._coding.lasso import Lasso
 from featcore._dictionary import starts
 from featcore._dictionary.learner import DictionaryLearner
@@ -181,8 +181,16 @@ class DictionaryLearning(CodingEstimator):
         batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
         seed = seed_of(self.random_state) if seed is None else seed
         share, n_given = self.validation_fraction, given_held_out(rows)
-        schedule = Schedule(rows.shape, n_atoms, seed, batch_size, self.max_epochs, share, whole, n_given)
+        schedule = Schedule(
+            rows.shape, n_atoms, seed, batch_size, self.max_epochs, share, whole, n_given, self._start is not None
+        )
         return DictionaryLearner(rules, schedule, self.tol or None, self._traced)
+
+    def _continue_from(self, model: Model, replace_atoms: bool) -> None:
+        super()._continue_from(model, replace_atoms)
+        self.init, self.replace_atoms, coder = model.atoms, replace_atoms, self._given_coder()
+        if isinstance(coder, Penalised) and coder.alpha is None and type(model.coder) is type(coder):
+            self.coder = dataclasses.replace(coder, alpha=model.coder._arguments()["alpha"])
 
     def _memory(self, learner: DictionaryLearner, rows: Rows) -> int:
         n_atoms = learner.schedule.n_atoms

@@ -20,6 +20,9 @@ _GROWTH = 32
 _MEMORY = 16
 """...and the statistics remember one for every so many, since older codes came from worse atoms."""
 
+_WARM_ROWS = 64
+"""For each atom, in the first step from a trained dictionary."""
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -31,6 +34,7 @@ class Schedule:
     validation_fraction: float
     gather_all: bool = False
     n_given: int = 0  # held-out rows at the dataset's end, in place of a share
+    warm: bool = False  # whether the first atoms are trained ones
 
     @cached_property
     def sample(self) -> Sample:
@@ -54,13 +58,18 @@ class Schedule:
         """Whether steps stay too small for a map-reduce, and so go on in windows of gathered blocks."""
         return isinstance(self.batch_size, int) and self.batch_size < MIXED_BLOCKS * block_rows(self.shape[1])
 
+    @property
+    def _head_start(self) -> int:
+        """Rows that count as seen. Small, noisy steps would shake trained atoms out of their places."""
+        return max(self.n_train, _GROWTH * _WARM_ROWS * self.n_atoms) if self.warm else 0
+
     def uses_sample(self, epoch: int) -> bool:
         """Whether this epoch begins with the sample, whose rows its blocks then leave out."""
         return self.sample.is_whole or (epoch == 0 and not self.full and (self.batch_size == "auto" or self.windowed))
 
     def step_rows(self, seen: int) -> int:
         if self.batch_size == "auto":
-            return max(seen // _GROWTH, 2 * self.n_atoms, 256)
+            return max((seen + self._head_start) // _GROWTH, 2 * self.n_atoms, 256)
         return self.n_train if self.batch_size == "full" else self.batch_size
 
     def step_blocks(self, seen: int, used: int) -> int:
@@ -77,5 +86,5 @@ class Schedule:
         """The weight that earlier statistics keep when a step of ``n_rows`` joins them."""
         if n_rows >= n_train:
             return 0.0
-        memory = min(max(seen / _MEMORY, 4 * self.n_atoms), n_train / 2)
+        memory = min(max((seen + self._head_start) / _MEMORY, 4 * self.n_atoms), n_train / 2)
         return math.exp(-n_rows / memory)

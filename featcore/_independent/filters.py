@@ -23,12 +23,15 @@ class Filters(Problem):
     n_filters: int
     alpha: float
     unit_rows: bool
+    start: np.ndarray | None = None  # W
 
     @property
     def width(self) -> int:
         return max(self.n_filters, self.axes.shape[1])
 
     def first(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.start is not None:
+            return self.moved((self.start @ self.axes.T).ravel(), np.zeros(1))
         left, _, right = np.linalg.svd(
             random.standard_normal((self.n_filters, len(self.axes))) * np.sqrt(self.variances), full_matrices=False
         )

@@ -103,11 +103,14 @@ class ICA(LinearEstimator):
     def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
         real = np.flatnonzero(found["real"])
         count = min(count_components(self.n_components, found["variances"]), len(real))
+        start = self._start._filters if self._start else None
+        if start is not None and (count := len(start)) > len(real):
+            raise InputError(f"the rows vary in only {len(real)} directions, and the model has {count} components")
         kept = real[:count] if self.reduce else real
         axes, spread = found["axes"][kept], np.sqrt(found["variances"][kept, None])
         whitening = Affine(found["mean"], np.ascontiguousarray((axes / spread).T), axes * spread)
         fast = self.solver == "picard"
-        problem = Rotation(whitening, count, float(self.smoothing), fast)
+        problem = Rotation(whitening, count, float(self.smoothing), fast, start)
         usual = 1e-5 if sample.is_whole else 1e-4
         tol = usual if self.tol is None else float(self.tol)
         return FullBatch(problem, sample, dtype, int(self.max_iter), tol, 10 if fast else 0)
@@ -116,8 +119,9 @@ class ICA(LinearEstimator):
         descent, last = learner.last(state)
         now, whitening = Progress.of(last), descent.problem.whitening
         W = now.x.reshape(whitening.n_outputs, -1)[: descent.problem.n_sources]
-        W = W[np.argsort(-np.linalg.norm(W @ whitening.backward, axis=1), kind="stable")]
-        W *= leading_signs(W @ whitening.backward)[:, None]
+        if self._start is None:
+            W = W[np.argsort(-np.linalg.norm(W @ whitening.backward, axis=1), kind="stable")]
+            W *= leading_signs(W @ whitening.backward)[:, None]
         self.rotation_, self.whitening_, self.mean_ = W, whitening.forward.T, whitening.mean
         self.components_ = (W @ self.whitening_).astype(rows.dtype)
         self.mixing_ = (W @ whitening.backward).astype(rows.dtype).T
@@ -143,7 +147,8 @@ class ICA(LinearEstimator):
         return notes
 
     def _model(self) -> Model:
-        return Model._of_linear(self._affine, {"learner": {"method": "ica", **self._settings()}})
+        settings = {"learner": {"method": "ica", **self._settings()}}
+        return Model._of_linear(self._affine, settings, mean_as_bias=self._start is not None)
 
 
 def _has_flat(problem: Rotation, x: np.ndarray, rows: np.ndarray, threads: int) -> bool:

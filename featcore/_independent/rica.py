@@ -84,6 +84,11 @@ class RICA(LinearEstimator):
         sample = Sample.for_learner(rows.shape, seed_of(self.random_state), self.n_components or rows.shape[1])
         return Then(covariance, partial(self._descent, sample, rows.dtype))
 
+    def _continue_from(self, model: Model, replace_atoms: bool) -> None:
+        super()._continue_from(model, replace_atoms)
+        self.n_components = len(model.atoms)
+        self.alpha = model.settings["learner"]["alpha"] if self.alpha is None else self.alpha
+
     def _memory(self, learner: Then, rows: Rows) -> int:
         return LBFGS_BYTES * (self.n_components or rows.shape[1]) * rows.shape[1]
 
@@ -91,7 +96,8 @@ class RICA(LinearEstimator):
         axes, variances = found["axes"][found["real"]], found["variances"][found["real"]]
         count, scale = int(self.n_components or len(axes)), math.sqrt(found["variances"].mean())
         alpha = _suited_alpha(variances[:count]) if self.alpha is None else float(self.alpha)
-        problem = Filters(axes, variances, scale, count, alpha, bool(self.unit_rows))
+        start = self._start._filters if self._start else None
+        problem = Filters(axes, variances, scale, count, alpha, bool(self.unit_rows), start)
         return FullBatch(problem, sample, dtype, int(self.max_iter), float(self.tol))
 
     def _adopt(self, learner: Then, state: State, rows: Rows) -> None:

@@ -30,6 +30,7 @@ class Rotation(Problem):
     n_sources: int
     smoothing: float
     adaptive: bool
+    start: np.ndarray | None = None  # filters for rows that are not whitened, one a row
 
     @property
     def width(self) -> int:
@@ -39,6 +40,9 @@ class Rotation(Problem):
         return self.whitening.apply(rows)
 
     def first(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.start is not None:
+            left, _, right = np.linalg.svd(self.start @ self.whitening.backward.T)
+            return np.vstack([left @ right[: self.n_sources], right[self.n_sources :]]).ravel()
         return np.linalg.qr(random.standard_normal((self.width, self.width)))[0].ravel()
 
     def moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import featcore
-from featflows._options import AllowMissingChunks, Array, ModelPath, Processes, Replace, Scheduler
+from featflows._options import AllowMissingChunks, Array, ModelPath, Processes, Replace, Scheduler, Tls
 from featflows._text import printable
 
 Images = Annotated[list[str], typer.Argument(help="Photos or arrays: files, folders, globs or URLs.")]
@@ -43,6 +43,7 @@ def denoise(
     allow_missing_chunks: AllowMissingChunks = False,
     workers: Processes = None,
     scheduler: Scheduler = None,
+    tls: Tls = None,
 ) -> None:
     """Take white noise out of photos or volumes."""
     arguments = _parsed(locals())
@@ -69,6 +70,7 @@ def inpaint(
     allow_missing_chunks: AllowMissingChunks = False,
     workers: Processes = None,
     scheduler: Scheduler = None,
+    tls: Tls = None,
 ) -> None:
     """Fill in the missing pixels of photos or volumes."""
     arguments = _parsed(locals())
@@ -94,6 +96,7 @@ def features(
     allow_missing_chunks: AllowMissingChunks = False,
     workers: Processes = None,
     scheduler: Scheduler = None,
+    tls: Tls = None,
 ) -> None:
     """Write one row of pooled codes for each image."""
     arguments = _parsed(locals())

@@ -10,8 +10,8 @@ from featflows._text import literal, printable
 from featpipe._codes import describe_codes, is_codes
 from featpipe._formats import ZARR, format_of
 from featpipe._formats.base import Options
-from featpipe._output import REPORT, metrics_beside
-from featpipe._report.summary import figures, scored_rows
+from featpipe._output import MODEL, REPORT, VERSIONS, metrics_beside
+from featpipe._report.summary import changes, figures, rejection, scored_rows
 from featpipe._sources import File
 from featpipe._stores import is_zarr
 from featpipe._survey import headers
@@ -34,7 +34,9 @@ def describe(location: str) -> dict[str, Any]:
         found["contrast"] = vars(model._contrast)
     metrics = metrics_beside(path, model)
     keys = "source", "validation", "held_out", "untrained", "unused_atoms", "seconds", "warnings", "advice"
-    return found | {key: metrics[key] for key in keys if key in metrics}
+    if drift := metrics.get("drift"):
+        del drift["degrees"]  # one for each atom
+    return found | {key: metrics[key] for key in ("version", *keys, "gate", "drift") if key in metrics}
 
 
 def as_lines(description: dict[str, Any]) -> Iterator[str]:
@@ -66,6 +68,7 @@ def summary(metrics: dict[str, Any]) -> str:
         f"On {scores['rows']:,} {scored_rows(metrics)}: "
         f"{scores['mean_nonzeros']:.1f} non-zeros a row, squared error {scores['squared_error']:.4g}"
         + ("." if explained is None else f", {explained:.1%} of the variance explained.")
+        + "".join(f"\n{name}: {printable(text)}." for name, text in changes(metrics).items())
         + "".join(f"\nAdvice: {printable(text)}" for text in metrics["advice"])
     )
 
@@ -73,7 +76,43 @@ def summary(metrics: dict[str, Any]) -> str:
 def as_markdown(output: str, metrics: dict[str, Any]) -> str:
     """The top of the report."""
     table = [f"| {name} | {value} |" for name, value in figures(metrics).items()]
+    table += [f"| {name} | {literal(text).replace('|', '¦')} |" for name, text in changes(metrics).items()]
     table += [f"| Seconds: {stage} | {seconds:,.1f} |" for stage, seconds in metrics["seconds"].items()]
     advice = [f"- {literal(text)}" for text in metrics["warnings"] + metrics["advice"]]
-    lines = [f"| Model | {metrics['model']} |", "|---|---|", *table, "", *advice, ""]
-    return "\n".join([*lines, f"The whole report is {literal(_storage.join(output, REPORT))}"])
+    lines = [f"| Version {metrics['version']} | {metrics['model']} |", "|---|---|", *table, "", *advice, ""]
+    return "\n".join(
+        [*lines, f"The whole report is {literal(_storage.join(output, VERSIONS, metrics['version'], REPORT))}"]
+    )
+
+
+def outcome(output: str, metrics: dict[str, Any]) -> str:
+    """A run's last line."""
+    number, news = metrics["version"], "Nothing is new: " * ("unchanged" in metrics)
+    if reason := rejection(metrics):
+        text = f"{news}{reason}. Its report is {_storage.join(output, VERSIONS, number, REPORT)}"
+    elif news:
+        text = f"{news}version {number} is from the same data and settings"
+        text += f", and was rolled back to version {metrics['current']}" * (metrics["current"] != number)
+    else:
+        text = f"version {number} is published. The model is {output}/{MODEL}, and its report is {output}/{REPORT}"
+    return printable(text[0].upper() + text[1:])
+
+
+class Rejected(Exception):
+    """A model failed the gate. Its arguments are the output and the metrics."""
+
+    def __str__(self) -> str:
+        return outcome(*self.args)
+
+
+def as_table(versions: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [["version", "finished", "model", "rows", "error", "non-zeros", ""]]
+    for each in versions:
+        metrics, notes = each["metrics"], ["current"] * each["current"] + ["failed the gate"] * (not each["passed"])
+        notes += [f"from version {each['started_from']}"] * bool(each["started_from"])
+        scores = metrics.get("held_out", {})
+        numbers = metrics.get("source", {}).get("rows"), scores.get("squared_error"), scores.get("mean_nonzeros")
+        cells = [each["version"], each["finished"], each["model"], *("-" if n is None else n for n in numbers)]
+        rows.append([printable(_shown(cell)) for cell in (*cells, ", ".join(notes))])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

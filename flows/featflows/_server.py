@@ -1,6 +1,6 @@
-"""A private Prefect server, for a run on a machine that is configured for none.
+"""The Prefect server to report to: the configured one, or else a private one.
 
-Prefect's own temporary server hangs on Ctrl-C and outlives SIGTERM. This one has its own process
+Prefect's own temporary server hangs on Ctrl-C and outlives SIGTERM. The private one has its own process
 group, so only its parent stops it, and it ends by itself when the parent is killed.
 """
 
@@ -18,11 +18,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from featcore._checks import InputError
+
 _START_SECONDS = 180
 
 
 class Server:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, schedules: bool) -> None:
         self._log, self._secret = home / "server.log", f"featcore:{secrets.token_hex(16)}"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         environment |= {
@@ -36,7 +38,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as listener, self._log.open("wb") as log:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(listener.fileno())],
+                [sys.executable, "-m", __name__, str(listener.fileno()), str(int(schedules))],
                 env=environment,
                 cwd=home,  # where no .env or prefect.toml of the user's applies
                 pass_fds=[listener.fileno()],
@@ -77,14 +79,33 @@ class Server:
 
 
 @contextmanager
-def private_server() -> Iterator[Server]:
+def private_server(schedules: bool = False) -> Iterator[Server]:
     """It starts in the background, so the caller can do other slow things before it connects."""
     with tempfile.TemporaryDirectory(prefix="featcore-prefect-", ignore_cleanup_errors=True) as home:
-        server = Server(Path(home))
+        server = Server(Path(home), schedules)
         try:
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def prefect_server(schedules: bool = False) -> Iterator[None]:
+    from prefect import get_client
+    from prefect.settings import get_current_settings
+
+    if url := get_current_settings().api.url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                way_out = "" if schedules else "; --direct runs without it"
+                raise InputError(f"Prefect is configured for {url}, which does not answer ({error}){way_out}")
+        yield
+        return
+    with private_server(schedules) as server:
+        import featflows.flow  # noqa: F401  (seconds of importing, while the server starts)
+
+        with server.connected():
+            yield
 
 
 def _end_with_parent() -> None:
@@ -93,14 +114,14 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(listener: int) -> None:
+def _serve(listener: int, schedules: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     import uvicorn
     from prefect.server.api.server import create_app
 
-    server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=True), log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=not schedules), log_level="warning"))
     server.run(sockets=[socket.socket(fileno=listener)])
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(*map(int, sys.argv[1:]))

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import featcore
-from featflows import _apply
+from featflows import _apply, _runs
 from featflows._options import (
     AllowMissingChunks,
     Array,
@@ -23,6 +23,7 @@ from featflows._options import (
     Replace,
     RunFile,
     Scheduler,
+    Tls,
     Workers,
 )
 from featflows._text import printable, with_flags
@@ -53,25 +54,11 @@ def demo(
     from featflows._demo import demo_run_file
 
     with demo_run_file(output) as run_file:
-        run(run_file, workers, None, direct)
+        _runs.run(run_file, workers, direct=direct)
 
 
-@app.command()
-def run(
-    run_file: Annotated[Path, typer.Argument(metavar="RUN.toml", help="The source, the output and what to learn.")],
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    direct: Direct = False,
-) -> None:
-    """Learn what a run file describes, and publish the model."""
-    if workers and scheduler:
-        raise featcore.InputError("give either --workers to start a cluster, or --scheduler to join one, not both")
-    from featflows._describe import summary
-    from featflows._launch import launch
-
-    output, metrics = launch(run_file, workers, scheduler, direct)
-    print(summary(metrics))
-    print(f"The model is {output}/model.safetensors, and its report is {output}/report.html")
+for of_runs in (_runs.run, _runs.serve, _runs.versions, _runs.rollback):
+    app.command()(of_runs)
 
 
 @app.command()
@@ -94,6 +81,7 @@ def patches(
     ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    tls: Tls = None,
 ) -> None:
     """Cut a run file's patches and nothing more, so that several runs can share them."""
     import featpipe
@@ -110,6 +98,7 @@ def encode(
     output: Annotated[str, typer.Option("--output", "-o", metavar="CODES.zarr", help="Where the codes go.")],
     workers: Processes = None,
     scheduler: Scheduler = None,
+    tls: Tls = None,
     run_file: RunFile = None,
     mask_nan: MaskNan = False,
     allow_missing_chunks: AllowMissingChunks = False,
@@ -130,6 +119,7 @@ def report(
     replace: Replace = False,
     workers: Processes = None,
     scheduler: Scheduler = None,
+    tls: Tls = None,
     run_file: RunFile = None,
     mask_nan: MaskNan = False,
     allow_missing_chunks: AllowMissingChunks = False,

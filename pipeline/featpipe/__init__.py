@@ -9,6 +9,8 @@ __all__, __getattr__, __dir__ = lazy_names(
     __name__,
     {
         "run": "_run",
+        "versions": "_history",
+        "rollback": "_history",
         "write_patches": "_write_patches",
         "encode": "_encode",
         "denoise": "_apply.restore",
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from featpipe._codes import read_labels as read_labels
     from featpipe._dataset import read_origins as read_origins
     from featpipe._encode import encode as encode
+    from featpipe._history import rollback as rollback
+    from featpipe._history import versions as versions
     from featpipe._report.on_rows import report as report
     from featpipe._run import run as run
     from featpipe._settings import Settings as Settings

@@ -1,12 +1,11 @@
-"""Starting a Dask cluster on this machine, or joining one, and checking that it can do the work."""
+"""Starting a Dask cluster, or joining one, and checking that it can do the work."""
 
 import logging
 import os
 import signal
-import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from importlib.metadata import version
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from multiprocessing import resource_tracker
 from operator import call
 from typing import Any
@@ -20,61 +19,79 @@ from distributed.system import MEMORY_LIMIT
 
 import featcore
 from featcore._checks import InputError, check_count
-from featcore._storage import is_url, kind_of, reaching, refuse_secret
+from featcore._storage import reaching
 from featpipe._engine import Workers
-
-_CONNECT_SECONDS = 10
-_WAIT_SECONDS = 120
-
-_MALLOC = {
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**22,
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
-}
-"""With Dask's own setting, glibc maps every block's arrays afresh, and page faults take nearly half of the time."""
-
-_NO_PROFILER = {"distributed.worker.profile.enabled": False}
-"""It samples with ``sys._current_frames``, which can deadlock Python 3.11 if the garbage collector runs inside it."""
+from featpipe._joining import join_scheduler
+from featpipe._needs import WORKER_CONFIG, Needs
+from featpipe._retries import Unreachable
+from featpipe._sections import Slurm
+from featpipe._slurm import slurm_cluster
 
 _log = logging.getLogger("featpipe")
+
+
+class Team:
+    """The given client's workers, a scheduler's, that many new processes, SLURM's, or else threads in this process."""
+
+    def __init__(
+        self, client: Client | None, workers: int | None, scheduler: str | None, slurm: Slurm | None = None
+    ) -> None:
+        check_count("workers", workers, optional=True)
+        if (n_given := sum(choice is not None for choice in (client, workers, scheduler))) > 1:
+            raise InputError("give either a number of workers to start, or a cluster to join, not both")
+        self._given, self._count, self._scheduler, self._slurm = client, workers, scheduler, None if n_given else slurm
+        self._client: Client | None = None
+        self._stack = ExitStack()
+
+    def ready(self) -> Workers:
+        """Nothing is started before the first call. A later one starts or joins anew only if the cluster was lost."""
+        if self._client is None or self._client.status != "running":
+            self.close()
+            # A step carries the atoms to each task, and Dask would warn of that once they pass 10 MB.
+            self._stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
+            self._client = self._given or self._stack.enter_context(self._open())
+        if self._client.status == "closed":
+            raise Unreachable("the Dask client is closed, or has lost its scheduler; run again with a new one")
+        return Workers(self._client, 60 * self._slurm.wait_minutes if self._slurm else None)
+
+    def close(self) -> None:
+        self._client = None
+        self._stack.close()
+
+    def _open(self) -> AbstractContextManager[Client]:
+        if self._scheduler:
+            return join_scheduler(self._scheduler)
+        return slurm_cluster(self._slurm) if self._slurm else _start(self._count)
 
 
 @contextmanager
 def cluster(
     client: Client | None = None, workers: int | None = None, scheduler: str | None = None
 ) -> Iterator[Workers]:
-    """The given client's workers, a scheduler's, that many new processes, or else threads in this process."""
-    check_count("workers", workers, optional=True)
-    if sum(choice is not None for choice in (client, workers, scheduler)) > 1:
-        raise InputError("give either a number of workers to start, or a cluster to join, not both")
-    with ExitStack() as stack:
-        # A step carries the atoms to each task, and Dask would warn of that once they pass 10 MB.
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}))
-        if client is None:
-            client = stack.enter_context(_join(scheduler) if scheduler else _start(workers))
-        try:
-            with reaching():
-                yield Workers(client)
-        except KilledWorker as error:
-            raise ChildProcessError("a task killed every worker that tried it; give each more memory") from error
-        except (FutureCancelledError, CommClosedError, ClosedClientError) as error:
-            raise ConnectionError("the Dask scheduler was lost, or it cancelled the work; run again") from error
+    """A `Team`, for a command that makes one try."""
+    with closing(Team(client, workers, scheduler)) as team, plain_faults():
+        yield team.ready()
 
 
-def process_cluster(workers: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
-    """As `cluster`, with one process for each core by default."""
-    return cluster(None, process_count(workers, scheduler), scheduler)
+@contextmanager
+def plain_faults() -> Iterator[None]:
+    """Dask's and the network's, as one line each."""
+    try:
+        with reaching():
+            yield
+    except KilledWorker as error:
+        raise ChildProcessError("a task killed every worker that tried it, which may need more memory") from error
+    except (FutureCancelledError, CommClosedError, ClosedClientError) as error:
+        raise ConnectionError("the Dask scheduler was lost, or it cancelled the work") from error
+
+
+def process_team(workers: int | None, scheduler: str | None, slurm: Slurm | None) -> Team:
+    """With one process for each core by default."""
+    return Team(None, workers if slurm else process_count(workers, scheduler), scheduler, slurm)
 
 
 def process_count(workers: int | None, scheduler: str | None) -> int | None:
     return CPU_COUNT if workers is None and scheduler is None else workers
-
-
-def _join(address: str) -> Client:
-    refuse_secret(address)
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
 @contextmanager
@@ -83,15 +100,13 @@ def _start(processes: int | None) -> Iterator[Client]:
     if processes is None:
         size = {"n_workers": 1, "threads_per_worker": CPU_COUNT, "processes": False, "memory_limit": None}
     with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="featcore-dask-", ignore_cleanup_errors=True))
-        with dask.config.set({**_MALLOC, **_NO_PROFILER}), _deaf_children():
+        with dask.config.set(WORKER_CONFIG), _deaf_children():
             local = LocalCluster(
                 host="127.0.0.1",
                 protocol="tcp://",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 worker_dashboard_address=None,
-                local_directory=scratch,
                 silence_logs=logging.CRITICAL,  # a task's error reaches the user once, through the driver
                 **size,
             )
@@ -118,30 +133,39 @@ def _deaf_children() -> Iterator[None]:
 def check_workers(workers: Workers, paths: list[str]) -> int:
     """Refuse a cluster that would hang, or would fail only after minutes. Returns the number of workers."""
     client = workers.client
+    # At first only functions of the standard library are sent, since a machine may lack this package.
+    found = None
+    with suppress(PackageNotFoundError):
+        found = client.run_on_scheduler(call, version, "featcore")
+    _check_version("the scheduler", found)
     if not client.nthreads():
         _log.info("waiting for a worker to join the scheduler")
-    try:
-        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-    except TimeoutError:
-        raise InputError(f"no worker joined the Dask scheduler within {_WAIT_SECONDS} seconds") from None
-    # Only functions of the standard library are sent, since a worker may lack this package.
-    versions = client.run(call, version, "featcore", on_error="return")
-    for address, found in versions.items():
-        if found != featcore.__version__:
-            has = f"featcore {found}" if isinstance(found, str) else "no featcore"
-            raise InputError(f"the worker at {address} has {has}, and this is featcore {featcore.__version__}")
-    for path in paths:
-        for address, seen in client.run(kind_of, path, on_error="return").items():
-            if not isinstance(seen, str):
-                fix = (
-                    "give each worker the store's credentials"
-                    if is_url(path)
-                    else "put it on a file system that all share"
-                )
-                raise InputError(f"the worker at {address} cannot see {path}{f' ({seen})' if seen else ''}; {fix}")
-    workers.memory = min(client.run(_memory_limit).values())
-    return len(versions)
+    workers.wait_until_manned()
+    for address, found in _answers(client, call, version, "featcore").items():
+        _check_version(f"the worker at {address}", found)
+    workers.needs = Needs(tuple(paths))
+    limits = _answers(client, _check_here, workers.needs)
+    for limit in limits.values():
+        if isinstance(limit, Exception):
+            raise limit
+    workers.memory = min(limits.values(), default=None)
+    return len(limits)
 
 
-def _memory_limit(dask_worker: Any) -> int:
+def _answers(client: Client, *function_and_arguments: Any) -> dict[str, Any]:
+    """Of the workers that have not left meanwhile."""
+    answers = client.run(*function_and_arguments, on_error="return")
+    present = client.nthreads()
+    return {at: each for at, each in answers.items() if at in present and not isinstance(each, CommClosedError)}
+
+
+def _check_version(who: str, found: object) -> None:
+    if found != featcore.__version__:
+        has = f"featcore {found}" if isinstance(found, str) else "no featcore"
+        raise InputError(f"{who} has {has}, and this is featcore {featcore.__version__}")
+
+
+def _check_here(needs: Needs, dask_worker: Any) -> int:
+    """Returns the worker's memory."""
+    needs.check_here(dask_worker.address)
     return dask_worker.memory_manager.memory_limit or MEMORY_LIMIT

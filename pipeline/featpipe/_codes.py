@@ -9,17 +9,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import zarr
 from scipy import sparse
 
 from featcore import _storage
 from featcore._checks import InputError, check_version
 from featcore._kernels.parts import Solutions
-from featcore._model import load
+from featcore._model import Model, load
 from featcore._storage import join
 from featpipe._dataset import LABELS
 from featpipe._formats.base import reading
-from featpipe._stores import attributes_of, create_array, is_zarr, open_to_read, store_at
+from featpipe._stores import attributes_of, create_array, create_group, is_zarr, move_store, open_to_read, remove_store
 
 FORMAT_VERSION = 1
 
@@ -31,13 +30,11 @@ _PARTS = ("data", "indices", "indptr")
 
 def create_codes(path: str, shape: tuple[int, int], piece_rows: int, dtype: np.dtype, model_id: str) -> None:
     attributes = {"shape": shape, "piece_rows": piece_rows, "dtype": dtype.name, "model": model_id}
-    zarr.create_group(store_at(path, write=True), attributes=attributes)
+    create_group(path, attributes)
 
 
 def write_piece(path: str, number: int, codes: Solutions, labels: list[str] | None) -> None:
-    zarr.create_group(
-        store_at(join(path, number), write=True), overwrite=True
-    )  # a task that is run again starts afresh
+    create_group(join(path, number))
     arrays = {name: getattr(codes, name) for name in _PARTS}
     if labels is not None:
         arrays[LABELS] = np.array(labels, np.dtypes.StringDType())
@@ -45,46 +42,68 @@ def write_piece(path: str, number: int, codes: Solutions, labels: list[str] | No
         create_array(join(path, number, name), data=values, chunks=(max(len(values), 1),))
 
 
-def add_codes(store: str, codes: str, name: str, model_id: str, follows: str | None) -> None:
-    """Move finished codes into a store. If it ``follows`` a model file, that file says which codes are current."""
+def read_back(path: str, has_labels: bool, number: int) -> None:
+    attributes_of(join(path, number))
+    for name in _PARTS + (LABELS,) * has_labels:
+        open_to_read(join(path, number, name))[:]
+
+
+def add_codes(store: str, codes: str | None, name: str, model_id: str, follows: str | None) -> None:
+    """Move finished codes into a store, unless they are there. A model that it ``follows`` picks among them."""
     models = _index(store)["models"] if is_codes(store) else {}
-    root = zarr.open_group(store_at(store, write=True), mode="a")
-    _storage.move(codes, join(store, name))
-    index: dict[str, Any] = {"format_version": FORMAT_VERSION, "models": {**models, model_id: name}, "latest": model_id}
-    root.attrs["featcore_codes"] = {**index, "follows": follows}
+    index = {"format_version": FORMAT_VERSION, "models": models, "latest": model_id, "follows": follows}
+    if not models:
+        create_group(store, {"featcore_codes": index})
+    if codes:
+        move_store(codes, join(store, name))
+    create_group(store, {"featcore_codes": {**index, "models": {**models, model_id: name}}})
 
 
-def keep_only(store: str, model_id: str) -> None:
+def keep_only(store: str, *model_ids: str) -> None:
+    """The codes of these models, as far as it has them. The first is the latest. With none, the store goes."""
     index = _index(store)
-    name = index["models"][model_id]
-    root = zarr.open_group(store_at(store, write=True), mode="r+")
-    root.attrs["featcore_codes"] = {**index, "models": {model_id: name}}
+    if not (models := {each: index["models"][each] for each in model_ids if each in index["models"]}):
+        return remove_store(store)
+    if (kept := {**index, "models": models, "latest": model_ids[0]}) != index:
+        create_group(store, {"featcore_codes": kept})
     for other in _storage.children(store):
-        if other.startswith("attempt-") and other != name:
-            _storage.remove(join(store, other))
+        if other.startswith("attempt-") and other not in models.values():
+            remove_store(join(store, other))
+    _storage.remove_drafts(store)
+
+
+def has_codes(store: str, model_id: str) -> bool:
+    return is_codes(store) and is_zarr(join(store, _index(store)["models"].get(model_id, "none")))
 
 
 def is_codes(path: str) -> bool:
     return is_zarr(path) and "featcore_codes" in _attributes(path)
 
 
-def describe_codes(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
-    """The group that holds the current codes, and its attributes."""
+def describe_codes(path: str | os.PathLike[str], model: Model | str | None = None) -> tuple[str, dict[str, Any]]:
+    """The group that holds a model's codes, or the current ones, and its attributes."""
     store = _storage.absolute(path)
     if not is_codes(store):
         raise InputError(f"there are no featcore codes at {store}")
     index, (folder, name) = _index(store), os.path.split(_storage.real(store))
-    model_file = join(folder, index["follows"]) if index["follows"] and name == CODES else None
-    model_id = load(model_file).id if model_file and _storage.kind_of(model_file) else index["latest"]
+    model_id, whose = getattr(model, "id", model) or index["latest"], "the model"
+    if not model and index["follows"] and name == CODES and _storage.kind_of(file := join(folder, index["follows"])):
+        model_id, whose = load(file).id, "the model beside it,"
+        index = _index(store)  # a run may have published meanwhile
     if model_id not in index["models"]:
-        raise InputError(f"{store} holds no codes by the model beside it, {model_file}")
+        raise InputError(f"{store} holds no codes by {whose} {model_id}; featcore encode makes them")
     group = join(store, index["models"][model_id])
     return group, _attributes(group)
 
 
-def read_codes(path: str | os.PathLike[str], start: int | None = None, stop: int | None = None) -> sparse.csr_array:
-    """All stored codes, or the rows ``start:stop``, which are read as a slice is."""
-    group, about = describe_codes(path)
+def read_codes(
+    path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
+) -> sparse.csr_array:
+    """All stored codes, or the rows ``start:stop``, which are read as a slice is.
+
+    With a ``model``, or its id, they are that model's, even if a run has published another since it was loaded.
+    """
+    group, about = describe_codes(path, model)
     n_atoms = about["shape"][1]
 
     def read(piece: str, n_rows: int) -> sparse.csr_array:
@@ -95,9 +114,11 @@ def read_codes(path: str | os.PathLike[str], start: int | None = None, stop: int
     return sparse.vstack(parts, format="csr") if parts else sparse.csr_array((0, n_atoms), dtype=about["dtype"])
 
 
-def read_labels(path: str | os.PathLike[str], start: int | None = None, stop: int | None = None) -> np.ndarray:
-    """The label of each stored code, or of the rows ``start:stop``, as text."""
-    group, about = describe_codes(path)
+def read_labels(
+    path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
+) -> np.ndarray:
+    """The label of each stored code, as text. The arguments are as for `read_codes`."""
+    group, about = describe_codes(path, model)
     if not is_zarr(join(group, 0, LABELS)):
         raise InputError(f"{path} has no labels; name their column in the run file, as labels in [rows]")
     parts = _pieces(path, group, about, slice(start, stop), lambda piece, _: open_to_read(join(piece, LABELS))[:])

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from featcore._kernels.parts import CUT_SHORT, Solutions
 from featcore._model import Model
 from featcore._rows import Rows
 from featcore._sampling import Sample
-from featpipe._codes import create_codes, write_piece
+from featpipe._codes import create_codes, read_back, write_piece
 from featpipe._engine import Workers
+from featpipe._journal import each_once
 from featpipe._report.notes import Norms, Users
 from featpipe._shards import ShardRows
 
@@ -59,11 +60,17 @@ class Tally:
 
 
 def code_all(
-    workers: Workers, model: Model, rows: Rows, target: str | None, scored: Sample | None, noting: bool = False
+    workers: Workers,
+    model: Model,
+    rows: Rows,
+    target: str | None,
+    scored: Sample | None,
+    noting: bool = False,
+    name: str = "codes",
 ) -> Tally:
     """Store every row's code and label at ``target``, if there is one, and score the held-out rows of ``scored``.
 
-    With ``noting``, it also notes what the report needs.
+    With ``noting``, it also notes what the report needs. Its checkpoints go by ``name``.
     """
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
     count = min(max(_PIECE_VALUES // (size * model._most_nonzeros), 1), _PIECE_BLOCKS)
@@ -71,7 +78,10 @@ def code_all(
         create_codes(target, (rows.shape[0], len(model.atoms)), count * size, rows.dtype, model.id)
     groups = [blocks[start : start + count] for start in range(0, len(blocks), count)]
     calls = [partial(_code_piece, model, rows, *piece, target, scored, noting) for piece in enumerate(groups)]
-    return merge_tree(workers.each("codes", calls, [len(group) * size for group in groups]))
+    amounts = [len(group) * size for group in groups]
+    return merge_tree(
+        each_once(workers, name, calls, amounts, partial(read_back, target, _has_labels(rows)) if target else None)
+    )
 
 
 def _code_piece(
@@ -91,13 +101,17 @@ def _code_piece(
         codes.append(code(prepared))
         tallies.append(dataclasses.replace(_tally(model, codes[-1], held, raw[held], prepared[held]), norms=norms))
     tally, joined, first = merge_tree(tallies), pieces.joined(codes), blocks[0] * size
-    labels = rows.labels(first, stop) if isinstance(rows, ShardRows) and rows.has_labels else None
+    labels = rows.labels(first, stop) if _has_labels(rows) else None
     if target:
         write_piece(target, number, joined, labels)
     if noting and labels:
         labels = labels if target else [labels[row - first] for row in numbers]
         tally.users.append(Users.of(joined, labels, len(model.atoms)))
     return tally
+
+
+def _has_labels(rows: Rows) -> TypeGuard[ShardRows]:
+    return isinstance(rows, ShardRows) and rows.has_labels
 
 
 def _tally(model: Model, codes: Solutions, held: np.ndarray, raw: np.ndarray, prepared: np.ndarray) -> Tally:

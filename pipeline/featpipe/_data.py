@@ -1,9 +1,10 @@
 """A run's data: all rows, which are coded; those that train; and those that are only scored."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from featcore._rows import Rows
 from featcore._sampling import MAX_HELD_OUT
 from featcore._storage import join
 from featpipe import _split
+from featpipe._checkpoints import Checkpoints
 from featpipe._engine import Workers
 from featpipe._inputs import Input, PatchInput, RowInput
 from featpipe._inputs.base import log
@@ -21,8 +23,19 @@ from featpipe._progress import Meter
 from featpipe._sections import Reading
 from featpipe._settings import Settings, in_section
 from featpipe._sources import Source, find_source
+from featpipe._split import Rule
+from featpipe._stamps import fingerprint
 
-Stages = Iterator[tuple[str, Callable[[Meter], None]]]
+_GATE_SHARE = 0.05
+
+
+class Stage(NamedTuple):
+    name: str
+    do: Callable[[Meter], None]
+    work: str | None = None  # the name of its folder of checkpoints
+
+
+Stages = Iterator[Stage]
 
 
 def _find(entries: list[str], patches: bool) -> Source:
@@ -59,6 +72,7 @@ class Data:
 
     training: Rows
     validation: Rows | None = None
+    for_gate: Rows | None = None
     contrast: Contrast | None = None
 
     def __init__(self, settings: Settings) -> None:
@@ -74,6 +88,7 @@ class Data:
                 raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
         self._held: Input | None = None
         self.held_out: dict[str, Any] = {"by": "rows"}
+        self.unseen: dict[str, Any] = {}  # says which rows are `for_gate`
         if held:
             patches = self.input.form.patches if source.is_cut and self.input.form else settings.patches
             with in_section("validation"):
@@ -87,6 +102,10 @@ class Data:
     def first_files(self) -> list[str]:
         return [each.source.files[0].path for each in (self.input, self._held) if each]
 
+    def fingerprints(self) -> tuple[str, str | None]:
+        """Of the source, and of the validation's."""
+        return _fingerprint(self.input), _fingerprint(self._held) if self._held else None
+
     def survey(self, workers: Workers) -> Stages:
         if unread := [each for each in (self.input, self._held) if each and not each.is_surveyed]:
 
@@ -95,23 +114,34 @@ class Data:
                     each.survey(workers, meter)
                 self._check_alike()
 
-            yield "headers", read_headers
+            yield Stage("headers", read_headers, "headers")
 
-    def load(self, workers: Workers, folder: str) -> Stages:
+    def load(self, workers: Workers, key: str, *elsewhere: str) -> Stages:
+        """Patches that were cut for the same ``key`` may have moved ``elsewhere``."""
+
         def load(meter: Meter) -> None:
-            self.input.load(workers, meter, join(folder, PATCHES if self.cuts_patches else "rows.zarr"))
+            if isinstance(self.input, PatchInput):
+                self.input.key = key
+            self.input.load(workers, meter, _own(workers, PATCHES if self.cuts_patches else "rows.zarr"), *elsewhere)
             self.input.report()
             self.training = self.input.rows
 
         if name := self.input.stage:
-            yield name, load
+            yield Stage(name, load, "rows")
         else:
             load(Meter.hidden())
-        patches = self.input.form and self.input.form.patches
-        if self._settings.validation or self._settings.rows.norm_ratio:
-            yield "splitting", partial(self._split, workers, folder)
-        if patches:
+        if self._settings.validation or self._settings.rows.norm_ratio or self._settings.gate:
+            yield Stage("splitting", partial(self._split, workers), "splitting")
+
+    def settle_contrast(self, workers: Workers) -> None:
+        if patches := self.input.form and self.input.form.patches:
             self.contrast = _split.contrast_of(workers, self.training, patches, self._settings.seed)
+
+    def follow(self, columns: list[str]) -> None:
+        """Take columns of these names in this order, which is an earlier model's."""
+        if isinstance(self.input, RowInput) and sorted(self.input.columns or ()) == sorted(columns):
+            self.input.follow(tuple(columns), "the current model's source")
+            self._check_alike()
 
     def levelled(self, rows: Rows) -> Rows:
         return rows if self.contrast is None else LevelledRows(rows, self.contrast)
@@ -129,35 +159,63 @@ class Data:
             if isinstance(mine, RowInput) and isinstance(theirs, RowInput):
                 theirs.follow(mine.columns, "the source")
 
-    def _split(self, workers: Workers, folder: str, meter: Meter) -> None:
+    def _split(self, workers: Workers, meter: Meter) -> None:
         settings, rows, found = self._settings, self.input.rows, self.input.found
-        edges, norms = np.empty(0, np.int64), None
-        if settings.validation and settings.validation.files:
-            edges, files = _split.hold_out_files(self.input.first_files(), settings.validation.files, settings.seed)
-            self.held_out = {"by": "files", "files": files}
-        if self._held and self.input.source.is_cut:  # some of its patches may be from the validation's files
-            edges = _split.edges_of(self.input.first_files(), self._held.first_paths())
-        rules = [_split.Rule(edges, held) for held in (False, True)]
-        self.training, validation = _split.subsets(workers, rows, rules)
+        rule = Rule(self._held_edges())
+        self.training, validation = _split.subsets(workers, rows, [rule, replace(rule, held=True)])
         if not self.training.shape[0]:
             raise InputError("[validation] source holds all of the files that the patches were cut from")
         if settings.rows.norm_ratio:
             meter.set(0, self.training.shape[0] + rows.shape[0])
             norms = _split.usual_norms(workers, self.training, settings.rows.norm_ratio, settings.seed)
-            self.training, validation = _split.subsets(
-                workers, rows, [_split.Rule(edges, rule.held, norms) for rule in rules]
-            )
+            rule = replace(rule, norms=norms)
+            self.training, validation = _split.subsets(workers, rows, [rule, replace(rule, held=True)])
             found |= {"outliers": rows.shape[0] - self.training.shape[0] - validation.shape[0], "norms": list(norms)}
             log.info("splitting: %s rows have a norm outside %.4g to %.4g", f"{found['outliers']:,}", *norms)
         held: Rows = validation
         if self._held:
-            with in_section("validation"):
-                self._held.load(workers, meter, join(folder, "validation-rows.zarr"))
+            with in_section("validation"), workers.keeping(Checkpoints(_own(workers, "validation"))):
+                self._held.load(workers, meter, _own(workers, "rows.zarr"))
                 self._held.report()
             self.held_out = {"by": "source", "source": self._held.found}
-            held = _split.subsets(workers, self._held.rows, [_split.Rule(edges[:0], False, norms)])[0]
+            held = _split.subsets(workers, self._held.rows, [replace(rule, edges=rule.edges[:0])])[0]
         if settings.validation:
             if not held.shape[0]:
                 raise InputError("[validation] has no row whose norm is within [rows] norm_ratio of the usual one")
             meter.set(0, 0)
-            self.validation = _split.gather_validation(workers, held, settings.seed, join(folder, "validation.zarr"))
+            self.validation = _split.gather_validation(workers, held, settings.seed, _own(workers, "validation.zarr"))
+        if self._held:
+            self.for_gate, self.unseen = self.validation, {"source": settings.validation and settings.validation.source}
+        elif settings.gate:
+            self._set_aside(workers, meter, rule)
+
+    def _held_edges(self) -> np.ndarray:
+        validation, edges = self._settings.validation, np.empty(0, np.int64)
+        if validation and validation.files:
+            edges, files = _split.hold_out_files(self.input.first_files(), validation.files, self._settings.seed)
+            self.held_out = {"by": "files", "files": files}
+        if self._held and self.input.source.is_cut:  # some of its patches may be from the validation's files
+            edges = _split.edges_of(self.input.first_files(), self._held.first_paths())
+        return edges
+
+    def _set_aside(self, workers: Workers, meter: Meter, rule: Rule) -> None:
+        """The gate's rows go by their values, so they stay out of training when rows are added or moved."""
+        rows, share = self.input.rows, min(_GATE_SHARE, MAX_HELD_OUT / self.training.shape[0])
+        meter.set(0, rows.shape[0])
+        rules = [replace(rule, lots=lots) for lots in ((math.nextafter(share, 1), 1.0), (0.0, share))]
+        self.training, aside = _split.subsets(workers, rows, rules)
+        if not (aside.shape[0] and self.training.shape[0]):
+            raise InputError(
+                f"[gate] sets {share:.0%} of the rows aside, and there are too few different ones for that"
+            )
+        self.for_gate = _split.gather_validation(workers, aside, self._settings.seed, _own(workers, "gate.zarr"))
+        self.unseen = {"share": share}
+
+
+def _fingerprint(of: Input) -> str:
+    return fingerprint([file.path for file in of.source.files])
+
+
+def _own(workers: Workers, name: str) -> str:
+    """A place in the present stage's folder."""
+    return join(workers.checkpoints.folder or "", name)

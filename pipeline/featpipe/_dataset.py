@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -62,6 +63,13 @@ def check_notes(location: str, notes: dict[str, Any]) -> None:
 def is_dataset(location: str) -> bool:
     with reading(location):
         return is_zarr(location) and NOTES in attributes_of(location)
+
+
+def key_of(location: str) -> str | None:
+    """What a run's patches were cut from, and how. None unless they are there, and a run's."""
+    with suppress(InputError):
+        return attributes_of(location)[NOTES].get("key") if is_dataset(location) else None
+    return None
 
 
 class Origins(NamedTuple):

@@ -31,7 +31,7 @@ class Draw:
     def at(self, draws: np.ndarray) -> np.ndarray:
         """The numbers that these draws gave."""
         low = self.edge(draws)
-        return low + _scrambled(draws + self.key) % (self.edge(draws + 1) - low)
+        return low + scrambled(draws + self.key) % (self.edge(draws + 1) - low)
 
     def below(self, numbers: np.ndarray) -> np.ndarray:
         """How many draws gave less than each."""
@@ -40,7 +40,7 @@ class Draw:
         return first + ((near < self.count) & (self.at(near) < numbers[:, None])).sum(axis=1)
 
 
-def _scrambled(counters: np.ndarray) -> np.ndarray:
+def scrambled(counters: np.ndarray) -> np.ndarray:
     """SplitMix64 (Steele, Lea and Flood, 2014), less one bit so that it is never negative."""
     bits = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)

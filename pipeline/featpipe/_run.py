@@ -1,54 +1,43 @@
-"""A run, from its settings to a published model, as a list of stages."""
+"""A run: hold the output, see whether anything is new, and try until a version is published."""
 
-import dataclasses
-import html
-import json
+import errno
 import os
-import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from distributed import Client
 
-import featcore
-from featcore._affine import MappedRows
-from featcore._blocks import block_rows
+from featcore import _storage
 from featcore._checks import InputError, warn_of
-from featcore._coding.encoder import unfinished_message
-from featcore._estimator import CodingEstimator, Estimator
-from featcore._model import as_model
-from featcore._rows import Rows
-from featcore._sampling import Sample, WithValidation
-from featcore._storage import join
-from featpipe._cluster import check_workers, cluster
-from featpipe._codes import CODES
-from featpipe._coding import code_all
-from featpipe._data import Data, Stages
-from featpipe._engine import DaskEngine, Workers
-from featpipe._inputs.base import log
-from featpipe._output import METRICS, PICTURE, REPORT, attempt_in, check_output
-from featpipe._picture import draw_atoms
-from featpipe._progress import Meter, noting_warnings, stage_meter
-from featpipe._report.look import look
-from featpipe._report.page import page
-from featpipe._settings import Settings, in_section
-
-METRICS_VERSION = 1
-
-Supervisor = Callable[[str, Callable[[], None]], None]
-"""Runs one stage, given its name. Prefect's makes a task of it."""
-
-
-def _just_run(name: str, stage: Callable[[], None]) -> None:
-    stage()
+from featcore._storage import join, kind_of
+from featpipe._attempt import Attempt, Supervisor
+from featpipe._cluster import Team, check_workers, plain_faults
+from featpipe._guarded import Overtaken
+from featpipe._lock import Busy, held
+from featpipe._output import PUBLISHED, check_output, check_stores
+from featpipe._plan import Plan
+from featpipe._publisher import Publisher
+from featpipe._report.summary import rejection
+from featpipe._retries import Retries
+from featpipe._settings import Settings
+from featpipe._work import Work
 
 
 def run(
-    settings: Settings | str | os.PathLike[str], client: Client | None = None, *, workers: int | None = None
+    settings: Settings | str | os.PathLike[str],
+    client: Client | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    fresh: bool = False,
 ) -> dict[str, Any]:
-    """Learn a model and publish it in the output folder. Returns what ``metrics.json`` holds.
+    """Learn a model and publish it in the output folder. Returns what its version's ``metrics.json`` holds.
+
+    It goes on from where a stopped run was. If a version has been made from the same data and settings, nothing
+    is done, and that version's metrics come back with ``unchanged`` and the number of the ``current`` one.
+    A model that fails the gate gives a warning.
 
     Parameters
     ----------
@@ -59,131 +48,112 @@ def run(
     workers
         Without a client: start this many worker processes, which, as always in Python, needs the
         calling script's ``if __name__ == "__main__":``. By default, threads in this process do the work.
+    scheduler
+        Without a client: the address of a cluster, which is joined again if its scheduler restarts.
+    fresh
+        Use no earlier work, and start from no earlier model.
     """
-    return Job(settings).execute(cluster(client, workers))
+    job = Job(settings, fresh)
+    metrics = job.execute(Team(client, workers, scheduler, job.settings.slurm))
+    warn_of([rejection(metrics)])
+    return metrics
+
+
+def _just_run(name: str, stage: Callable[[], None]) -> None:
+    stage()
 
 
 class Job:
     """Making one checks all that can be checked without workers, so that most refusals come at once."""
 
-    def __init__(self, settings: Settings | str | os.PathLike[str]) -> None:
+    def __init__(self, settings: Settings | str | os.PathLike[str], fresh: bool = False, patient: bool = False) -> None:
+        """A ``patient`` one waits even for a store or a scheduler that has never answered."""
         self.settings = settings = Settings._of(settings)
-        self.output = settings.output
-        self._whitening, self._learner = settings._whitening(), settings._learner()
-        self._data = Data(settings)
-        self._metrics: dict[str, Any] = {"source": self._data.input.found, "seconds": {}, "warnings": []}
-        check_output(self.output, self._data.cuts_patches)
-        self._check_estimators(None)
+        self.output, self._fresh, self._renews_salt = settings.output, fresh, fresh
+        self._retries = Retries(settings.retry_minutes, patient or "retry_minutes" in settings.model_fields_set)
+        self._unused: Attempt | None = self._retries.call(self._new_attempt)
+        self._work = Work(self.output)
 
-    def execute(self, team: AbstractContextManager[Workers], supervise: Supervisor = _just_run) -> dict[str, Any]:
-        # The cluster is entered last, so that its tasks have ended when a failed attempt is cleared away.
-        with attempt_in(self.output) as self._attempt, team as self._workers:
-            start = time.monotonic()
-            self._metrics["workers"] = check_workers(self._workers, [*self._data.first_files, self._attempt.folder])
-            for name, stage in self._stages():
-                supervise(name, partial(self._run_stage, name, stage))
-            self._metrics["seconds"]["total"] = round(time.monotonic() - start, 3)
-            supervise("publishing", self._publish)
-        return self._metrics
+    def unchanged(self) -> dict[str, Any] | None:
+        """What `execute` would return, if that needs no workers."""
+        if self._fresh or not self._retries.call(lambda: kind_of(join(self.output, PUBLISHED))):
+            return None
+        with self._holding() as check_hold:
+            return self._retries.call(lambda: self._finished(*self._take_stock(check_hold)[1:]))
 
-    def _stages(self) -> Stages:
-        """Each may depend on what those before it have found."""
-        yield from self._data.survey(self._workers)
-        self._check_estimators(self._workers)
-        yield from self._data.load(self._workers, self._attempt.folder)
-        if self._whitening:
-            yield "whitening", self._whiten
-        yield from [("learning", self._learn), ("coding", self._code), ("report", self._report)]
+    def execute(self, team: Team, supervise: Supervisor = _just_run) -> dict[str, Any]:
+        # The cluster ends first, so that its tasks have ended when a refused run's work is cleared away.
+        with self._holding() as check_hold, self._clearing_if_refused(), closing(team):
+            return self._retries.call(partial(self._try, check_hold, team, supervise), lambda: self._work.has_advanced)
 
-    def _check_estimators(self, workers: Workers | None) -> None:
-        def check(section: str, estimator: Estimator, rows: Rows, is_sure: bool = True) -> None:
-            with in_section(section):
-                learner = None
-                with suppress(*[] if is_sure else [InputError]):
-                    learner = estimator._learner(rows)
-                if workers and learner:
-                    block = 2 * min(block_rows(rows.shape[1]), rows.shape[0]) * rows.shape[1] * rows.dtype.itemsize
-                    workers.check_memory(
-                        block + estimator._memory(learner, rows), f"with {rows.shape[1]:,} features, it"
-                    )
+    def _new_attempt(self) -> Attempt:
+        with _storage.reaching():
+            attempt = Attempt(self.settings)
+            check_output(self.output)
+        return attempt
 
-        if (rows := self._data.input.outline) is None:
-            return
-        if self._whitening is None or self._whitening._keeps_width():
-            kept = rows
-        else:  # how many directions are kept is up to the data, so this is the least that it may be
-            kept = dataclasses.replace(rows, shape=(rows.shape[0], max(int(self._whitening.n_components or 1), 1)))
-        if self._whitening:
-            check("whitening", self._whitening, rows)
-        check("learner", self._learner, kept, is_sure=kept is rows)
-
-    def _run_stage(self, name: str, stage: Callable[[Meter], None]) -> None:
-        with noting_warnings(self._metrics["warnings"]), stage_meter(name, self._metrics["seconds"]) as meter:
-            self._workers.on_progress = meter.advance
-            stage(meter)
-            self._workers.on_progress = lambda amount: None
-
-    def _whiten(self, meter: Meter) -> None:
-        assert self._whitening is not None
-        self._whitening._fit_on(DaskEngine(self._workers, self._data.levelled(self._data.training)), meter.set)
-
-    def _learn(self, meter: Meter) -> None:
-        def prepared(rows: Rows) -> Rows:
-            rows = self._data.levelled(rows)
-            return MappedRows(rows, self._whitening._affine) if self._whitening else rows
-
-        rows, validation = prepared(self._data.training), self._data.validation
-        if validation and isinstance(self._learner, CodingEstimator):  # which watches held-out rows as it learns
-            rows = WithValidation(rows, prepared(validation), min(validation.shape[0], rows.shape[0]))
-        self._learner._traced = True
-        self._learner._fit_on(DaskEngine(self._workers, rows), meter.set)
-
-    def _code(self, meter: Meter) -> None:
-        data, model = self._data, as_model([step for step in (self._whitening, self._learner) if step])
-        if form := data.input.form:
-            model.settings["patches"] = {"shape": list(form.shape), "channels": form.channels}
-            model.settings["patches"] |= {"sample_rate": form.sample_rate} if form.sample_rate else {}
-        self._model = model = dataclasses.replace(model, _contrast=data.contrast)
-        rows, folder, seed = data.input.rows, self._attempt.folder, self.settings.seed
-        scored = data.validation or data.training
-        self._held_out = held_out = None if data.validation else self._learner._held_out()
-        sample = held_out or Sample.to_score(scored.shape, seed)
-        target = join(folder, CODES) if self.settings.codes else None
-        if scored is rows:
-            meter.set(0, rows.shape[0])
-            scores = tally = code_all(self._workers, model, rows, target, sample, noting=True)
-        else:
-            meter.set(0, scored.shape[0] + rows.shape[0])
-            scores = code_all(self._workers, model, scored, None, sample)
-            some = None if target else Sample.to_score(rows.shape, seed)  # enough to show which atoms are used
-            tally = code_all(self._workers, model, rows, target, some, noting=True)
-        self._tally = tally
-        if target and not data.cuts_patches:
-            data.input.files.save(target)
-        warn_of([unfinished_message(model.coder, tally.n_unfinished)])
-        kept_out = held_out is not None or data.validation is not None
-        self._metrics |= {
-            "held_out": {**scores.scores(), "kept_out_of_training": kept_out},
-            "validation": data.held_out,
-            **tally.usage(),
-            "history": {name: values.tolist() for name, values in getattr(self._learner, "history_", {}).items()},
-        }
-
-    def _report(self, meter: Meter) -> None:
-        about = self._tally, self._data.training, self._held_out, self._data.validation, self.settings.seed
-        self._findings = look(self._workers, self._model, self._metrics, *about)
-
-    def _publish(self) -> None:
-        model, title = self._model, os.path.basename(self.output)
-        about = {"format_version": METRICS_VERSION, "featcore": featcore.__version__, "model": model.id}
-        self._metrics = {**about, **self._metrics}
-        picture = draw_atoms(model)
+    @contextmanager
+    def _holding(self) -> Iterator[Callable[[], None]]:
         try:
-            origins = self._data.input.first_files()
-            report = page(title, model, self._metrics, self._tally, self._findings, origins, picture)
-        except Exception as error:  # no reason to lose a finished model
-            self._metrics["warnings"].append(fault := f"The report could not be drawn: {type(error).__name__}: {error}")
-            report = f'<!doctype html><meta charset="utf-8"><p>{html.escape(fault)}'.encode(errors="backslashreplace")
-            log.warning("warning: %s", fault)
-        metrics = (json.dumps(self._metrics, indent=2) + "\n").encode()
-        self._attempt.publish(model, {METRICS: metrics, PICTURE: picture, REPORT: report})
+            with ExitStack() as stack:
+                yield self._retries.call(lambda: stack.enter_context(held(self.output)))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise OSError(
+                f"the disk of {error.filename or self.output} is full; make room and run again, "
+                "which goes on from the last checkpoint"
+            ) from error
+
+    @contextmanager
+    def _clearing_if_refused(self) -> Iterator[None]:
+        had_work = self._retries.call(partial(kind_of, self._work.folder))
+        try:
+            yield
+        except InputError as error:
+            if not (had_work or isinstance(error, Busy | Overtaken)):
+                with suppress(OSError):
+                    self._work.discard(self._work.folder)
+            raise
+
+    def _take_stock(self, check_hold: Callable[[], None]) -> tuple[Attempt, Publisher, Plan]:
+        self._work = Work(self.output)
+        attempt, self._unused = self._unused or self._new_attempt(), None
+        with _storage.reaching():
+            publisher = Publisher(self.output, check_hold, self._work)
+            publisher.recover()
+            check_stores(self.output, attempt.data.cuts_patches)
+            salt, latest = self._work.salt(), publisher.latest
+            # A salt that no version has is that of a fresh run which was stopped, and which this one finishes.
+            if self._renews_salt and (not salt or (latest and latest.keys.get("salt") == salt)):
+                salt = self._work.salt(renew=True)
+            self._renews_salt = False
+            return attempt, publisher, Plan(self.settings, attempt.data.fingerprints(), salt)
+
+    def _finished(self, publisher: Publisher, plan: Plan) -> dict[str, Any] | None:
+        current, gate = publisher.pointer.current, self.settings.model_dump()["gate"]
+        for version in (publisher.current, publisher.latest):
+            if not version or version.keys.get("request") != plan.request:
+                continue
+            if version.version == current:
+                stands = publisher.is_whole(version)
+            else:  # an operator has gone back from it, or it would fail the same gate again
+                stands = version.passed or version.settings["gate"] == gate
+            if stands and (metrics := publisher.versions.metrics(version.version)):
+                publisher.tidy(self.settings.keep_versions)
+                return {**metrics, "unchanged": True, "current": current}
+        return None
+
+    def _try(self, check_hold: Callable[[], None], team: Team, supervise: Supervisor) -> dict[str, Any]:
+        attempt, publisher, plan = self._take_stock(check_hold)
+        with plain_faults():
+            if metrics := self._finished(publisher, plan):
+                return metrics
+            attempt.prepare(publisher, plan, self._fresh)
+            workers = team.ready()
+            workers.on_wait = check_hold
+            n_workers = check_workers(workers, [*attempt.data.first_files, self._work.begin()])
+            self._retries.is_on = True
+            metrics = attempt.execute(workers, n_workers, supervise)
+            publisher.tidy(self.settings.keep_versions)
+        return metrics

@@ -1,4 +1,4 @@
-"""The sections of a run file that are about the data."""
+"""The sections of a run file that are not an estimator's own arguments."""
 
 import os
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -78,7 +78,46 @@ class Validation(Section):
     files: float | None = Field(default=None, gt=0, lt=1)
 
 
-SECTIONS: dict[str, type[Section]] = {"patches": Patches, "rows": RowKeys, "csv": Csv, "validation": Validation}
+class Gate(Section):
+    """The new model's scores, against the current one's and by themselves."""
+
+    max_error_ratio: float = Field(default=1.05, gt=0)
+    max_nonzeros_ratio: float = Field(default=1.1, gt=0)
+    max_error: float | None = Field(default=None, gt=0)
+    max_nonzeros: float | None = Field(default=None, gt=0)
+
+
+class WarmStart(Section):
+    replace_atoms: bool = False
+    max_epochs: float | None = Field(default=None, gt=0)
+
+    SHARED: ClassVar = ("replace_atoms", "max_epochs")
+    """A learner has keys of these names too."""
+
+
+class Slurm(Section):
+    jobs: int = Field(ge=1)
+    cores: int = Field(default=1, ge=1)
+    memory: str
+    walltime: str | None = None
+    queue: str | None = None
+    account: str | None = None
+    interface: str | None = None
+    prologue: Annotated[list[str], BeforeValidator(_listed)] = []
+    directives: Annotated[list[str], BeforeValidator(_listed)] = []
+    folder: Location = "slurm"
+    wait_minutes: float = Field(default=60, gt=0)
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "patches": Patches,
+    "rows": RowKeys,
+    "csv": Csv,
+    "validation": Validation,
+    "gate": Gate,
+    "warm_start": WarmStart,
+    "slurm": Slurm,
+}
 
 
 class Reading(NamedTuple):

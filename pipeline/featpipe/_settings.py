@@ -18,7 +18,20 @@ from featcore._learners import LEARNERS
 from featcore._storage import absolute, refuse_secret
 from featcore._whitening import Whitening
 from featpipe._formats.base import Options
-from featpipe._sections import SECTIONS, Csv, Location, Locations, Patches, Reading, RowKeys, Section, Validation
+from featpipe._sections import (
+    SECTIONS,
+    Csv,
+    Gate,
+    Location,
+    Locations,
+    Patches,
+    Reading,
+    RowKeys,
+    Section,
+    Slurm,
+    Validation,
+    WarmStart,
+)
 
 T = TypeVar("T")
 
@@ -52,6 +65,11 @@ class Settings(Section):
     whitening: dict[str, Any] | None = None
     learner: dict[str, Any] = Field(default_factory=dict)
     coder: dict[str, Any] | None = None
+    gate: Gate | None = None
+    warm_start: WarmStart | None = None
+    slurm: Slurm | None = None
+    keep_versions: int | None = Field(default=None, ge=1)
+    retry_minutes: float = Field(default=10, ge=0)
 
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # first, since other messages repeat what was given
@@ -97,13 +115,16 @@ class Settings(Section):
         if validation and validation.source:
             validation = Validation(source=[absolute(entry, folder) for entry in validation.source], files=None)
         changes = {"source": source, "output": output, "learner": learner, "validation": validation}
-        return self.model_copy(update=changes)
+        slurm = self.slurm and self.slurm.model_copy(update={"folder": absolute(self.slurm.folder, folder)})
+        return self.model_copy(update={**changes, "slurm": slurm})
 
     def _check_together(self) -> None:
         if self.validation and (self.validation.source is None) == (self.validation.files is None):
             raise InputError("[validation] takes either a source, or files: the share of the files to hold out")
         if self.validation and "validation_fraction" in self.learner:
             raise InputError("[learner] validation_fraction has no effect beside [validation]; take one of them out")
+        if self.warm_start and self.warm_start.max_epochs and self.learner.get("method") in ("pca", "ica", "rica"):
+            raise InputError(f"[warm_start] max_epochs has no effect on the {self.learner['method']} learner")
         if self.patches and self.patches.contrast_epsilon is not None and not self.patches.normalize_contrast:
             raise InputError("[patches] contrast_epsilon needs normalize_contrast = true")
         if self.patches and (keys := self.rows.model_dump(exclude_defaults=True, exclude={"norm_ratio"})):
@@ -159,6 +180,8 @@ def _home_of(key: str) -> str | None:
     """Where a key belongs that was put elsewhere."""
     if key in Settings.model_fields:
         return f"{key} goes at the top of the run file, above the first [section]"
+    if key in WarmStart.SHARED:
+        return f"{key} goes in [learner]"
     return next((f"{key} goes in [{name}]" for name, kind in SECTIONS.items() if key in kind.model_fields), None)
 
 
@@ -166,7 +189,7 @@ def _check_placed(key: str) -> None:
     """Catch the keys that look right, and would get a misleading message further on."""
     if key in _NOT_IN_RUN_FILES:
         raise InputError(f"{key} cannot be set here; {_NOT_IN_RUN_FILES[key]}")
-    if home := _home_of(key):
+    if key not in WarmStart.SHARED and (home := _home_of(key)):
         raise InputError(home)
     if key != "method" and difflib.get_close_matches(key.lower(), ["method"], cutoff=0.8):
         raise InputError(unknown_key(key, ["method"]))
@@ -190,7 +213,7 @@ def _explain(error: ValidationError) -> str:
             _home_of(key) or unknown_key(key, (SECTIONS[sections[0]] if sections else Settings).model_fields)
         )
     if first["type"] == "missing":
-        return f"the key {key!r} is missing; it goes at the top, above the first [section]"
+        return f"{where}the key {key!r} is missing" + "; it goes at the top, above the first [section]" * (not where)
     if first["type"] in ("dict_type", "model_type"):
         return f"{key} must be a section, [{key}], not {first['input']!r}"
     given = "a table" if isinstance(first["input"], Mapping) else repr(first["input"])  # which may hold credentials

@@ -19,6 +19,7 @@ from featpipe._formats import ZARR, describe
 from featpipe._formats.array_rows import ArrayTable, as_table
 from featpipe._formats.base import Options, Unreadable
 from featpipe._formats.table import Table
+from featpipe._journal import each_once
 from featpipe._spool import Piece, Spool, Writer
 from featpipe._survey import Skipped, skip_or_raise
 
@@ -129,10 +130,10 @@ class Copied:
         )
 
 
-def spool_rows(workers: Workers, tables: list[Table], spool: Spool, options: Options) -> Copied:
+def spool_rows(workers: Workers, tables: list[Table], spool: Spool, options: Options, n_tasks: int) -> Copied:
     """Its progress is in bytes."""
     parts = [(table, part, size) for table in tables for part, size in table.parts()]
-    budget = min(sum(size for *_, size in parts) / workers.n_tasks, _TASK_BYTES)
+    budget = min(sum(size for *_, size in parts) / n_tasks, _TASK_BYTES)
     groups: list[list[tuple[Table, Any]]] = []
     sizes: list[int] = []
     for table, part, size in parts:
@@ -142,7 +143,7 @@ def spool_rows(workers: Workers, tables: list[Table], spool: Spool, options: Opt
         groups[-1].append((table, part))
         sizes[-1] += size
     calls = [partial(_copy, spool, group, number, options) for number, group in enumerate(groups)]
-    return merge_tree(workers.each("copy", calls, sizes))
+    return merge_tree(each_once(workers, f"copy-{spool.name}", calls, sizes))
 
 
 def _copy(spool: Spool, parts: list[tuple[Table, Any]], number: int, options: Options) -> Copied:

@@ -12,6 +12,7 @@ from featcore._rows import Rows, RowsView
 from featcore._sampling import MAX_HELD_OUT, MIXED_BLOCKS, Sample, generator, mixed_blocks, sample_rows
 from featcore._storage import real
 from featpipe._dataset import Files, create_rows
+from featpipe._draw import scrambled
 from featpipe._engine import DaskEngine, Workers
 from featpipe._sections import Patches
 from featpipe._shards import ShardRows
@@ -20,18 +21,20 @@ from featpipe._stores import open_to_write
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """A row is taken if it lies on the wanted side of the ``edges``, and its norm is within ``norms``."""
+    """Takes the rows on the wanted side of the ``edges`` whose norm is within ``norms``, and lot within ``lots``."""
 
     edges: np.ndarray  # where each held-out stretch begins and ends
     held: bool = False
     norms: tuple[float, float] | None = None
+    lots: tuple[float, float] | None = None
 
     def __call__(self, rows: np.ndarray, start: int) -> np.ndarray:
         taken = np.searchsorted(self.edges, np.arange(start, start + len(rows)), "right") % 2 == self.held
-        if self.norms is None:
-            return taken
-        norms = _norms(rows)
-        return taken & (self.norms[0] <= norms) & (norms <= self.norms[1])
+        for bounds, measure in ((self.norms, _norms), (self.lots, lots_of)):
+            if bounds:
+                values = measure(rows)
+                taken &= (bounds[0] <= values) & (values <= bounds[1])
+        return taken
 
     def count_below(self, numbers: np.ndarray) -> np.ndarray:
         """How many rows before each are on the wanted side."""
@@ -40,6 +43,17 @@ class Rule:
         before = np.append(0, np.cumsum(np.diff(edges) * side[:-1]))
         last = np.searchsorted(edges, numbers, "right") - 1
         return before[last] + (numbers - edges[last]) * side[last]
+
+
+def lots_of(rows: np.ndarray) -> np.ndarray:
+    """A number from 0 to 1 that follows from a row's values alone, wherever it lies and however often it recurs.
+
+    Stored versions rely on it, so it must never change. Blank rows, which may be many, get 1.
+    """
+    bits = np.ascontiguousarray(rows, np.float32).view(np.uint32)
+    weights = scrambled(np.arange(1, rows.shape[1] + 1)).astype(np.uint32) | np.uint32(1)
+    sums = np.einsum("ij,j->i", bits ^ (bits >> np.uint32(16)), weights)  # small whole numbers end in zeros
+    return np.where(sums == 0, 1, scrambled(sums) / 2**63)
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:
@@ -73,7 +87,7 @@ class Subset(RowsView):
 
 
 def subsets(workers: Workers, rows: Rows, rules: list[Rule]) -> list[Subset]:
-    if rules[0].norms is None:
+    if not any(rule.norms or rule.lots for rule in rules):
         starts = np.append(np.arange(0, rows.shape[0], block_rows(rows.shape[1])), rows.shape[0])
         return [Subset(rows, rule, rule.count_below(starts)) for rule in rules]
     counts = np.array(DaskEngine(workers, rows).reduce(partial(_count, rules), all_blocks(rows.shape)))
@@ -119,8 +133,10 @@ def _sampled_norms(sample: Sample, rows: np.ndarray, start: int) -> list[np.ndar
 def gather_validation(workers: Workers, rows: Rows, seed: int, target: str) -> ShardRows:
     """A capped, shuffled sample of the rows, in a small dataset of its own."""
     sample = Sample(rows.shape, seed, min(rows.shape[0], MAX_HELD_OUT, 4 * sample_rows(rows.shape[1])), 0)
-    create_rows(target, (sample.size, rows.shape[1]), rows.dtype.name)
-    DaskEngine(workers, rows).on_selection(sample, partial(_write, target))
+    if not workers.checkpoints.sealed(target):
+        create_rows(target, (sample.size, rows.shape[1]), rows.dtype.name)
+        DaskEngine(workers, rows).on_selection(sample, partial(_write, target))
+        workers.checkpoints.seal(target)
     return replace(ShardRows.of_dataset(target, rows.holes), stored_dtype=rows.stored_dtype)
 
 

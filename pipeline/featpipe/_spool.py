@@ -6,7 +6,9 @@ those by key. So a task can follow the way in which its file is stored, and the 
 
 import json
 import shutil
+import zlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +18,13 @@ import numpy as np
 from featcore import _storage
 from featcore._blocks import block_rows
 from featcore._checks import InputError
+from featpipe._checkpoints import DamagedWork
 from featpipe._dataset import LABELS, ORIGINS, create_beside, create_rows
 from featpipe._draw import Draw
 from featpipe._engine import Workers
-from featpipe._stores import open_to_write
+from featpipe._journal import count_whole, each_once, planned_tasks
+from featpipe._stamps import digest
+from featpipe._stores import open_to_read, open_to_write
 
 PIECE_BYTES = 2**23
 
@@ -30,6 +35,7 @@ class Piece(NamedTuple):
     path: str
     bins: np.ndarray
     counts: np.ndarray
+    checksum: int
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,19 @@ class Spool:
     def record(self) -> np.dtype:
         return np.dtype([("key", "<i8"), ("origin", "<i8", (self.origin_width,)), ("row", self.dtype, (self.width,))])
 
-    def begin(self, n_rows: int) -> None:
-        """Refuse about so many rows if they cannot fit on the disk."""
+    @property
+    def name(self) -> str:
+        return self.folder.rpartition("/")[2]
+
+    def read_back(self, piece: Piece) -> None:
+        labels = _storage.read_bytes(f"{piece.path}.labels") if self.has_labels else b""
+        if _checksum(np.frombuffer(_storage.read_bytes(piece.path), np.uint8), labels) != piece.checksum:
+            raise DamagedWork(piece.path)
+
+    def begin(self, n_rows: int, is_resumed: bool) -> None:
+        """Refuse about so many rows if they cannot fit on the disk, unless some may be there already."""
         _storage.make_folder(self.folder)
-        if not _storage.is_url(self.folder):
+        if not (is_resumed or _storage.is_url(self.folder)):
             needed, free = n_rows * self.record.itemsize, shutil.disk_usage(self.folder).free
             if needed > free:
                 raise InputError(
@@ -79,12 +94,22 @@ class Writer:
             content = np.concatenate(self._waiting) if len(self._waiting) > 1 else self._waiting[0]
             path = _storage.join(self._spool.folder, f"{self._task}-{len(self._pieces)}")
             _storage.write_bytes(path, content.data)
-            if self._spool.has_labels:
-                _storage.write_bytes(f"{path}.labels", json.dumps(self._labels).encode())
+            if labels := json.dumps(self._labels).encode() * self._spool.has_labels:
+                _storage.write_bytes(f"{path}.labels", labels)
             bins = content.view(self._record)["key"] // block_rows(self._spool.width)
-            self._pieces.append(Piece(path, *np.unique(bins, return_counts=True)))
+            self._pieces.append(Piece(path, *np.unique(bins, return_counts=True), _checksum(content, labels)))
         self._waiting, self._labels, self._n_bytes = [], [], 0
         return self._pieces
+
+
+def _checksum(content: np.ndarray, labels: bytes) -> int:
+    """A plain sum, since a CRC would take a noticeable share of the time."""
+    return int(content.view(np.uint32).sum(dtype=np.uint32)) + len(content) + zlib.crc32(labels)
+
+
+def scratch_for(target: str, *plan: object) -> str:
+    """A folder for each way of sharing out the work, so that one name never stands for two contents."""
+    return _storage.join(f"{target}-scratch", digest(*plan))
 
 
 def count_rows(pieces: list[Piece]) -> int:
@@ -92,7 +117,7 @@ def count_rows(pieces: list[Piece]) -> int:
 
 
 def pack(workers: Workers, spool: Spool, pieces: list[Piece], chosen: Draw, target: str, **notes: Any) -> Counter[int]:
-    """Write the ``chosen`` rows, and remove the scratch files. Returns how many rows have each first origin."""
+    """Write the ``chosen`` rows. Returns how many rows have each first origin."""
     shape, size = (chosen.count, spool.width), block_rows(spool.width)
     create_rows(target, shape, spool.dtype.name, **notes)
     if spool.origin_width:
@@ -102,7 +127,8 @@ def pack(workers: Workers, spool: Spool, pieces: list[Piece], chosen: Draw, targ
     bins, places = np.unique(np.concatenate([piece.bins for piece in pieces]), return_inverse=True)
     totals = np.bincount(places, np.concatenate([piece.counts for piece in pieces])).astype(np.int64)
     ends, spans = np.cumsum(totals), np.array([piece.bins[[0, -1]] for piece in pieces])
-    size *= workers.group_size(-(-chosen.count // size), max(2 * PIECE_BYTES // (size * spool.record.itemsize), 1))
+    most = max(2 * PIECE_BYTES // (size * spool.record.itemsize), 1)
+    size *= workers.group_size(-(-chosen.count // size), most, planned_tasks(workers))
     calls, amounts, last_use = list[Any](), list[int](), dict[str, int]()
     for start in range(0, chosen.count, size):
         band = range(start, min(start + size, chosen.count))
@@ -116,21 +142,38 @@ def pack(workers: Workers, spool: Spool, pieces: list[Piece], chosen: Draw, targ
         calls.append(partial(_pack_band, spool, parts, chosen, int(ends[low] - totals[low]), target, band))
         amounts.append(len(band))
     spent, found = sorted(last_use, key=last_use.__getitem__, reverse=True), Counter[int]()
-    for done, counts in enumerate(workers.each("pack", calls, amounts)):
-        found.update(counts)
-        while spent and last_use[spent[-1]] <= done and not _storage.is_url(spool.folder):  # to spare the disk
+    arrays = [target] + [
+        _storage.join(target, name) for name in [ORIGINS] * (spool.origin_width > 0) + [LABELS] * spool.has_labels
+    ]
+    read_back = partial(_read_band, arrays, size)
+
+    def spare_disk(n_done: int) -> None:
+        while spent and last_use[spent[-1]] < n_done and not _storage.is_url(spool.folder):
             _storage.remove(spent.pop())
-    _storage.remove(spool.folder)
+
+    def check_scratch(n_done: int) -> None:
+        needed = [partial(spool.read_back, piece) for piece in pieces if last_use.get(piece.path, -1) >= n_done]
+        if workers.checkpoints.is_resumed and count_whole(workers, needed) < len(needed):
+            raise DamagedWork(spool.folder)
+
+    for counts in each_once(workers, f"pack-{spool.name}", calls, amounts, read_back, spare_disk, check_scratch):
+        found.update(counts)
     return found
+
+
+def _read_band(arrays: list[str], size: int, number: int) -> None:
+    for array in arrays:
+        open_to_read(array)[number * size : (number + 1) * size]
 
 
 def _pack_band(
     spool: Spool, parts: list[tuple[str, int, int]], chosen: Draw, n_before: int, target: str, band: range
 ) -> dict[int, int]:
-    record, rows = spool.record, slice(band.start, band.stop)
-    content = b"".join(_storage.read_bytes(path, a * record.itemsize, b * record.itemsize) for path, a, b in parts)
+    record, rows, content = spool.record, slice(band.start, band.stop), b""
+    with suppress(FileNotFoundError):
+        content = b"".join(_storage.read_bytes(path, a * record.itemsize, b * record.itemsize) for path, a, b in parts)
     if len(content) != record.itemsize * sum(last - first for _, first, last in parts):
-        raise OSError(f"a scratch file in {spool.folder} is cut short; run again")
+        raise DamagedWork(spool.folder)
     records = np.frombuffer(content, record)
     picks = np.argsort(records["key"], kind="stable")[chosen.at(np.arange(band.start, band.stop)) - n_before]
     open_to_write(target)[rows] = records["row"][picks]

@@ -6,7 +6,7 @@ from typing import Any
 import zarr
 from zarr.abc.store import Store
 from zarr.codecs import Crc32cCodec
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from featcore import _storage
 
@@ -66,10 +66,24 @@ def attributes_of(location: str) -> dict[str, Any]:
     return dict(zarr.open(store_at(location), mode="r").attrs)
 
 
-def create_array(location: str, **arguments: Any) -> zarr.Array:
+def create_array(location: str, **arguments: Any) -> None:
     """With a checksum on every chunk, and with blank chunks written too, so that an absent one is a lost one."""
-    store, config = store_at(location, write=True), {"write_empty_chunks": True}
-    return zarr.create_array(store, compressors=[Crc32cCodec()], config=config, **arguments)  # type: ignore[arg-type]
+    config, files = {"write_empty_chunks": True}, dict[str, Any]()
+    zarr.create_array(MemoryStore(files), compressors=[Crc32cCodec()], config=config, **arguments)  # type: ignore[arg-type]
+    _put(location, files)
+
+
+def create_group(location: str, attributes: dict[str, Any] | None = None) -> None:
+    files: dict[str, Any] = {}
+    zarr.create_group(MemoryStore(files), attributes=attributes)
+    _put(location, files)
+
+
+def _put(location: str, files: dict[str, Any]) -> None:
+    """Over what is there. Zarr would refuse that, or first delete what an earlier run of the task has finished."""
+    for key, content in files.items():
+        _storage.make_folder(posixpath.dirname(path := _storage.join(location, key)))
+        _storage.write_bytes(path, content.as_numpy_array().data)
 
 
 def open_to_read(location: str) -> zarr.Array:
@@ -81,3 +95,16 @@ def open_to_write(location: str) -> zarr.Array:
     """Two tasks must never write to one chunk."""
     array = zarr.open_array(store_at(location, write=True), mode="r+", zarr_format=3)
     return array.with_config({"write_empty_chunks": True})
+
+
+def remove_store(location: str) -> None:
+    """One of our own. Its metadata goes first, so that what is left meanwhile does not open."""
+    _storage.remove(_storage.join(location, MARKERS[0]))
+    _storage.remove(location)
+
+
+def move_store(source: str, target: str) -> None:
+    """In place of whatever is there. A reader finds a whole store or none."""
+    remove_store(target)
+    _storage.make_folder(posixpath.dirname(target))
+    _storage.move(source, target, MARKERS[0])

@@ -11,7 +11,9 @@ from featpipe._engine import Workers
 from featpipe._formats import describe
 from featpipe._formats.array_rows import as_table
 from featpipe._formats.base import Options, Stored, Unreadable
+from featpipe._journal import each_once, planned_tasks
 from featpipe._sources import File
+from featpipe._stamps import digest
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -52,12 +54,14 @@ def skip_or_raise(path: str, error: InputError, skipped: Skipped | None) -> None
 
 
 def survey(workers: Workers, files: Sequence[File], options: Options, as_rows: bool) -> tuple[list[Any], Skipped]:
-    step = workers.group_size(len(files), 2_048)
+    step = workers.group_size(len(files), 2_048, planned_tasks(workers))
     groups = [files[start : start + step] for start in range(0, len(files), step)]
     found: list[Any] = []
     skipped: Skipped = {}
     calls = [partial(headers, group, options, as_rows) for group in groups]
-    for more, bad in workers.each("headers", calls, [len(group) for group in groups]):
+    for more, bad in each_once(
+        workers, f"headers-{digest(step, files[0].path)}", calls, [len(group) for group in groups]
+    ):
         found += more
         skipped |= bad
     return found, skipped

@@ -13,7 +13,19 @@ from featpipe._cluster import check_workers, cluster
 from featpipe._data import training_source
 from featpipe._dataset import is_dataset
 from featpipe._inputs import PatchInput
-from featpipe._output import MODEL, PATCHES, attempt_in, check_output, check_store, replace_dataset, scratch_beside
+from featpipe._lock import held
+from featpipe._output import (
+    MODEL,
+    PATCHES,
+    STATE,
+    check_output,
+    check_store,
+    check_stores,
+    private_folder,
+    replace_dataset,
+    scratch_beside,
+)
+from featpipe._publisher import Publisher
 from featpipe._settings import Settings
 
 
@@ -40,16 +52,19 @@ def write_patches(
     elif _storage.kind_of(join(settings.output, MODEL)):
         raise InputError(f"{settings.output} holds a model, whose codes go with its own patches; name another output")
     else:
-        check_output(settings.output, cuts_patches=True)
+        check_output(settings.output)
+        check_stores(settings.output, cuts_patches=True)
     with ExitStack() as stack:
-        attempt = stack.enter_context(attempt_in(settings.output)) if target == usual else None
-        folder = attempt.folder if attempt else stack.enter_context(scratch_beside(target))
+        publisher = Publisher(settings.output, stack.enter_context(held(settings.output))) if target == usual else None
+        if publisher:
+            publisher.recover()
+        folder = stack.enter_context(
+            private_folder(join(settings.output, STATE), "") if publisher else scratch_beside(target)
+        )
         team = stack.enter_context(cluster(client, workers, scheduler))
         check_workers(team, [cutting.source.files[0].path, folder])
         cutting.survey_and_load(team, join(folder, PATCHES))
-        if attempt:
-            attempt.publish_patches()
-        else:
-            _storage.make_folder(os.path.dirname(target))
-            replace_dataset(join(folder, PATCHES), target)
+        if publisher:
+            publisher.claim()
+        replace_dataset(join(folder, PATCHES), target)
     return {"path": target, **cutting.found}

@@ -130,7 +130,7 @@ def test_a_stopped_run_leaves_no_process_and_no_model(number, status, flags, run
     assert not (tmp_path / "out" / "model.safetensors").exists()
     if number != signal.SIGKILL:
         assert said == "featcore: stopped\n"
-        assert not (tmp_path / "out").exists()
+        assert os.listdir(tmp_path / "out") == [".featcore"]
 
 
 def test_a_terminal_gets_a_bar_and_then_encode_and_inspect_work(run_file, tmp_path):

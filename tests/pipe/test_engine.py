@@ -33,7 +33,7 @@ class Blank:
 @pytest.mark.parametrize("n_blocks", [1, 7, 75])
 def test_the_merge_tree_is_the_same_however_blocks_are_shared_out(n_blocks, per_task, client):
     workers, blocks = Workers(client), np.random.default_rng(0).permutation(300)[:n_blocks].tolist()
-    workers.group_size = lambda n_items, most: per_task
+    workers.group_size = lambda *sizes: per_task
 
     def name(rows, start):
         return Brackets(str(start // 8192))
@@ -52,9 +52,9 @@ def test_a_cluster_that_cannot_do_the_work_is_refused(client, tmp_path, monkeypa
     monkeypatch.setattr(fc, "__version__", "99")
     with pytest.raises(fc.InputError, match="this is featcore 99"):
         _cluster.check_workers(Workers(client), [])
-    monkeypatch.setattr(_cluster, "_WAIT_SECONDS", 0.2)
-    with _cluster._start(0) as empty, pytest.raises(fc.InputError, match="no worker joined"):
-        _cluster.check_workers(Workers(empty), [])
+    monkeypatch.undo()
+    with _cluster._start(0) as empty, pytest.raises(ConnectionError, match="no worker joined"):
+        _cluster.check_workers(Workers(empty, patience=0.2), [])
 
 
 def test_cancelled_work_is_one_clear_error():

@@ -1,6 +1,5 @@
 """Bad input gives one clear message and no model, and harms no file."""
 
-import os
 import shutil
 
 import numpy as np
@@ -12,7 +11,7 @@ import featcore as fc
 import featpipe
 from featpipe import _cluster
 from featpipe._inputs import PatchInput
-from featpipe._output import attempt_in
+from featpipe._lock import held
 from files import flip_a_bit, snapshot, write_zarr
 
 
@@ -185,7 +184,6 @@ def test_an_output_that_is_someone_elses(run, rows, client, tmp_path):
 
 
 def test_two_runs_cannot_share_an_output(run, rows, tmp_path):
-    with attempt_in(str(tmp_path / "out")) as first:
-        with pytest.raises(fc.InputError, match="another run is writing"):
-            run(rows)
-        assert os.path.exists(first.folder)
+    with held(str(tmp_path / "out")), pytest.raises(fc.InputError, match="another run is writing"):
+        run(rows)
+    assert run(rows)["version"] == 1

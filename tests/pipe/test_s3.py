@@ -100,8 +100,9 @@ def test_a_run_from_and_to_s3_is_the_local_run_and_no_secret_leaves(s3, photos, 
     codes = featpipe.read_codes(tmp_path / "out" / "codes.zarr").toarray()
     assert_array_equal(featpipe.read_codes("s3://data/runs/a/codes.zarr").toarray(), codes)
     assert featpipe.read_origins("s3://data/runs/a/patches.zarr").files[0] == "s3://data/my photos/a1.png"
-    assert s3.find("data/runs/a/.featcore") == ["data/runs/a/.featcore/published"]
-    assert len(s3.ls("data/runs/a/codes.zarr")) == 2
+    assert not s3.exists("data/runs/a/.featcore/lease")
+    assert len(s3.ls("data/runs/a/codes.zarr")) == 3  # its index, and the codes of two versions
+    assert run("s3://data/my photos/", "s3://data/runs/a")["unchanged"]
 
     featpipe.encode("s3://data/runs/a", "s3://data/runs/a/patches.zarr", "s3://data/new.zarr", client)
     assert_array_equal(featpipe.read_codes("s3://data/new.zarr").toarray(), codes)

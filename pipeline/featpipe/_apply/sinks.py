@@ -23,7 +23,7 @@ from featpipe._formats import format_of
 from featpipe._formats.base import Stored, by
 from featpipe._formats.photo import Photo, colour_profile
 from featpipe._output import check_new_file
-from featpipe._stores import create_array
+from featpipe._stores import create_array, move_store, open_to_write
 
 _PHOTOS: dict[str, dict[str, Any]] = {
     "PNG": {},
@@ -76,7 +76,8 @@ def sink(target: str, like: Pixels) -> Iterator[Any]:
         with _new_folder(target) as draft:
             names = like.axes if any(like.axes) else None
             chunks = tile_shape(like.shape, 2**20)
-            yield create_array(draft, shape=like.shape, dtype=dtype, chunks=chunks, dimension_names=names)
+            create_array(draft, shape=like.shape, dtype=dtype, chunks=chunks, dimension_names=names)
+            yield open_to_write(draft)
         return
     with new_file(target) as draft:
         if form in _PHOTOS:
@@ -94,7 +95,7 @@ def _new_folder(target: str) -> Iterator[str]:
     _storage.make_folder(parent := os.path.dirname(target))
     try:
         yield (draft := _storage.join(parent, f".featcore-{uuid.uuid4().hex}"))
-        _storage.move(draft, target)
+        move_store(draft, target)
     finally:
         _storage.remove(draft)
 

@@ -1,12 +1,14 @@
 """What a source of rows and a source of patches have in common."""
 
 import logging
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from featcore import _storage
 from featcore._checks import InputError, warn_of
 from featpipe._dataset import Files
 from featpipe._engine import Workers
@@ -50,6 +52,11 @@ class Form:
     patches: Patches
     sample_rate: int | None = None
 
+    def described(self) -> dict[str, Any]:
+        """As a model's settings hold it."""
+        rate = {"sample_rate": self.sample_rate} if self.sample_rate else {}
+        return {"shape": list(self.shape), "channels": self.channels, **rate}
+
 
 class Input:
     """It is made on the driver; then `survey` runs unless it `is_surveyed`, and then `load`."""
@@ -84,8 +91,8 @@ class Input:
         self._headers, self._skipped, self.is_surveyed = self._headers + more, self._skipped | skipped, True
         self._look()
 
-    def load(self, workers: Workers, meter: Meter, target: str) -> None:
-        """Set `rows` and `files`. If the rows have to be written, they go to ``target``."""
+    def load(self, workers: Workers, meter: Meter, target: str, *elsewhere: str) -> None:
+        """Set `rows` and `files`. Rows that need writing go to ``target``, unless they are there or ``elsewhere``."""
         raise NotImplementedError
 
     def survey_and_load(self, workers: Workers, target: str) -> None:
@@ -121,6 +128,15 @@ class Input:
     def _examine(self) -> tuple[int, int] | None:
         """Check the headers that are known. Returns the shape of the rows, as far as they tell."""
         raise NotImplementedError
+
+    def _stored(self, workers: Workers, write: Callable[[], Files], target: str, *elsewhere: str) -> str:
+        """Where the dataset is, once ``write`` has made it, now or in an earlier run. Sets `files`."""
+        if not (found := workers.checkpoints.sealed(target, *elsewhere)):
+            found = target, write()
+            workers.checkpoints.seal(*found)
+        _storage.remove(f"{target}-scratch")
+        location, self.files = found
+        return location
 
     def _look(self) -> None:
         if self.is_surveyed and not self._headers and self._skipped:

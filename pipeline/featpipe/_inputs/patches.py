@@ -10,6 +10,7 @@ from featpipe._draw import MAX_DRAWS, Draw
 from featpipe._engine import Workers
 from featpipe._formats.base import Stored, by
 from featpipe._inputs.base import UNKNOWN_ROWS, Form, Input, log
+from featpipe._journal import each_once, planned_tasks
 from featpipe._patches.cut import Cut, Found, cut_tile
 from featpipe._patches.layout import Layout, layouts_of
 from featpipe._patches.tiles import plan_tiles
@@ -17,7 +18,7 @@ from featpipe._progress import Meter
 from featpipe._sections import Patches, Reading
 from featpipe._shards import ShardRows
 from featpipe._sources import Source
-from featpipe._spool import Piece, Spool, count_rows, pack
+from featpipe._spool import Piece, Spool, count_rows, pack, scratch_for
 
 DEFAULT_COUNT = 1_000_000
 
@@ -32,6 +33,8 @@ class PatchInput(Input):
     as_rows = False
     stage = "patches"
     form: Form
+    key: str | None = None
+    """Stands for the files and the settings, in the notes of a run's patches."""
 
     def __init__(
         self,
@@ -46,8 +49,8 @@ class PatchInput(Input):
         self._patches, self._seed, self._most = patches, seed, most
         super().__init__(source, reading, at_once)
 
-    def load(self, workers: Workers, meter: Meter, target: str) -> None:
-        spool, pieces, n_drawn = self._draw_enough(workers, meter, f"{target}-scratch")
+    def load(self, workers: Workers, meter: Meter, target: str, *elsewhere: str) -> None:
+        spool, pieces, n_drawn = self._draw_enough(workers, meter, target)
         n_found, wanted = count_rows(pieces), self._wanted
         if not n_found:
             raise InputError(f"there is nothing to learn from: all {n_drawn:,} patches that were looked at are blank")
@@ -58,10 +61,15 @@ class PatchInput(Input):
         chosen, form = Draw.of(n_found, min(n_found, wanted), self._seed, "kept"), self.form
         meter.set(0, chosen.count)
         notes = {"patch_shape": form.shape, "channels": form.channels, "sample_rate": form.sample_rate}
-        counts = pack(workers, spool, pieces, chosen, target, **notes, patches=form.patches.model_dump())
-        self.files = Files([stored.name for stored in self._arrays], [counts[at] for at in range(len(self._arrays))])
-        self.files.save(target)
-        self.rows = ShardRows.of_dataset(target, self.options.mask_nan)
+        notes |= {"key": self.key} if self.key else {}
+
+        def write() -> Files:
+            counts = pack(workers, spool, pieces, chosen, target, **notes, patches=form.patches.model_dump())
+            files = Files([stored.name for stored in self._arrays], [counts[at] for at in range(len(self._arrays))])
+            files.save(target)
+            return files
+
+        self.rows = ShardRows.of_dataset(self._stored(workers, write, target, *elsewhere), self.options.mask_nan)
         self.found |= {"blank": n_drawn - n_found, "looked_at": n_drawn}
 
     def report(self) -> None:
@@ -109,16 +117,17 @@ class PatchInput(Input):
         self._wanted = min(self._most or count or (self._total if self._patches.stride else DEFAULT_COUNT), self._total)
         return self._wanted if self.is_surveyed else count or UNKNOWN_ROWS, math.prod(self.form.shape)
 
-    def _draw_enough(self, workers: Workers, meter: Meter, scratch: str) -> tuple[Spool, list[Piece], int]:
-        share = 1.0  # of the patches that are not blank
+    def _draw_enough(self, workers: Workers, meter: Meter, target: str) -> tuple[Spool, list[Piece], int]:
+        share, n_tasks = 1.0, planned_tasks(workers)  # the share of the patches that are not blank
         while True:
             most = min(max(_MOST_TRIES * self._wanted, DEFAULT_COUNT), MAX_DRAWS, self._total)
             spared = self._wanted if self._patches.keep_blank else math.ceil((self._wanted * (1 + _SPARE) + 64) / share)
             draw = Draw.of(self._total, max(min(spared, most), self._wanted), self._seed, "patches")
             depth = max(len(layout.extent) for layout in self._layouts)
+            scratch = scratch_for(target, n_tasks, draw.count, list(self._skipped))
             spool = Spool(scratch, math.prod(self.form.shape), self.dtype, depth + 1)
-            spool.begin(round(draw.count * share))
-            found = self._cut(workers, meter, draw, spool)
+            spool.begin(round(draw.count * share), workers.checkpoints.is_resumed)
+            found = self._cut(workers, meter, draw, spool, n_tasks)
             pieces = [piece for each in found for piece in each.pieces]
             if skipped := {path: reason for each in found for path, reason in each.skipped.items()}:
                 self._skip(skipped)
@@ -130,15 +139,15 @@ class PatchInput(Input):
                 log.info("patches: %.0f%% are blank, so more are drawn", 100 * (1 - share))
             _storage.remove(scratch)
 
-    def _cut(self, workers: Workers, meter: Meter, draw: Draw, spool: Spool) -> list[Found]:
+    def _cut(self, workers: Workers, meter: Meter, draw: Draw, spool: Spool, n_tasks: int) -> list[Found]:
         position_bytes = spool.record.itemsize * draw.count / draw.total
-        tiles = list(plan_tiles(self._arrays, self._layouts, position_bytes, workers.n_tasks))
+        tiles = list(plan_tiles(self._arrays, self._layouts, position_bytes, n_tasks))
         largest = max(tiles, key=lambda tile: tile.peak_bytes)
         workers.check_memory(largest.peak_bytes, f"reading {largest.arrays[0].path}")
         meter.set(0, self._total)
         cut = Cut(draw, spool, self._patches.keep_blank, self.options.mask_nan, self.options.skip_unreadable)
         calls = [partial(cut_tile, cut, tile, number) for number, tile in enumerate(tiles)]
-        return list(workers.each("cut", calls, [tile.n_positions for tile in tiles]))
+        return list(each_once(workers, f"cut-{spool.name}", calls, [tile.n_positions for tile in tiles]))
 
     def _check_scales(self, largest: float, path: str) -> None:
         scaled = next((stored for stored in self._arrays if stored.white != 1), None)

@@ -17,11 +17,12 @@ from featpipe._engine import DaskEngine, Workers
 from featpipe._formats.array_rows import ArrayTable
 from featpipe._formats.table import Table
 from featpipe._inputs.base import UNKNOWN_ROWS, Form, Input
+from featpipe._journal import planned_tasks
 from featpipe._progress import Meter
 from featpipe._sections import Patches, Reading
 from featpipe._shards import Range, ShardRows, can_stay, coarsest, spool_rows
 from featpipe._sources import Source
-from featpipe._spool import Spool, count_rows, pack
+from featpipe._spool import Spool, count_rows, pack, scratch_for
 
 
 class RowInput(Input):
@@ -37,7 +38,7 @@ class RowInput(Input):
     def stage(self) -> str | None:
         return "copying" if not can_stay(self._tables, self.options) else "checking" if self._is_narrowed else None
 
-    def load(self, workers: Workers, meter: Meter, target: str) -> None:
+    def load(self, workers: Workers, meter: Meter, target: str, *elsewhere: str) -> None:
         if not can_stay(self._tables, self.options):
             return self._copy(workers, meter, target)
         self.rows = ShardRows.of(self._tables, self.dtype, self.options.mask_nan)
@@ -107,25 +108,30 @@ class RowInput(Input):
         return forms[0]
 
     def _copy(self, workers: Workers, meter: Meter, target: str) -> None:
+        n_tasks = planned_tasks(workers)
         while True:
-            tables = self._tables
+            tables, scratch = self._tables, scratch_for(target, n_tasks, list(self._skipped))
             largest = max(tables, key=lambda table: table.peak_bytes)
             workers.check_memory(largest.peak_bytes, f"reading {largest.path}")
-            spool = Spool(f"{target}-scratch", tables[0].width, self.dtype, has_labels=tables[0].label is not None)
-            spool.begin(sum(table.n_rows or 0 for table in tables))
+            spool = Spool(scratch, tables[0].width, self.dtype, has_labels=tables[0].label is not None)
+            spool.begin(sum(table.n_rows or 0 for table in tables), workers.checkpoints.is_resumed)
             meter.set(0, sum(size for table in tables for _, size in table.parts()))
-            copied = spool_rows(workers, tables, spool, self.options)
+            copied = spool_rows(workers, tables, spool, self.options, n_tasks)
             if not copied.skipped:
                 break
             _storage.remove(spool.folder)
             self._skip(copied.skipped)
         meter.set(0, n_rows := count_rows(copied.pieces))
-        pack(workers, spool, copied.pieces, Draw(n_rows, n_rows, 0), target)
-        rows = ShardRows.of_dataset(target, self.options.mask_nan, spool.has_labels)
-        self.rows, counts = replace(rows, stored_dtype=coarsest(tables)), Counter[str]()
-        for path, count in copied.counts:
-            counts[path] += count
-        self.files = Files(list(counts), list(counts.values()))
+
+        def write() -> Files:
+            pack(workers, spool, copied.pieces, Draw(n_rows, n_rows, 0), target)
+            counts = Counter[str]()
+            for path, count in copied.counts:
+                counts[path] += count
+            return Files(list(counts), list(counts.values()))
+
+        rows = ShardRows.of_dataset(self._stored(workers, write, target), self.options.mask_nan, spool.has_labels)
+        self.rows = replace(rows, stored_dtype=coarsest(tables))
         if self._is_narrowed:
             copied.range[0].check_cast()
 

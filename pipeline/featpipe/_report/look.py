@@ -7,11 +7,13 @@ from featcore._checks import warn_of
 from featcore._model import Model
 from featcore._rows import Rows
 from featcore._sampling import Sample
+from featpipe._cluster import plain_faults
 from featpipe._coding import Tally
 from featpipe._engine import DaskEngine, Workers
 from featpipe._report.advice import Evidence, advice
 from featpipe._report.findings import Findings, examine
 from featpipe._report.glimpse import Glimpse
+from featpipe._retries import is_passing
 
 
 def look(
@@ -29,9 +31,12 @@ def look(
     try:
         glimpse = Glimpse.of(model, training.shape, held_out, validation is None, seed)
         job = partial(examine, model, glimpse, validation, training.holes, nonzeros, seed)
-        found = DaskEngine(workers, training).on_selection(glimpse, job)
+        with plain_faults():
+            found = DaskEngine(workers, training).on_selection(glimpse, job)
         metrics["advice"] = advice(run := Evidence(model, metrics, tally, found))
     except Exception as error:  # even a dead worker is no reason to lose a finished model
+        if is_passing(error):
+            raise
         warn_of([f"The report lacks some of its charts and checks: {type(error).__name__}: {error}"])
         return None
     if run.error("untrained") > 1e-9:

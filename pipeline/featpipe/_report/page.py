@@ -17,7 +17,7 @@ from featpipe._report.advice import DUPLICATE
 from featpipe._report.charts import Chart, Line
 from featpipe._report.findings import Findings
 from featpipe._report.notes import EDGES, Users
-from featpipe._report.summary import figures, scored_rows
+from featpipe._report.summary import changes, figures, rejection, scored_rows
 
 _LISTED, _PAIRS, _LABEL_LENGTH, _CURVE_POINTS = 20, 6, 60, 256
 
@@ -50,8 +50,9 @@ def page(
         model=model,
         metrics=metrics,
         figures=figures(metrics),
+        changes=changes(metrics),
         scored=scored_rows(metrics),
-        advice=metrics["warnings"] + metrics["advice"],
+        advice=[*filter(None, [rejection(metrics)]), *metrics["warnings"], *metrics["advice"]],
         atoms=_inline(atoms),
         as_tiles=n_axes > 1,
         labels=[_labels(tally.users[0], atom) for atom in range(len(tally.users[0].values))] if tally.users else [],

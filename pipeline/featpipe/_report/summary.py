@@ -21,3 +21,28 @@ def figures(metrics: dict[str, Any]) -> dict[str, str]:
         "Scored on": f"{scores['rows']:,} {scored_rows(metrics)}",
     }
     return {name: value for name, value in found.items() if value}
+
+
+def changes(metrics: dict[str, Any]) -> dict[str, str]:
+    """A line each for the gate and the drift, if the run has them."""
+    found = {}
+    if gate := metrics.get("gate"):
+        scores = "squared error {squared_error:.4g} at {mean_nonzeros:,.1f} non-zeros"
+        rows = f"{gate['rows']:,} rows" + " that the old model may have trained on" * (not gate["unseen"])
+        found["Gate"] = f"{'passed' if gate['passed'] else 'failed'} on {rows}, with {scores.format(**gate['new'])}"
+        if gate["old"]:
+            found["Gate"] += f"; version {gate['old']['version']} has {scores.format(**gate['old'])}"
+    if drift := metrics.get("drift"):
+        found[f"Since version {drift['from_version']}"] = (
+            "the median atom turned by {median_degrees:.1f}°, and atom {most_moved} the most, by {largest_degrees:.1f}°"
+            + "; {replaced:,} were replaced" * bool(drift["replaced"])
+            + "; the data's covariance moved by {covariance:.1%}" * (drift["covariance"] is not None)
+        ).format(**drift)
+    return found
+
+
+def rejection(metrics: dict[str, Any]) -> str | None:
+    """Why the version of these metrics is not the current one, if the gate is the reason."""
+    if (reasons := metrics.get("gate", {}).get("reasons")) and metrics.get("current") != metrics["version"]:
+        return f"version {metrics['version']} failed the gate, and is not published: {'; '.join(reasons)}"
+    return None

@@ -1,0 +1,95 @@
+"""``featcore serve``: a Prefect deployment of one run file, and the process that starts its runs."""
+
+import asyncio
+import logging
+import re
+import signal
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from uuid import UUID
+from zoneinfo import available_timezones
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.runner import Runner
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.states import Crashed
+from prefect.types.entrypoint import EntrypointType
+from tzlocal import get_localzone_name
+
+from featcore._checks import InputError
+from featflows._server import prefect_server
+from featflows.flow import key_for, run_flow
+from featpipe._lock import Busy, held
+from featpipe._run import Job
+
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_SHORTEST, _LONGEST = 10, 366 * 86_400
+_LEAD = timedelta(seconds=15)
+"""From the start to an interval's first run. The server schedules nothing that is already past when it looks."""
+
+_log = logging.getLogger("featpipe")
+
+
+def schedule_of(cron: str | None, every: str | None, timezone: str | None) -> Schedule:
+    if (cron is None) == (every is None):
+        raise InputError('give either --cron, such as "0 2 * * *", or --every, such as 6h')
+    if every is not None:
+        if timezone:
+            raise InputError("--timezone goes with --cron, and has no effect on --every")
+        return Interval(timedelta(seconds=_seconds(every)))
+    if timezone and timezone not in available_timezones():
+        raise InputError(f"there is no time zone {timezone!r}; name one such as Europe/Berlin or UTC")
+    try:
+        return Cron(cron or "", timezone or get_localzone_name())
+    except ValueError:
+        raise InputError(
+            f'--cron {cron!r} is not a minute, hour, day, month and weekday, such as "0 2 * * *"'
+        ) from None
+
+
+def _seconds(text: str) -> float:
+    part = r"\s*(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)\s*"
+    if not re.fullmatch(f"(?:{part})+", text.lower()):
+        raise InputError(f"--every takes a time such as 90s, 30m, 6h, 1h30m or 1d, not {text!r}")
+    seconds = sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(part + "(?![a-z])", text.lower()))
+    if not _SHORTEST <= seconds <= _LONGEST:
+        raise InputError(f"--every must be from {_SHORTEST} seconds to a year, not {text!r}")
+    return seconds
+
+
+def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: str | None) -> None:
+    """Until a signal stops it. Each run is a process of its own, which reads the run file anew."""
+    output = Job(run_file).output  # so that a mistake shows now, and not in the night
+    with prefect_server(schedules=True):
+        if schedule.interval:
+            schedule = Interval(schedule.interval, datetime.now(UTC) + _LEAD)
+        deployment = run_flow.to_deployment(
+            key_for(output),
+            schedule=schedule,
+            paused=False,
+            parameters={"run_file": str(run_file.absolute()), "workers": workers, "scheduler": scheduler},
+            concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        runner = Runner(query_seconds=2, prefetch_seconds=2)
+        _write_off_killed_runs(runner.add_deployment(deployment), output)  # type: ignore[arg-type]
+        when = f"every {schedule.interval}" if schedule.interval else f"at {schedule.cron} ({schedule.timezone})"
+        _log.info("serving %s %s, as the deployment %s", run_file, when, key_for(output))
+        for number in (signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, runner.handle_sigterm)
+        asyncio.run(runner.start(webserver=False))
+
+
+def _write_off_killed_runs(deployment: UUID, output: str) -> None:
+    """A run that died with its machine stays Running, and would hold the one slot for minutes."""
+    unfinished = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+    wanted = FlowRunFilter.model_validate({"deployment_id": {"any_": [deployment]}, "state": unfinished})
+    with get_client(sync_client=True) as client, suppress(Busy):
+        if runs := client.read_flow_runs(flow_run_filter=wanted):
+            with held(output):
+                for run in runs:
+                    client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)

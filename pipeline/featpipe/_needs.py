@@ -1,0 +1,60 @@
+"""What a worker must have to give the driver's results: the same code, and a view of the same files."""
+
+import hashlib
+import sys
+import uuid
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+
+import featcore
+from featcore._checks import InputError
+from featcore._storage import is_url, kind_of
+
+_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "zarr", "dask", "distributed")
+
+WORKER_CONFIG = {
+    # With Dask's own setting, glibc maps every block's arrays afresh, and page faults take nearly half of the time.
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**22,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
+    # It samples with sys._current_frames, which can deadlock Python 3.11 if the garbage collector runs inside it.
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@cache
+def packages() -> dict[str, str]:
+    """This process's. Two checkouts may share a version number, so featcore's source has a digest too."""
+    source = hashlib.sha256()
+    for folder in (Path(featcore.__file__).parent, Path(__file__).parent):
+        for file in sorted(folder.rglob("[!.]*.py")):
+            source.update(file.read_bytes())
+    ours = {"featcore": featcore.__version__, "featcore source": source.hexdigest()[:12]}
+    return {"Python": "{}.{}".format(*sys.version_info), **ours, **{name: version(name) for name in _LIBRARIES}}
+
+
+@dataclass(frozen=True)
+class Needs:
+    paths: tuple[str, ...]
+    versions: tuple[tuple[str, str], ...] = field(default_factory=lambda: tuple(packages().items()))
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @lru_cache(maxsize=4)  # noqa: B019  (by value, so that a worker checks once for each run)
+    def check_here(self, address: str) -> None:
+        for name, wanted in self.versions:
+            if (found := packages().get(name)) != wanted:
+                raise InputError(f"the worker at {address} has {name} {found}, and this is {name} {wanted}")
+        for path in self.paths:
+            try:
+                if kind_of(path):
+                    continue
+                reason = ""
+            except (InputError, PermissionError) as error:
+                reason = f" ({error})"
+            except ConnectionError as error:
+                raise ConnectionError(f"the worker at {address} {error}") from None
+            fix = (
+                "give each worker the store's credentials" if is_url(path) else "put it on a file system that all share"
+            )
+            raise InputError(f"the worker at {address} cannot see {path}{reason}; {fix}")

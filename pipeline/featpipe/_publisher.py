@@ -1,0 +1,210 @@
+"""Making one version the current one, in steps that a later run finishes if this one is killed.
+
+Readers follow ``model.safetensors`` alone, so replacing it is the commit. ``.featcore/published`` is for
+writers: it notes a switch before its first step, and again after its last.
+"""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from featcore import _storage
+from featcore._checks import InputError, TooNew, check_version
+from featcore._model import Model, load
+from featcore._storage import join, kind_of
+from featpipe._codes import CODES, add_codes, has_codes, is_codes, keep_only
+from featpipe._dataset import key_of
+from featpipe._guarded import Guarded
+from featpipe._output import METRICS, MODEL, PATCHES, PICTURE, PUBLISHED, REPORT, STATE, metrics_beside, replace_dataset
+from featpipe._stores import is_zarr, move_store, remove_store
+from featpipe._versions import FORMAT_VERSION, RECORD, Version, Versions
+from featpipe._work import Work
+
+_BESIDE = (METRICS, PICTURE, REPORT)
+
+_log = logging.getLogger("featpipe")
+
+
+@dataclass(frozen=True)
+class Pointer:
+    current: int | None = None
+    previous: int | None = None  # whose codes and patches are kept too
+    latest: int = 0  # the last version that was switched to, or passed over by the gate
+    next: int | None = None  # during a switch
+
+    @classmethod
+    def of(cls, content: bytes | None, versions: Versions) -> "Pointer":
+        try:
+            found = json.loads(content or "")
+            check_version(PUBLISHED, found.pop("format_version"), FORMAT_VERSION)
+            return cls(**found)
+        except TooNew:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError):  # the model in place will say which is current
+            return cls(latest=max((number for number in versions.numbers() if versions.get(number)), default=0))
+
+
+def model_in(folder: str) -> Model | None:
+    """None if there is none, or it is damaged."""
+    try:
+        return load(join(folder, MODEL))
+    except TooNew:
+        raise
+    except InputError:
+        return None
+
+
+class Publisher:
+    """For an output that is held. Nothing is written once ``check_hold`` raises, or if another writer came first."""
+
+    def __init__(self, output: str, check_hold: Callable[[], None], work: Work | None = None) -> None:
+        self.output, self.versions, self.work = output, Versions(output), work or Work(output)
+        self._check_hold, self._codes, self._shelf = check_hold, join(output, CODES), join(output, STATE, "patches")
+        self._model_file, self._pointer_file = Guarded(join(output, MODEL)), Guarded(join(output, PUBLISHED))
+        self.pointer = Pointer()
+
+    @property
+    def current(self) -> Version | None:
+        return self.versions.get(self.pointer.current)
+
+    @property
+    def latest(self) -> Version | None:
+        return self.versions.get(self.pointer.latest)
+
+    def recover(self) -> None:
+        """Finish what a killed run began, and account for a model file that someone has replaced or removed."""
+        self._check_hold()
+        self._model_file.read()
+        for name in _storage.children(state := join(self.output, STATE)):
+            if name.startswith("attempt-"):  # of a killed command that only cut patches
+                _storage.remove(join(state, name))
+        if (content := self._pointer_file.read()) is None:
+            return
+        self.pointer = Pointer.of(content, self.versions)
+        for folder in (self.output, state):
+            _storage.remove_drafts(folder)
+        if self.pointer.next is not None:
+            self._try_switch(self.versions.get(self.pointer.next))
+        if (number := self.pointer.latest + 1) in self.versions.numbers():
+            if found := self.versions.get(number):
+                self._decide(found, self._try_switch)
+            elif not kind_of(self.versions.path(number, RECORD)):
+                self.versions.remove(number)
+        live, current = model_in(self.output), self.current
+        if live and not (current and current.model == live.id):
+            self._adopt(live)
+        elif current and not (live and all(kind_of(join(self.output, name)) for name in self._beside(current))):
+            _log.warning("warning: files of version %s are damaged or gone, and are put back", current.version)
+            self._try_switch(current)
+
+    def next_number(self) -> int:
+        return max([self.pointer.latest, *self.versions.numbers()]) + 1
+
+    def claim(self) -> None:
+        """From here on, the folder is a run's."""
+        self._note(latest=self.next_number() - 1)
+
+    def publish(self, version: Version, files: dict[str, bytes]) -> None:
+        """Record a version and, if it has passed, switch to it."""
+        self.claim()
+        self.versions.add(version, files)
+        self._decide(version, self.switch)
+
+    def switch(self, version: Version) -> None:
+        model = model_in(self.versions.path(version.version))
+        if model is None or model.id != version.model:
+            raise InputError(f"the model of version {version.version} is damaged or gone")
+        number, before = version.version, self.pointer
+        self._note(next=number, latest=max(before.latest, number))
+        self._bring_codes(version)
+        self._check_hold()
+        self._model_file.write(model._as_file())
+        for name in _BESIDE:
+            if kind_of(file := self.versions.path(number, name)):
+                _storage.write_bytes(join(self.output, name), _storage.read_bytes(file), durable=True)
+            else:
+                _storage.remove(join(self.output, name))
+        self._bring_patches(version)
+        if version.settings.get("codes") is False:
+            remove_store(self._codes)
+        self._note(current=number, previous=before.previous if before.current == number else before.current, next=None)
+
+    def is_whole(self, version: Version) -> bool:
+        """Whether the codes and the patches that it was published with are in place."""
+        has_patches = "patches" not in version.keys or key_of(join(self.output, PATCHES)) == version.keys["patches"]
+        return has_patches and ("codes" not in version.keys or has_codes(self._codes, version.model))
+
+    def shelved(self, key: str) -> str:
+        """Where the patches of the previous version wait."""
+        return join(self._shelf, key)
+
+    def tidy(self, n_kept: int | None) -> None:
+        """Keep the current version, and the newest others up to that many in all; and the data of two."""
+        self._check_hold()
+        if not (current := self.current):
+            return
+        others = [number for number in self.versions.numbers() if number != current.version]
+        # The latest says what has been tried already, so that it is not tried again.
+        for number in [] if n_kept is None else others[: max(len(others) - n_kept + 1, 0)]:
+            if number != self.pointer.latest:
+                self.versions.remove(number)
+        kept = [current, *filter(None, [self.versions.get(self.pointer.previous)])]
+        if is_codes(self._codes):
+            keep_only(self._codes, *(version.model for version in kept))
+        for key in _storage.children(self._shelf) if kind_of(self._shelf) else ():
+            if key != kept[-1].keys.get("patches") or kept[-1] is current:
+                remove_store(self.shelved(key))
+
+    def _note(self, **changes: int | None) -> None:
+        self._check_hold()
+        pointer = dataclasses.replace(self.pointer, **changes)  # type: ignore[arg-type]
+        self._pointer_file.write(json.dumps({"format_version": FORMAT_VERSION, **vars(pointer)}).encode())
+        self.pointer = pointer
+
+    def _decide(self, version: Version, switch: Callable[[Version], None]) -> None:
+        if version.passed:
+            switch(version)
+        if self.pointer.latest < version.version:
+            self._note(latest=version.version)
+
+    def _try_switch(self, version: Version | None) -> None:
+        """A version that has been damaged since must not stand in the way of new ones."""
+        if version and (model := model_in(self.versions.path(version.version))) and model.id == version.model:
+            self.switch(version)
+        else:
+            self._note(next=None)
+
+    def _beside(self, version: Version) -> list[str]:
+        return list(_BESIDE) if version.settings else []
+
+    def _adopt(self, model: Model) -> None:
+        for number in reversed(self.versions.numbers()):
+            if (version := self.versions.get(number)) and version.model == model.id:
+                return self._try_switch(version)
+        files = {MODEL: model._as_file()}
+        with suppress(InputError):
+            names = [name for name in _BESIDE if kind_of(join(self.output, name))]
+            if metrics_beside(self.output, model):
+                files |= {name: _storage.read_bytes(join(self.output, name)) for name in names}
+        _log.info("the model in %s is in no version, and is kept as version %s", self.output, self.next_number())
+        self.publish(Version(self.next_number(), model.id), files)
+
+    def _bring_codes(self, version: Version) -> None:
+        if key := version.keys.get("codes"):
+            new, name = self.work.sealed("coding", key, CODES), f"attempt-{key}"
+            if new or is_zarr(join(self._codes, name)):
+                add_codes(self._codes, new, name, version.model, MODEL)
+
+    def _bring_patches(self, version: Version) -> None:
+        if not (key := version.keys.get("patches")):
+            return
+        target, new = join(self.output, PATCHES), self.work.sealed("rows", key, PATCHES)
+        if (theirs := key_of(target)) and theirs != key:  # not the rows of this version's codes
+            move_store(target, self.shelved(theirs))
+        if not new and theirs != key and key_of(self.shelved(key)):
+            new = self.shelved(key)
+        if new:
+            replace_dataset(new, target)
