@@ -5,6 +5,7 @@ import hashlib
 import zarr
 
 import featpipe
+from featcore import _storage
 
 
 def snapshot(folder):
@@ -30,9 +31,9 @@ def patches_in(dataset):
 
 def results_in(output):
     """A digest each of an output's model, its codes, and its patches if it has any."""
-    codes = featpipe.read_codes(output / "codes.zarr")
-    found = {"model": (output / "model.safetensors").read_bytes()}
+    codes = featpipe.read_codes(f"{output}/codes.zarr")
+    found = {"model": _storage.read_bytes(f"{output}/model.safetensors")}
     found["codes"] = b"".join(array.tobytes() for array in (codes.data, codes.indices, codes.indptr))
-    if (output / "patches.zarr").exists():
-        found["patches"] = patches_in(output / "patches.zarr").tobytes()
+    if _storage.kind_of(f"{output}/patches.zarr"):
+        found["patches"] = patches_in(f"{output}/patches.zarr").tobytes()
     return {name: hashlib.sha256(content).hexdigest() for name, content in found.items()}

@@ -78,10 +78,30 @@ def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: st
         _write_off_killed_runs(runner.add_deployment(deployment), output)  # type: ignore[arg-type]
         when = f"every {schedule.interval}" if schedule.interval else f"at {schedule.cron} ({schedule.timezone})"
         _log.info("serving %s %s, as the deployment %s", run_file, when, key_for(output))
-        for number in (signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, runner.handle_sigterm)
+        _until_stopped(runner)
+
+
+def _until_stopped(runner: Runner) -> None:
+    """The runner ends its runs and pauses the schedule. Only then does the signal get its usual handler."""
+    numbers = [
+        each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
+    ]
+    usual, stop, got = {number: signal.getsignal(number) for number in numbers}, runner.handle_sigterm, []
+
+    def note_and_stop(number: int, frame: object) -> None:
+        got.append(number)
+        if len(got) == 1:
+            stop()
+
+    runner.handle_sigterm = note_and_stop  # type: ignore[assignment,method-assign]
+    for number in numbers:
+        signal.signal(number, note_and_stop)
+    with suppress(SystemExit):  # of a runner that had not started yet
         asyncio.run(runner.start(webserver=False))
+    for number, handler in usual.items():
+        signal.signal(number, handler)
+    if got:
+        signal.raise_signal(got[0])
 
 
 def _write_off_killed_runs(deployment: UUID, output: str) -> None:

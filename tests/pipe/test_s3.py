@@ -3,14 +3,11 @@
 import logging
 import os
 import pickle
-import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import time
-import urllib.request
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -20,60 +17,25 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 import featpipe
+from featpipe import _lock
 from featpipe._engine import Workers
+from featpipe._guarded import Guarded
+from featpipe._publisher import Publisher
 from featpipe._suggest import suggest
+from servers import Minio
 from writers import SHARD_WRITERS, VOLUME_WRITERS
-
-KEY, SECRET = secrets.token_hex(8), secrets.token_hex(16)
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
-    if not (minio := shutil.which("minio")):
+    if not shutil.which("minio"):
         pytest.skip("needs MinIO's server, minio, on the PATH")
-    home, (port, console) = tmp_path_factory.mktemp("minio"), free_ports(2)
-    (home / "data").mkdir()
-    command = [
-        minio,
-        "server",
-        "--quiet",
-        "--address",
-        f"127.0.0.1:{port}",
-        "--console-address",
-        f"127.0.0.1:{console}",
-    ]
-    quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off", "HOME": str(home)}
-    keys = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_CI_CD": "on"}
-    with subprocess.Popen([*command, home / "data"], env=quiet | keys) as server, pytest.MonkeyPatch.context() as patch:
-        try:
-            for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-                patch.delenv(name)
-            url = f"http://127.0.0.1:{port}"
-            for name, value in {
-                "AWS_ENDPOINT_URL": url,
-                "AWS_ACCESS_KEY_ID": KEY,
-                "AWS_SECRET_ACCESS_KEY": SECRET,
-                "AWS_EC2_METADATA_DISABLED": "true",
-                "AWS_CONFIG_FILE": os.devnull,
-                "no_proxy": "127.0.0.1",
-            }.items():
-                patch.setenv(name, value)
-            for _ in range(600):
-                try:
-                    urllib.request.urlopen(f"{url}/minio/health/cluster").close()
-                    break
-                except OSError:
-                    time.sleep(0.05)
-            fs = s3fs.S3FileSystem(use_listings_cache=False)
-            fs.mkdir("data")
-            yield fs
-        finally:
-            server.kill()
+    with Minio(tmp_path_factory.mktemp("minio")) as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            patch.delenv(name)
+        for name, value in server.variables.items():
+            patch.setenv(name, value)
+        yield s3fs.S3FileSystem(use_listings_cache=False)
 
 
 def test_a_run_from_and_to_s3_is_the_local_run_and_no_secret_leaves(s3, photos, client, tmp_path, monkeypatch, caplog):
@@ -108,7 +70,7 @@ def test_a_run_from_and_to_s3_is_the_local_run_and_no_secret_leaves(s3, photos, 
     assert_array_equal(featpipe.read_codes("s3://data/new.zarr").toarray(), codes)
     seen = b"".join([*tasks, *s3.cat("data/runs/a", recursive=True, on_error="omit").values(), caplog.text.encode()])
     assert b"s3://data/my photos/a1.png" in seen
-    assert SECRET.encode() not in seen and KEY.encode() not in seen
+    assert not any(os.environb[name] in seen for name in (b"AWS_ACCESS_KEY_ID", b"AWS_SECRET_ACCESS_KEY"))
 
 
 def test_every_format_is_read_from_s3(s3, read, cut, tmp_path):
@@ -150,11 +112,11 @@ def test_faults_of_the_store_are_named(s3, rows, tmp_path, client):
             run(source, output)
     assert s3.find("data") == before
 
-    wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": SECRET[::-1]}
+    wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": "hunter2"}
     command = [sys.executable, "-m", "featflows", "init", "s3://data/theirs"]
     done = subprocess.run(command, env=wrong, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "access to s3://data/theirs is denied" in done.stderr and SECRET[::-1] not in done.stderr
+    assert "access to s3://data/theirs is denied" in done.stderr and "hunter2" not in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -187,3 +149,40 @@ def test_images_are_denoised_and_pooled_from_and_to_s3(s3, photos, client, tmp_p
         featpipe.features(model, f"s3://data/{name}", f"s3://data/pooled/{name[:3]}.npz")
     first, second = (np.load(s3.open(f"data/pooled/{name}.npz"))["features"] for name in ("one", "cle"))
     assert_allclose(first, second)
+
+
+def test_a_lease_is_renewed_while_its_run_lives_and_taken_once_it_is_dead(s3, monkeypatch):
+    monkeypatch.setattr(_lock, "LEASE_SECONDS", 2.0)
+    with _lock.held("s3://data/leased"):
+        time.sleep(2.5)
+        with pytest.raises(_lock.Busy, match="another run is writing"), _lock.held("s3://data/leased"):
+            pass
+    (stalled := _lock._Lease("s3://data/leased")).take()
+    with _lock.held("s3://data/leased") as check:
+        with pytest.raises(_lock.Busy, match=r"another run took .* over"):
+            stalled.check()
+        check()
+
+
+def test_a_run_that_has_lost_its_lease_unawares_still_cannot_publish(s3, rows, client, tmp_path, monkeypatch):
+    def run(count):
+        learner = {"method": "pca", "n_components": count}
+        return featpipe.run(
+            featpipe.Settings(source=tmp_path / "a.npy", output="s3://data/raced", learner=learner), client
+        )
+
+    def overtaken(self, *arguments):
+        monkeypatch.setattr(Publisher, "publish", publish)
+        run(3)
+        publish(self, *arguments)
+
+    np.save(tmp_path / "a.npy", rows)
+    publish = Publisher.publish
+    run(1)
+    monkeypatch.setattr("featpipe._run.held", lambda output: nullcontext(lambda: None))
+    monkeypatch.setattr(Publisher, "publish", overtaken)
+    with pytest.raises(fc.InputError, match="another run has written"):
+        run(2)
+    assert len(fc.load("s3://data/raced").atoms) == featpipe.read_codes("s3://data/raced/codes.zarr").shape[1] == 3
+    with pytest.raises(fc.InputError, match="another run has written"):
+        Guarded("s3://data/raced/model.safetensors").write(b"")

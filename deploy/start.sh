@@ -1,0 +1,46 @@
+#!/bin/sh
+# Starts one service: start.sh dask-scheduler | dask-worker | prefect-server | prefect-worker [its own flags]
+#
+#   FEATCORE_TLS             the folder of certificates
+#   FEATCORE_SCHEDULER       such as tls://scheduler:8786
+#   FEATCORE_RUN_FILE        what the Prefect worker runs, and FEATCORE_CRON when (in UTC)
+#   FEATCORE_HOST            where a scheduler or a server listens; by default, on this machine only
+#   PREFECT_API_AUTH_STRING  user:password, and PREFECT_API_URL the server
+set -eu
+role=${1:?name a service}
+shift
+host=${FEATCORE_HOST:-127.0.0.1}
+export DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false
+export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
+
+# Dask's HTTP port takes no password, so it stays on loopback.
+start_dask() {
+    exec dask "$@" --protocol tls --no-dashboard --tls-ca-file "${FEATCORE_TLS:?}/ca.crt" \
+        --tls-cert "$FEATCORE_TLS/tls.crt" --tls-key "$FEATCORE_TLS/tls.key" --dashboard-address 127.0.0.1:0
+}
+
+case $role in
+dask-scheduler)
+    start_dask scheduler --host "$host" "$@"
+    ;;
+dask-worker)
+    export MALLOC_MMAP_THRESHOLD_=4194304 MALLOC_TRIM_THRESHOLD_=33554432
+    start_dask worker "${FEATCORE_SCHEDULER:?}" --nthreads 1 "$@"
+    ;;
+prefect-server)
+    export PREFECT_SERVER_API_AUTH_STRING="${PREFECT_API_AUTH_STRING:?}"
+    exec prefect server start --host "$host" "$@"
+    ;;
+prefect-worker)
+    : "${PREFECT_API_URL:?}" "${FEATCORE_RUN_FILE:?}" "${FEATCORE_SCHEDULER:?}"
+    export FEATCORE_CRON="${FEATCORE_CRON:-0 2 * * *}"
+    set -- worker start --pool featcore --type process --install-policy never "$@"
+    prefect work-pool inspect featcore >/dev/null 2>&1 || prefect "$@" --run-once  # which makes the pool
+    prefect --no-prompt deploy --prefect-file "$(dirname "$0")/prefect.yaml" --all
+    exec prefect "$@"
+    ;;
+*)
+    echo "start.sh: there is no service $role" >&2
+    exit 2
+    ;;
+esac
