@@ -9,7 +9,19 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Folders
 
-PARTS = ("coders", "learning", "recovery", "ica", "large", "scaling", "sources", "restoring", "digits", "embeddings")
+PARTS = (
+    "coders",
+    "learning",
+    "recovery",
+    "ica",
+    "large",
+    "scaling",
+    "sources",
+    "checkpoints",
+    "restoring",
+    "digits",
+    "embeddings",
+)
 
 
 def main() -> None:

@@ -19,5 +19,5 @@ openssl x509 -req -in request.pem -CA tls/ca.crt -CAkey ca.key -set_serial 1 -da
     -out tls/tls.crt 2>/dev/null
 rm ca.key request.pem extensions.txt
 
-echo "PREFECT_API_AUTH_STRING=featcore:$(openssl rand -hex 24)" >env
+echo "PREFECT_API_AUTH_STRING=featcore:$(openssl rand -hex 24)" >./env
 echo "The certificates are in $folder/tls, and Prefect's user and password in $folder/env"

@@ -3,7 +3,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-DRILLS = ("kills", "signals", "faults", "schedule", "namespaces", "stack")
+DRILLS = ("kills", "signals", "faults", "schedule", "namespaces", "stack", "slurm")
 
 
 def main() -> None:

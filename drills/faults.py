@@ -69,14 +69,16 @@ def _store(home: Path, expected: dict[str, str]) -> None:
             store.start()
             _same(f"The object store down for 20 s, after {mark!r}", command, output, expected)
         file = run_file(home, "s3://data/killed", "s3://data/photos")
-        assert (command := Command("run", file, "--direct", "--workers", 2)).until("coding: started"), command.said
+        command = Command("run", file, "--direct", "--workers", 2)
+        assert command.until("coding: started"), command.said
         command.process.kill()
         _same("A killed run's lease", Command("run", file, "--direct", "--workers", 2), "s3://data/killed", expected)
 
 
 def _checkpoints(home: Path, expected: dict[str, str]) -> None:
     file = run_file(home, home / "c")
-    assert (command := Command("run", file, "--direct")).until("coding: started"), command.said
+    command = Command("run", file, "--direct")
+    assert command.until("coding: started"), command.said
     command.process.kill()
     command.until(None)
     for checkpoint in (home / "c").rglob("*.npz"):
@@ -92,7 +94,8 @@ def _disk(home: Path, expected: dict[str, str]) -> None:
             shutil.rmtree(disk / "out", ignore_errors=True)
             Command("run", run_file(home, disk / "out", top="seed = 1"), "--direct").finish()
             good, file = results_in(disk / "out"), run_file(home, disk / "out")
-            assert (command := Command("run", file, "--direct")).until(f"{stage}: started"), command.said
+            command = Command("run", file, "--direct")
+            assert command.until(f"{stage}: started"), command.said
             subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=1M"], capture_output=True)
             said = command.finish(2).said[-1]
             assert results_in(disk / "out") == good and not any("Traceback" in line for line in command.said)

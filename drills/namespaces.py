@@ -17,9 +17,10 @@ _HOSTS = {name: f"198.18.0.{number}" for number, name in enumerate(_MACHINES, 1)
 _UPLOAD = "import sys, s3fs; s3fs.S3FileSystem().put(sys.argv[1], 'data/photos', recursive=True)"
 _RESULTS = "from tests.files import results_in; print(results_in('s3://data/out'))"
 _WITHOUT_CERTIFICATE = """
-import sys, distributed
-security = distributed.Security(tls_ca_file=sys.argv[2], tls_client_cert=None, require_encryption=True)
-distributed.Client(sys.argv[1], security=security, timeout=5)
+import socket, ssl, sys
+context = ssl.create_default_context(cafile=sys.argv[2])
+context.check_hostname = False
+print(context.wrap_socket(socket.create_connection((sys.argv[1], 8786), timeout=10)).recv(64))
 """
 
 
@@ -87,6 +88,6 @@ def run(home: Path) -> None:
         print("Another authority's:", command("s3://data/other", "--tls", foreign).finish(2).said[-1])
         shutil.copy(tls / "ca.crt", foreign)
         print("One that it did not sign:", command("s3://data/other", "--tls", foreign).finish(2).said[-1])
-        bare = _python(_WITHOUT_CERTIFICATE, address, tls / "ca.crt")
-        assert bare.returncode and "did not return a certificate" in (home / "dask-scheduler.log").read_text()
-        print("Dask's own client, without one:", bare.stderr.splitlines()[-1])
+        bare = _python(_WITHOUT_CERTIFICATE, _HOSTS["scheduler"], tls / "ca.crt")
+        assert "CERTIFICATE_REQUIRED" in bare.stderr, bare
+        print("A TLS connection without one:", bare.stderr.splitlines()[-1])

@@ -16,6 +16,12 @@ DEPLOY = Path(__file__).parents[1] / "deploy"
 COMMAND = [sys.executable, "-m", "featflows"]
 
 
+def featcore(*arguments, **environment):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
+    )
+
+
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -93,7 +93,7 @@ def _until_stopped(runner: Runner) -> None:
         if len(got) == 1:
             stop()
 
-    runner.handle_sigterm = note_and_stop  # type: ignore[assignment,method-assign]
+    runner.handle_sigterm = note_and_stop  # type: ignore[method-assign]
     for number in numbers:
         signal.signal(number, note_and_stop)
     with suppress(SystemExit):  # of a runner that had not started yet

@@ -6,11 +6,9 @@ import pty
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 
 import numpy as np
-import psutil
 import pytest
 from numpy.testing import assert_allclose
 
@@ -19,28 +17,7 @@ import featpipe
 from featflows._server import private_server
 from featpipe._cluster import cluster
 from files import snapshot
-from oracles import planted
-
-COMMAND = [sys.executable, "-m", "featflows"]
-
-
-def featcore(*arguments, **environment):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
-    )
-
-
-@pytest.fixture
-def run_file(tmp_path):
-    def write(n_rows=3000, n_features=12, n_atoms=16, output="out", learner="max_epochs = 1"):
-        np.save(tmp_path / "rows.npy", planted(0, n_rows, n_features, 16)[0].astype(np.float32))
-        (tmp_path / "run.toml").write_text(
-            f'source = "rows.npy"\noutput = "{output}"\n[whitening]\n'
-            f'[learner]\nn_components = {n_atoms}\n{learner}\n[coder]\nmethod = "omp"\nn_nonzero = 3\n'
-        )
-        return tmp_path / "run.toml"
-
-    return write
+from servers import COMMAND, family_of, featcore, listening, survivors
 
 
 def test_help_loads_nothing_heavy():
@@ -118,15 +95,14 @@ def test_a_stopped_run_leaves_no_process_and_no_model(number, status, flags, run
     ) as run:
         try:
             assert any("learning: started" in line for line in run.stderr)
-            family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
-            listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN}
-            assert listening == {"127.0.0.1"}
+            family = family_of(run.pid)
+            assert {each.ip for each in listening(family)} == {"127.0.0.1"}
             (os.killpg if number == signal.SIGINT else os.kill)(run.pid, number)  # Ctrl-C goes to the whole group
             said = run.communicate(timeout=60)[1]
         finally:
             run.kill()
     assert run.returncode == status, said
-    assert [p for p in psutil.wait_procs(family[1:], timeout=5)[1] if p.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(family) == []
     assert not (tmp_path / "out" / "model.safetensors").exists()
     if number != signal.SIGKILL:
         assert said == "featcore: stopped\n"

@@ -10,6 +10,7 @@ import featcore as fc
 from featcore._blocks import ThreadEngine
 from featpipe import _cluster
 from featpipe._engine import DaskEngine, Workers
+from featpipe._needs import Needs
 
 
 @dataclass
@@ -53,6 +54,8 @@ def test_a_cluster_that_cannot_do_the_work_is_refused(client, tmp_path, monkeypa
     with pytest.raises(fc.InputError, match="this is featcore 99"):
         _cluster.check_workers(Workers(client), [])
     monkeypatch.undo()
+    with pytest.raises(fc.InputError, match=r"the worker at a has numpy .*, and this is numpy 1.0"):
+        Needs((), (("numpy", "1.0"),)).check_here("a")
     with _cluster._start(0) as empty, pytest.raises(ConnectionError, match="no worker joined"):
         _cluster.check_workers(Workers(empty, patience=0.2), [])
 

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 import shutil
 
 import numpy as np
@@ -210,6 +211,10 @@ def test_a_full_disk_is_named_and_the_last_model_stays(file, run, rows, tmp_path
     assert results_in(tmp_path / "out") == results_in(tmp_path / "calm")
 
 
+def plain(headers):
+    return re.sub(r"dtype\('(.*?)'\)", lambda found: np.dtype(found[1]).str, repr(headers))
+
+
 def test_the_header_of_every_format_outlasts_a_checkpoint(photos, tmp_path):
     values, files = np.arange(9 * 20 * 35, dtype=np.uint16).reshape(9, 20, 35), [(photos / "a1.png", False)]
     for name, write in VOLUME_WRITERS.items():
@@ -221,4 +226,4 @@ def test_the_header_of_every_format_outlasts_a_checkpoint(photos, tmp_path):
     for file, as_rows in files:
         found = headers([File(str(file), ZARR if file.is_dir() else format_of(str(file)))], Options(), as_rows=as_rows)
         _records.save(str(tmp_path / "kept.npz"), found)
-        assert repr(_records.load(str(tmp_path / "kept.npz"))) == repr(found)
+        assert plain(_records.load(str(tmp_path / "kept.npz"))) == plain(found)

@@ -1,0 +1,79 @@
+"""What checkpoints cost a run, and how much work a kill could lose."""
+
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from distributed import Client
+
+import featpipe
+from benchmarks.common import N_ATOMS, Folders, patches, table
+from featflows._demo import sample_photos
+from featpipe import _records
+from featpipe._checkpoints import Checkpoints
+from featpipe._cluster import cluster
+
+_TURNS = 3
+
+
+def _with_checkpoints(settings: featpipe.Settings, client: Client) -> tuple[float, float, float]:
+    """The run's seconds, those in which a checkpoint was being written, and the longest time between two."""
+    spans, save = [], _records.save
+
+    def timed_save(location: str, value: Any) -> None:
+        began = time.monotonic()
+        save(location, value)
+        spans.append((began, time.monotonic()))
+
+    with mock.patch.object(_records, "save", timed_save):
+        seconds = featpipe.run(settings, client, fresh=True)["seconds"]["total"]
+    return seconds, sum(end - began for began, end in spans), max(b[1] - a[1] for a, b in pairwise(spans))
+
+
+def _without(settings: featpipe.Settings, client: Client) -> float:
+    with mock.patch.object(Checkpoints, "offer", lambda self, name, value, then=None: then and then()):
+        return featpipe.run(settings, client, fresh=True)["seconds"]["total"]
+
+
+def run(folders: Folders) -> bool:
+    row, right = (
+        table("Checkpoints", "Job", "Seconds", "Without", "Ratio", "Share spent writing", "Longest gap, s"),
+        True,
+    )
+    with tempfile.TemporaryDirectory() as folder, cluster(workers=2) as workers:
+        np.save(rows := Path(folder) / "rows.npy", patches(folders.photos)[0])
+        photos, omp = folders.photos or sample_photos(), {"method": "omp", "n_nonzero": 10}
+        small, large = ({"n_components": count, "max_epochs": 1} for count in (N_ATOMS, 2_048))
+        topk = {"method": "autoencoder", "penalty": "topk", "k": 10, **small}
+        jobs: dict[str, dict[str, Any]] = {
+            "2 million 8×8 patches, 256 atoms": {"patches": {"count": 2_000_000}, "learner": small, "coder": omp},
+            "200,000 16×16 patches, 2,048 atoms": {
+                "patches": {"size": 16, "count": 200_000},
+                "learner": large,
+                "coder": omp,
+            },
+            "a million rows, top-k autoencoder": {"source": rows, "learner": topk},
+        }
+        for name, job in jobs.items():
+            settings = featpipe.Settings(**{"source": photos, "output": Path(folder) / "out", "whitening": {}, **job})
+            turns = [
+                (*_with_checkpoints(settings, workers.client), _without(settings, workers.client))
+                for _ in range(_TURNS)
+            ]
+            seconds, writing, _, without = map(median, zip(*turns, strict=True))
+            gap = max(turn[2] for turn in turns)
+            row(
+                name,
+                f"{seconds:.1f}",
+                f"{without:.1f}",
+                f"{seconds / without:.3f}",
+                f"{writing / seconds:.1%}",
+                f"{gap:.1f}",
+            )
+            right &= writing < 0.05 * seconds
+    return right

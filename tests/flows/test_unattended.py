@@ -1,0 +1,118 @@
+"""Killed runs, clusters over TLS, and schedules, in real processes. `drills` has the long versions."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from contextlib import ExitStack
+
+import pytest
+
+import featcore as fc
+import featpipe
+from featflows._schedule import schedule_of
+from featpipe._checkpoints import Checkpoints
+from featpipe._joining import join_scheduler
+from files import results_in
+from servers import (
+    COMMAND,
+    Service,
+    deployed,
+    family_of,
+    featcore,
+    free_ports,
+    listening,
+    make_secrets,
+    survivors,
+    wait_until,
+)
+
+
+def test_a_driver_is_killed_in_three_stages_and_ends_with_the_same_bits(run_file, tmp_path):
+    size, dice = (300_000, 32, 64), random.Random(0)
+    featpipe.run(run_file(*size, output="calm"))
+    command = [*COMMAND, "run", run_file(*size), "--direct", "--workers", "1"]
+    for stage in ("whitening", "learning", "coding"):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+            assert any(f"{stage}: started" in line for line in run.stderr)
+            time.sleep(dice.uniform(0, 0.1))
+            run.kill()
+        assert not (tmp_path / "out" / "model.safetensors").exists()
+    done = featcore(*command[len(COMMAND) :])
+    assert "learning: going on from an earlier run's work" in done.stderr
+    assert results_in(tmp_path / "out") == results_in(tmp_path / "calm")
+
+
+def test_a_cluster_over_tls_loses_a_worker_and_its_scheduler(run_file, tmp_path, monkeypatch):
+    port, tls, changes = free_ports(1)[0], make_secrets(tmp_path / "secrets"), {"n_rows": 30_000}
+    address, keep = f"tls://127.0.0.1:{port}", Checkpoints.keep_state
+    featpipe.run(run_file(output="calm", **changes))
+    with pytest.raises(fc.InputError, match="takes no client without a certificate"):
+        join_scheduler(address)
+    monkeypatch.setenv("FEATCORE_TLS", str(tls))
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(deployed("dask-scheduler", tmp_path, "--port", port))
+        worker = stack.enter_context(deployed("dask-worker", tmp_path, "--no-nanny", FEATCORE_SCHEDULER=address))
+        victims = [[worker], [worker, scheduler]]
+
+        def keep_and_restart(self, state):
+            keep(self, state)
+            for act in ("kill", "start"):
+                for victim in victims[0] if victims else ():
+                    getattr(victim, act)()
+            del victims[:1]
+
+        monkeypatch.setattr(Checkpoints, "keep_state", keep_and_restart)
+        featpipe.run(run_file(**changes), scheduler=address)
+        assert results_in(tmp_path / "out") == results_in(tmp_path / "calm")
+        processes = family_of(scheduler.process.pid) + family_of(worker.process.pid)
+        assert {each.ip for each in listening(processes)} == {"127.0.0.1"}
+
+        with pytest.raises(fc.InputError, match="must start with tls://"):
+            join_scheduler(f"tcp://127.0.0.1:{port}")
+        (make_secrets(tmp_path / "foreign") / "ca.crt").write_bytes((tls / "ca.crt").read_bytes())
+        refused = featcore("run", run_file(), "--direct", "--scheduler", address, "--tls", tmp_path / "foreign" / "tls")
+        assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+        assert "certificates" in refused.stderr
+
+
+def test_a_schedule_runs_finds_nothing_new_and_stops_cleanly(run_file, tmp_path):
+    command = [*COMMAND, "serve", run_file(), "--every", "10s", "--workers", "1"]
+    with Service(command, os.environ, tmp_path / "log") as serve:
+        wait_until(lambda: "Nothing is new: version 1" in serve.log.read_text(), 240)
+        family = family_of(serve.process.pid)
+        serve.process.terminate()
+        assert serve.process.wait(60) == 128 + signal.SIGTERM
+        assert survivors(family) == []
+    assert [each["version"] for each in featpipe.versions(tmp_path / "out")] == [1]
+
+
+def test_schedules_as_people_type_them():
+    for text, seconds in [("90s", 90), ("1h30m", 5400), (" 2 Hours ", 7200), ("1.5d", 129_600), ("5 mins 30 s", 330)]:
+        assert schedule_of(None, text, None).interval.total_seconds() == seconds
+    assert schedule_of("0 2 * * *", None, "Asia/Tokyo").timezone == "Asia/Tokyo"
+    for arguments, message in [
+        ((None, None, None), "either --cron"),
+        (("0 2 * * *", "1h", None), "either --cron"),
+        (("2 am", None, None), "not a minute, hour"),
+        (("0 2 * * *", None, "Mars"), "no time zone"),
+        ((None, "60", None), "such as 90s"),
+        ((None, "1 month", None), "such as 90s"),
+        ((None, "1s", None), "from 10 seconds"),
+    ]:
+        with pytest.raises(fc.InputError, match=message):
+            schedule_of(*arguments)
+
+
+def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_file, tmp_path):
+    featpipe.run(run_file(more="[gate]"))
+    file = run_file(more="[gate]\nmax_nonzeros = 1")
+    failed = featcore("run", file, "--direct", "--workers", 1)
+    assert failed.returncode == 3
+    assert "Version 2 failed the gate, and is not published: its non-zeros of 3" in failed.stdout
+    assert featcore("rollback", tmp_path / "out", 2).stdout == "Version 2 is the current one\n"
+    assert featcore("versions", file).stdout.splitlines()[2].endswith("current, failed the gate")
+    again = featcore("run", file)
+    assert (again.returncode, again.stderr) == (0, "")  # it has started no Prefect server
+    assert again.stdout.startswith("Nothing is new: version 2")
