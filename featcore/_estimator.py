@@ -80,8 +80,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Warnings about what was learned."""
         return []
 
-    def _held_out(self) -> Sample | None:
-        """The sample whose held-out rows training never saw, if there are any."""
+    def _held_out(self, rows: Rows) -> Sample | None:
+        """The sample whose held-out rows a seeded fit on these never sees, if there are any."""
         return None
 
     def _continue_from(self, model: Model, replace_atoms: bool) -> None:
@@ -164,7 +164,6 @@ class CodingEstimator(Estimator):
     """An estimator whose transform is its model's sparse code, and which holds some rows out."""
 
     sparse_output: bool
-    _sample: Sample
 
     def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray | sparse.csr_array:
         """The rows' codes, (n_samples, n_components)."""
@@ -183,8 +182,9 @@ class CodingEstimator(Estimator):
         left = rows.read(0, rows.shape[0]) - model.decode(model.encode(rows.array, mask=mask, n_jobs=self.n_jobs))
         return -float(np.nansum(np.square(left, dtype=np.float64))) / max(rows.shape[0], 1)
 
-    def _held_out(self) -> Sample | None:
-        return self._sample if self._sample.n_held else None
+    def _held_out(self, rows: Rows) -> Sample | None:
+        learner: Any = self._learner(rows)
+        return learner.sample if learner.sample.n_held else None
 
 
 def seed_of(random_state: Any) -> int:

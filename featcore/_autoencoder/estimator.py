@@ -190,7 +190,7 @@ class SparseAutoencoder(CodingEstimator):
         self.decoder_ = [(layer.weight, layer.bias) for layer in self._network.decoder]
         self.components_, self.mean_ = self._network._atoms(), learner.origin(states)
         problem, last = trainings[-1]
-        self.solver_, self._sample = "adam" if "n_steps" in last else "lbfgs", learner.sample
+        self.solver_ = "adam" if "n_steps" in last else "lbfgs"
         objectives = zip(
             ("objective", "training_objective"), last["history"].T[1:] * problem.units.scale**2, strict=False
         )

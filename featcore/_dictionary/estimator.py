@@ -251,7 +251,7 @@ class DictionaryLearning(CodingEstimator):
 
     def _adopt(self, learner: DictionaryLearner, state: State, rows: Rows) -> None:
         now = Progress.of(state)
-        self._state, self._seed, self._sample = state, learner.schedule.seed, learner.schedule.sample
+        self._state, self._seed = state, learner.schedule.seed
         self.components_ = now.atoms.astype(rows.dtype)
         self._coder, self.coder_ = learner.rules.coder, learner.rules.settled_coder(now)
         self.n_components_, self.n_iter_, self.n_replaced_ = len(now.atoms), len(now.steps), now.replaced

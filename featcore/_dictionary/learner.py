@@ -15,7 +15,7 @@ from featcore._dictionary.rules import Progress, Rules
 from featcore._dictionary.schedule import Schedule
 from featcore._dictionary.statistics import BlockTask, CodeAndSum, Statistics
 from featcore._rows import Rows
-from featcore._sampling import Window, generator, mixed_blocks
+from featcore._sampling import Sample, Window, generator, mixed_blocks
 
 _CHAIN_ROWS = 2**17
 """Steps on gathered rows are chained in one job until they have coded this many."""
@@ -30,6 +30,10 @@ class DictionaryLearner:
     schedule: Schedule
     tol: float | None
     traced: bool = False  # whether held-out rows are also scored each time the rows seen have doubled
+
+    @property
+    def sample(self) -> Sample:
+        return self.schedule.sample
 
     def start(self, engine: Engine) -> State:
         return engine.on_selection(self.schedule.sample, self._begin)

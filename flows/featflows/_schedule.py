@@ -15,6 +15,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
+from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
@@ -42,12 +43,13 @@ def schedule_of(cron: str | None, every: str | None, timezone: str | None) -> Sc
         return Interval(timedelta(seconds=_seconds(every)))
     if timezone and timezone not in available_timezones():
         raise InputError(f"there is no time zone {timezone!r}; name one such as Europe/Berlin or UTC")
-    try:
-        return Cron(cron or "", timezone or get_localzone_name())
-    except ValueError:
-        raise InputError(
-            f'--cron {cron!r} is not a minute, hour, day, month and weekday, such as "0 2 * * *"'
-        ) from None
+    zone = timezone or get_localzone_name()
+    with suppress(ValueError):
+        if asyncio.run(CronSchedule(cron=cron or "", timezone=zone).get_dates(1)):
+            return Cron(cron or "", zone)
+    raise InputError(
+        f'--cron {cron!r} is not a minute, hour, day, month and weekday that will come, such as "0 2 * * *"'
+    )
 
 
 def _seconds(text: str) -> float:

@@ -55,26 +55,30 @@ class Attempt:
         self._whitening, self._learner = settings._whitening(), settings._learner()
         self._metrics: dict[str, Any] = {"source": self.data.input.found, "seconds": {}, "warnings": []}
         self._start: Earlier | None = None
+        self._kept: Earlier | None = None  # if only its codes or patches are wanted again
         self._spread: Spread | None = None
         self._check_estimators(None)
 
     def prepare(self, publisher: Publisher, plan: Plan, fresh: bool) -> None:
         """Settle which version it is compared with, and which it starts from."""
         settings, self._publisher, self._plan = self.settings, publisher, plan
-        is_needed = settings.gate or settings.warm_start
-        self._old = old = (
-            Earlier.of(publisher.versions, publisher.pointer.current, settings.output) if is_needed else None
-        )
-        if old and settings.warm_start and not fresh:
+        self._old = old = Earlier.of(publisher.versions, publisher.pointer.current, settings.output)
+        last = publisher.latest
+        # A fresh run that failed the gate stays a fresh one, when it is tried against other limits.
+        fresh |= bool(last and not (last.passed or last.started_from) and last.keys["training"] == plan.training)
+        if old and not fresh and old.version.keys.get("training") == plan.training:
+            self._kept = old
+        elif settings.warm_start and not fresh:
             self._start = old
-            if old.version.keys.get("training") == plan.training:  # only its codes or patches are wanted again
-                first = old.version.started_from
-                self._start = (first and (Earlier.of(publisher.versions, first) or old)) or None
         if self._start:
             with self._starting():
                 self._start.start(self._learner, settings)
             self._whitening = None
-        self._keys = plan.keys(self._start.model.id if self._start else None, self._follow())
+        given = self._kept or self._start
+        # Downstream, a model's columns go by their order. The run file's own list comes before that.
+        leader = given or (old if settings.gate and not fresh else None)
+        columns = self._follow(leader.columns) if leader and not settings.rows.columns else []
+        self._keys = plan.keys(given.model.id if given else None, columns, self._kept is not None)
         self._check_estimators(None)
 
     def execute(self, workers: Workers, n_workers: int, supervise: Supervisor) -> dict[str, Any]:
@@ -91,13 +95,12 @@ class Attempt:
         places = [join(self.settings.output, PATCHES), self._publisher.shelved(self._keys["rows"])]
         return places if self.data.cuts_patches else []
 
-    def _follow(self) -> list[str]:
-        """The order of columns that the rows take from the current model, if it is not their own."""
-        own = list(getattr(self.data.input, "columns", None) or ())
-        if self._old and own != self._old.columns:
-            self.data.follow(self._old.columns)
-            return self._old.columns
-        return []
+    def _follow(self, columns: list[str]) -> list[str]:
+        """Returns them if their order is not the rows' own."""
+        if columns == self._columns:
+            return []
+        self.data.follow(columns)
+        return columns
 
     @contextmanager
     def _starting(self) -> Iterator[None]:
@@ -114,6 +117,21 @@ class Attempt:
         yield from self.data.survey(self._workers)
         self._check_estimators(self._workers)
         yield from self.data.load(self._workers, self._keys["rows"], *self._elsewhere)
+        if self._kept:
+            self._keep(self._kept)
+        else:
+            yield from self._learning_stages()
+        yield Stage("coding", self._code, "coding")
+        if self.settings.gate and not self._kept:
+            yield Stage("gate", self._judge)
+        yield Stage("report", self._report)
+
+    def _keep(self, kept: Earlier) -> None:
+        self._model, self._spread = kept.model, Spread.stored(kept.folder)
+        earlier = self._publisher.versions.metrics(kept.version.version)
+        self._metrics |= {key: earlier[key] for key in ("history", "drift") if key in earlier}
+
+    def _learning_stages(self) -> Stages:
         if self._start:
             self.data.contrast = self._start.model._contrast
         else:
@@ -123,10 +141,7 @@ class Attempt:
             yield Stage("whitening", self._whiten, "whitening")
         if self.settings.warm_start and not self._spread:
             yield Stage("covariance", self._measure, "covariance")
-        yield from [Stage("learning", self._learn, "learning"), Stage("coding", self._code, "coding")]
-        if self.settings.gate:
-            yield Stage("gate", self._judge)
-        yield Stage("report", self._report)
+        yield Stage("learning", self._learn, "learning")
 
     def _check_estimators(self, workers: Workers | None) -> None:
         def check(section: str, estimator: Estimator, rows: Rows, is_sure: bool = True) -> None:
@@ -210,6 +225,9 @@ class Attempt:
         if validation and isinstance(self._learner, CodingEstimator):  # which watches held-out rows as it learns
             rows = WithValidation(rows, prepared(validation), min(validation.shape[0], rows.shape[0]))
         self._fit(self._learner, rows, meter)
+        self._metrics["history"] = {
+            name: each.tolist() for name, each in getattr(self._learner, "history_", {}).items()
+        }
         model = as_model([step for step in (self._whitening, self._learner) if step])
         if form := self.data.input.form:
             model.settings["patches"] = form.described()
@@ -226,7 +244,7 @@ class Attempt:
     def _code(self, meter: Meter) -> None:
         data, model, kept = self.data, self._model, self._workers.checkpoints
         rows, seed, scored = data.input.rows, self.settings.seed, data.validation or data.training
-        self._held_out = held_out = None if data.validation else self._learner._held_out()
+        self._held_out = held_out = None if data.validation else self._learner._held_out(model._prepared(data.training))
         sample = held_out or Sample.to_score(scored.shape, seed)
         target = join(kept.folder or "", CODES) if self.settings.codes else None
         if scored is rows:
@@ -246,12 +264,13 @@ class Attempt:
             "held_out": {**scores.scores(), "kept_out_of_training": kept_out},
             "validation": data.held_out,
             **tally.usage(),
-            "history": {name: values.tolist() for name, values in getattr(self._learner, "history_", {}).items()},
         }
 
     @property
     def _unseen(self) -> dict[str, Any]:
-        return both_unseen(self.data.unseen, self._start.version.unseen) if self._start else self.data.unseen
+        mine, validation = self.data.unseen, self._plan.fingerprints[1]
+        mine = {"validation": validation} if validation else mine
+        return both_unseen(mine, given.version.unseen) if (given := self._kept or self._start) else mine
 
     def _judge(self, meter: Meter) -> None:
         gate, rows = self.settings.gate, self.data.for_gate
@@ -277,13 +296,20 @@ class Attempt:
         if self.settings.codes:
             named["codes"] = keys["coding"]
             publisher.work.seal("coding", keys["coding"], CODES)
+        parent = self._kept.version.started_from if self._kept else None
         version = Version(
             number,
             model.id,
             passed=passed,
-            started_from=self._start.version.version if self._start else None,
+            started_from=self._start.version.version if self._start else parent,
             settings=self.settings.model_dump(),
-            data=dict(zip(("fingerprint", "validation_fingerprint"), plan.fingerprints, strict=True)),
+            data=dict(
+                zip(
+                    ("fingerprint", "validation_fingerprint", "columns"),
+                    (*plan.fingerprints, self._columns),
+                    strict=True,
+                )
+            ),
             packages=packages(),
             unseen=self._unseen,
             keys=named,

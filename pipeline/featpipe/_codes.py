@@ -59,21 +59,31 @@ def add_codes(store: str, codes: str | None, name: str, model_id: str, follows: 
     create_group(store, {"featcore_codes": {**index, "models": {**models, model_id: name}}})
 
 
-def keep_only(store: str, *model_ids: str) -> None:
-    """The codes of these models, as far as it has them. The first is the latest. With none, the store goes."""
+def keep_only(store: str, *model_ids: str, spare: str | None = None) -> None:
+    """The codes of these models, and the group ``spare``. The first is the latest. With none, the store goes."""
     index = _index(store)
     if not (models := {each: index["models"][each] for each in model_ids if each in index["models"]}):
         return remove_store(store)
     if (kept := {**index, "models": models, "latest": model_ids[0]}) != index:
         create_group(store, {"featcore_codes": kept})
     for other in _storage.children(store):
-        if other.startswith("attempt-") and other not in models.values():
+        if other.startswith("attempt-") and other not in (*models.values(), spare):
             remove_store(join(store, other))
     _storage.remove_drafts(store)
 
 
-def has_codes(store: str, model_id: str) -> bool:
-    return is_codes(store) and is_zarr(join(store, _index(store)["models"].get(model_id, "none")))
+def forget_codes(store: str, model_id: str) -> None:
+    index = _index(store)
+    index["models"].pop(model_id, None)
+    create_group(store, {"featcore_codes": index})
+
+
+def has_codes(store: str, model_id: str, name: str) -> bool:
+    """Whether the model's codes are the group of this name, with a folder for each piece."""
+    if not (is_codes(store) and _index(store)["models"].get(model_id) == name and is_zarr(group := join(store, name))):
+        return False
+    about = _attributes(group)
+    return sum(_storage.children(group).values()) == -(-about["shape"][0] // about["piece_rows"])
 
 
 def is_codes(path: str) -> bool:
@@ -91,7 +101,9 @@ def describe_codes(path: str | os.PathLike[str], model: Model | str | None = Non
         model_id, whose = load(file).id, "the model beside it,"
         index = _index(store)  # a run may have published meanwhile
     if model_id not in index["models"]:
-        raise InputError(f"{store} holds no codes by {whose} {model_id}; featcore encode makes them")
+        raise InputError(
+            f"{store} holds no codes by {whose} {model_id}; a run with its data and settings makes them again"
+        )
     group = join(store, index["models"][model_id])
     return group, _attributes(group)
 

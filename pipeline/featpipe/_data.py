@@ -88,7 +88,7 @@ class Data:
                 raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
         self._held: Input | None = None
         self.held_out: dict[str, Any] = {"by": "rows"}
-        self.unseen: dict[str, Any] = {}  # says which rows are `for_gate`
+        self.unseen: dict[str, Any] = {}  # says which rows were set aside `for_gate`
         if held:
             patches = self.input.form.patches if source.is_cut and self.input.form else settings.patches
             with in_section("validation"):
@@ -185,7 +185,7 @@ class Data:
             meter.set(0, 0)
             self.validation = _split.gather_validation(workers, held, settings.seed, _own(workers, "validation.zarr"))
         if self._held:
-            self.for_gate, self.unseen = self.validation, {"source": settings.validation and settings.validation.source}
+            self.for_gate = self.validation
         elif settings.gate:
             self._set_aside(workers, meter, rule)
 

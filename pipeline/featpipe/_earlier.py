@@ -29,7 +29,7 @@ class Earlier:
         folder = versions.path(version.version)
         if not (model := model_in(output or folder)) or model.id != version.model:
             return None
-        return cls(version, model, versions.metrics(version.version).get("source", {}).get("columns", []), folder)
+        return cls(version, model, version.data.get("columns") or _columns_in(versions, version), folder)
 
     def other_input(self, patches: dict[str, Any] | None, columns: list[str]) -> str | None:
         """How rows of the right width still mean something else than its own did."""
@@ -40,7 +40,8 @@ class Earlier:
             )
             return "it takes patches of {}, and these are {}".format(*shown)
         if columns and self.columns and columns != self.columns:
-            return f"the columns differ: {some(sorted(set(columns) ^ set(self.columns)))}"
+            others = sorted(set(columns) ^ set(self.columns))
+            return f"the columns differ: {some(others)}" if others else "the columns are in another order"
         return None
 
     def start(self, learner: Estimator, settings: Settings) -> None:
@@ -72,6 +73,11 @@ class Earlier:
         return dataclasses.replace(
             learned, _affine=self.model._affine, _contrast=self.model._contrast, settings=settings
         )
+
+
+def _columns_in(versions: Versions, version: Version) -> list[str]:
+    """Of a model that was found in the output, with its metrics beside it."""
+    return [] if version.data else versions.metrics(version.version).get("source", {}).get("columns", [])
 
 
 def _but_seed(arguments: dict[str, Any] | None) -> dict[str, Any] | None:

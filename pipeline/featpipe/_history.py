@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from featcore import _storage
-from featcore._checks import InputError, check_count
+from featcore._checks import InputError, check_count, warn_of
 from featpipe._formats.base import some
 from featpipe._guarded import Guarded
 from featpipe._lock import held
@@ -54,16 +54,18 @@ def rollback(output: str | os.PathLike[str], version: int | None = None) -> int:
     """
     check_count("version", version, optional=True)
     with _publishing(output := output_of(output)) as publisher:
-        stored, current = publisher.versions, publisher.pointer.current or 0
-        found = {number: each for number in stored.numbers() if (each := stored.get(number))}
-        if version is None:
-            version = max((number for number, each in found.items() if each.passed and number < current), default=None)
-        if version not in found:
-            lacks = "no earlier version to go back to" if version is None else f"no version {version}"
-            raise InputError(f"{output} has {lacks}; it has {some(list(map(str, found))[::-1], 8) or 'none'}")
-        publisher.switch(found[version])
+        wanted = publisher.versions.get(version) if version else publisher.fallback()
+        if not wanted:
+            lacks = f"no version {version}" if version else "no earlier version to go back to"
+            raise InputError(
+                f"{output} has {lacks}; it has {some(list(map(str, publisher.versions.numbers()))[::-1], 8) or 'none'}"
+            )
+        publisher.switch(wanted)
         publisher.tidy(None)
-    return found[version].version
+        if not publisher.is_whole(wanted):
+            gone = f"The codes or patches of version {wanted.version} are no longer kept."
+            warn_of([f"{gone} A run with its data and settings makes them again."])
+    return wanted.version
 
 
 @contextmanager

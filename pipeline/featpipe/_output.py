@@ -46,6 +46,10 @@ def check_output(folder: str) -> None:
     if kind_of(folder) is None or kind_of(join(folder, PUBLISHED)):
         return
     if others := sorted(_storage.children(folder).keys() - _LITTER - {STATE}):
+        if MODEL in others and VERSIONS in others:
+            raise InputError(
+                f"the output {folder} lacks {PUBLISHED}; if it is a copy, copy the hidden folder {STATE} too"
+            )
         raise InputError(
             f"the output {folder} holds files that no run there wrote ({some(others)}); name a new or empty folder"
         )

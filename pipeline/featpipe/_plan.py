@@ -21,7 +21,7 @@ class Plan:
         cutting = patches and (patches.model_dump(exclude=set(Patches.LEVELLING)), settings.seed)
         # The levelling keys are in the patches' notes, and stored patches are levelled only as far as they are given.
         levelling = patches and patches.model_dump(include=set(Patches.LEVELLING), exclude_unset=True)
-        self._rows = salt, fingerprints[0], vars(reading.options), settings.dtype, cutting, levelling
+        self._rows = fingerprints[0], vars(reading.options), settings.dtype, cutting, levelling
         validation = settings.validation and settings.validation.files
         self._split = fingerprints[1], validation, settings.rows.norm_ratio, settings.seed, settings.gate is not None
         self._whitening, self._learner = _arguments(settings._whitening()), _arguments(settings._learner())
@@ -37,15 +37,15 @@ class Plan:
         """A finished run with the same one leaves nothing to do."""
         return digest(self.training, self.settings.codes)
 
-    def keys(self, start: str | None, columns: list[str]) -> dict[str, str]:
-        """For each folder of work, given the id of the model to start from and the order of its columns."""
-        keys = {"rows": digest(packages(), self._rows, columns)}
+    def keys(self, start: str | None, columns: list[str], is_kept: bool) -> dict[str, str]:
+        """For each folder of work, given the id of the model to start from or to keep, and its columns' order."""
+        keys = {"rows": digest(self.salt, packages(), self._rows, columns)}
         keys["headers"] = digest(keys["rows"], self.fingerprints)
         keys["splitting"] = digest(keys["rows"], self._split)
         keys["covariance"] = digest(keys["splitting"], start)
         keys["whitening"] = digest(keys["splitting"], self._whitening)
         keys["learning"] = digest(keys["whitening"], self._learner, start and (start, self.training))
-        keys["coding"] = digest(keys["learning"], self.settings.codes)
+        keys["coding"] = digest(keys["learning"], self.settings.codes, is_kept)
         return keys
 
 

@@ -7,15 +7,16 @@ writers: it notes a switch before its first step, and again after its last.
 import dataclasses
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from featcore import _storage
 from featcore._checks import InputError, TooNew, check_version
 from featcore._model import Model, load
 from featcore._storage import join, kind_of
-from featpipe._codes import CODES, add_codes, has_codes, is_codes, keep_only
+from featpipe._codes import CODES, add_codes, forget_codes, has_codes, is_codes, keep_only
 from featpipe._dataset import key_of
 from featpipe._guarded import Guarded
 from featpipe._output import METRICS, MODEL, PATCHES, PICTURE, PUBLISHED, REPORT, STATE, metrics_beside, replace_dataset
@@ -34,6 +35,12 @@ class Pointer:
     previous: int | None = None  # whose codes and patches are kept too
     latest: int = 0  # the last version that was switched to, or passed over by the gate
     next: int | None = None  # during a switch
+    withdrawn: Sequence[int] = ()  # those that an operator has gone back from
+
+    @property
+    def standing(self) -> list[int | None]:
+        """The versions that say what has been decided, so that the same request is not run again."""
+        return [self.current, self.latest, *(number for number in self.withdrawn if number > (self.current or 0))]
 
     @classmethod
     def of(cls, content: bytes | None, versions: Versions) -> "Pointer":
@@ -99,6 +106,26 @@ class Publisher:
         elif current and not (live and all(kind_of(join(self.output, name)) for name in self._beside(current))):
             _log.warning("warning: files of version %s are damaged or gone, and are put back", current.version)
             self._try_switch(current)
+        if self.pointer.current and not (live or model_in(self.output)) and (earlier := self.fallback()):
+            _log.warning(
+                "warning: version %s is lost, so version %s is put back", self.pointer.current, earlier.version
+            )
+            self.switch(earlier)
+
+    def fallback(self) -> Version | None:
+        """The good version to go back to: an intact, earlier one with another model."""
+        pointer, current = self.pointer, self.current
+        for number in (pointer.previous or 0, *reversed(self.versions.numbers())):
+            if (
+                number >= (pointer.current or 0)
+                or number in pointer.withdrawn
+                or not (found := self.versions.get(number))
+            ):
+                continue
+            is_other = not current or current.model != found.model
+            if is_other and (found.passed or number == pointer.previous) and self._model_of(found):
+                return found
+        return None
 
     def next_number(self) -> int:
         return max([self.pointer.latest, *self.versions.numbers()]) + 1
@@ -114,11 +141,11 @@ class Publisher:
         self._decide(version, self.switch)
 
     def switch(self, version: Version) -> None:
-        model = model_in(self.versions.path(version.version))
-        if model is None or model.id != version.model:
+        if not (model := self._model_of(version)):
             raise InputError(f"the model of version {version.version} is damaged or gone")
         number, before = version.version, self.pointer
-        self._note(next=number, latest=max(before.latest, number))
+        withdrawn = {*before.withdrawn, *[before.current] * (number < (before.current or 0))} - {number}
+        self._note(next=number, latest=max(before.latest, number), withdrawn=sorted(filter(None, withdrawn)))
         self._bring_codes(version)
         self._check_hold()
         self._model_file.write(model._as_file())
@@ -135,32 +162,37 @@ class Publisher:
     def is_whole(self, version: Version) -> bool:
         """Whether the codes and the patches that it was published with are in place."""
         has_patches = "patches" not in version.keys or key_of(join(self.output, PATCHES)) == version.keys["patches"]
-        return has_patches and ("codes" not in version.keys or has_codes(self._codes, version.model))
+        return has_patches and ("codes" not in version.keys or has_codes(self._codes, version.model, _group(version)))
 
     def shelved(self, key: str) -> str:
         """Where the patches of the previous version wait."""
         return join(self._shelf, key)
 
     def tidy(self, n_kept: int | None) -> None:
-        """Keep the current version, and the newest others up to that many in all; and the data of two."""
+        """Keep so many versions: the standing ones, then good ones, the newest first. And keep the data of two."""
         self._check_hold()
+        pointer = self.pointer
+
+        def worth(number: int) -> tuple[bool, ...]:
+            is_good = number not in pointer.withdrawn and bool((found := self.versions.get(number)) and found.passed)
+            return number in pointer.standing, is_good and number == pointer.previous, is_good
+
+        if n_kept is not None:
+            ranked = sorted(self.versions.numbers(), key=worth)[::-1]
+            for number in set(ranked[n_kept:]) - set(pointer.standing):
+                self.versions.remove(number)
         if not (current := self.current):
             return
-        others = [number for number in self.versions.numbers() if number != current.version]
-        # The latest says what has been tried already, so that it is not tried again.
-        for number in [] if n_kept is None else others[: max(len(others) - n_kept + 1, 0)]:
-            if number != self.pointer.latest:
-                self.versions.remove(number)
-        kept = [current, *filter(None, [self.versions.get(self.pointer.previous)])]
+        kept = [current, *filter(None, [self.versions.get(pointer.previous)])]
         if is_codes(self._codes):
-            keep_only(self._codes, *(version.model for version in kept))
+            keep_only(self._codes, *(version.model for version in kept), spare=_group(kept[-1]))
         for key in _storage.children(self._shelf) if kind_of(self._shelf) else ():
             if key != kept[-1].keys.get("patches") or kept[-1] is current:
                 remove_store(self.shelved(key))
 
-    def _note(self, **changes: int | None) -> None:
+    def _note(self, **changes: Any) -> None:
         self._check_hold()
-        pointer = dataclasses.replace(self.pointer, **changes)  # type: ignore[arg-type]
+        pointer = dataclasses.replace(self.pointer, **changes)
         self._pointer_file.write(json.dumps({"format_version": FORMAT_VERSION, **vars(pointer)}).encode())
         self.pointer = pointer
 
@@ -172,10 +204,14 @@ class Publisher:
 
     def _try_switch(self, version: Version | None) -> None:
         """A version that has been damaged since must not stand in the way of new ones."""
-        if version and (model := model_in(self.versions.path(version.version))) and model.id == version.model:
+        if version and self._model_of(version):
             self.switch(version)
         else:
             self._note(next=None)
+
+    def _model_of(self, version: Version) -> Model | None:
+        model = model_in(self.versions.path(version.version))
+        return model if model and model.id == version.model else None
 
     def _beside(self, version: Version) -> list[str]:
         return list(_BESIDE) if version.settings else []
@@ -194,9 +230,11 @@ class Publisher:
 
     def _bring_codes(self, version: Version) -> None:
         if key := version.keys.get("codes"):
-            new, name = self.work.sealed("coding", key, CODES), f"attempt-{key}"
+            new, name = self.work.sealed("coding", key, CODES), _group(version)
             if new or is_zarr(join(self._codes, name)):
                 add_codes(self._codes, new, name, version.model, MODEL)
+            elif is_codes(self._codes):  # any that the same model made are of other rows
+                forget_codes(self._codes, version.model)
 
     def _bring_patches(self, version: Version) -> None:
         if not (key := version.keys.get("patches")):
@@ -208,3 +246,8 @@ class Publisher:
             new = self.shelved(key)
         if new:
             replace_dataset(new, target)
+
+
+def _group(version: Version) -> str:
+    """Of its codes. Two versions may have one model, and other rows or labels."""
+    return f"attempt-{version.keys.get('codes')}"

@@ -69,7 +69,7 @@ class Job:
     def __init__(self, settings: Settings | str | os.PathLike[str], fresh: bool = False, patient: bool = False) -> None:
         """A ``patient`` one waits even for a store or a scheduler that has never answered."""
         self.settings = settings = Settings._of(settings)
-        self.output, self._fresh, self._renews_salt = settings.output, fresh, fresh
+        self.output, self._fresh, self._new_salt = settings.output, fresh, ""
         self._retries = Retries(settings.retry_minutes, patient or "retry_minutes" in settings.model_fields_set)
         self._unused: Attempt | None = self._retries.call(self._new_attempt)
         self._work = Work(self.output)
@@ -123,23 +123,28 @@ class Job:
             publisher = Publisher(self.output, check_hold, self._work)
             publisher.recover()
             check_stores(self.output, attempt.data.cuts_patches)
-            salt, latest = self._work.salt(), publisher.latest
-            # A salt that no version has is that of a fresh run which was stopped, and which this one finishes.
-            if self._renews_salt and (not salt or (latest and latest.keys.get("salt") == salt)):
-                salt = self._work.salt(renew=True)
-            self._renews_salt = False
-            return attempt, publisher, Plan(self.settings, attempt.data.fingerprints(), salt)
+            return attempt, publisher, Plan(self.settings, attempt.data.fingerprints(), self._salt(publisher))
+
+    def _salt(self, publisher: Publisher) -> str:
+        """A fresh run's is new, or that of one which was stopped. Other runs go on with the latest version's."""
+        usual = latest.keys.get("salt", "") if (latest := publisher.latest) else ""
+        if self._fresh and not self._new_salt:
+            self._new_salt = self._work.salt(renew=self._work.salt() in ("", usual))
+        return self._new_salt or usual
 
     def _finished(self, publisher: Publisher, plan: Plan) -> dict[str, Any] | None:
         current, gate = publisher.pointer.current, self.settings.model_dump()["gate"]
-        for version in (publisher.current, publisher.latest):
+        for version in map(publisher.versions.get, publisher.pointer.standing):
             if not version or version.keys.get("request") != plan.request:
                 continue
+            if self._fresh and version.keys["salt"] != plan.salt:
+                continue
             if version.version == current:
-                stands = publisher.is_whole(version)
-            else:  # an operator has gone back from it, or it would fail the same gate again
-                stands = version.passed or version.settings["gate"] == gate
-            if stands and (metrics := publisher.versions.metrics(version.version)):
+                if not publisher.is_whole(version):
+                    return None
+            elif not version.passed and version.settings["gate"] != gate:
+                continue
+            if metrics := publisher.versions.metrics(version.version):
                 publisher.tidy(self.settings.keep_versions)
                 return {**metrics, "unchanged": True, "current": current}
         return None

@@ -125,6 +125,8 @@ class Settings(Section):
             raise InputError("[learner] validation_fraction has no effect beside [validation]; take one of them out")
         if self.warm_start and self.warm_start.max_epochs and self.learner.get("method") in ("pca", "ica", "rica"):
             raise InputError(f"[warm_start] max_epochs has no effect on the {self.learner['method']} learner")
+        if self.warm_start and self.warm_start.max_epochs and "max_iter" in self.learner:
+            raise InputError("[warm_start] max_epochs has no effect beside [learner] max_iter; take one of them out")
         if self.patches and self.patches.contrast_epsilon is not None and not self.patches.normalize_contrast:
             raise InputError("[patches] contrast_epsilon needs normalize_contrast = true")
         if self.patches and (keys := self.rows.model_dump(exclude_defaults=True, exclude={"norm_ratio"})):

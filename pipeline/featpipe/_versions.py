@@ -32,7 +32,7 @@ class Version:
     passed: bool = True  # the gate, if there was one
     started_from: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    data: dict[str, Any] = field(default_factory=dict)  # its fingerprint
+    data: dict[str, Any] = field(default_factory=dict)  # its fingerprint and its columns
     packages: dict[str, str] = field(default_factory=dict)
     unseen: dict[str, Any] = field(default_factory=dict)  # the rows that neither it nor an ancestor trained on
     keys: dict[str, str] = field(default_factory=dict)  # digests of the inputs and settings, by which work is reused

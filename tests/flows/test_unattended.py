@@ -96,6 +96,7 @@ def test_schedules_as_people_type_them():
         ((None, None, None), "either --cron"),
         (("0 2 * * *", "1h", None), "either --cron"),
         (("2 am", None, None), "not a minute, hour"),
+        (("0 2 31 2 *", None, None), "that will come"),
         (("0 2 * * *", None, "Mars"), "no time zone"),
         ((None, "60", None), "such as 90s"),
         ((None, "1 month", None), "such as 90s"),

@@ -48,15 +48,59 @@ def test_versions_are_listed_gone_back_to_and_limited(run, photos, tmp_path):
     assert (again["unchanged"], again["version"], again["current"]) == (True, 3, 2)
     assert (featpipe.rollback(out, 3), results_in(out)) == (3, results[3])
 
-    featpipe.rollback(out, 1)
+    with pytest.warns(fc.FeatcoreWarning, match="version 1 are no longer kept"):
+        featpipe.rollback(out, 1)
     with pytest.raises(fc.InputError, match=f"holds no codes by the model beside it, {fc.load(out).id}"):
         featpipe.read_codes(out / "codes.zarr")
     for version, message in [(None, "no earlier version"), (9, "no version 9; it has 3, 2, 1")]:
         with pytest.raises(fc.InputError, match=message):
             featpipe.rollback(out, version)
     assert [each["version"] for each in featpipe.versions(out, keep=2)] == [1, 3]
+    assert (run(photos, patches={"size": 4}, **PCA)["version"], results_in(out)) == (4, results[1])
     run(photos, patches={"size": 3}, keep_versions=1, **PCA)
-    assert (listed(out), len(os.listdir(out / "codes.zarr"))) == (["4*"], 2)
+    assert (listed(out), len(os.listdir(out / "codes.zarr"))) == (["5*"], 2)
+
+
+@pytest.mark.filterwarnings("ignore:version . failed the gate")
+def test_a_rollback_stands_and_bad_versions_go_first(run, rows, client, tmp_path):
+    out, source = tmp_path / "out", tmp_path / "rows.npy"
+
+    def publish(count, **changes):
+        return run(source, learner={"method": "pca", "n_components": count}, coder=None, **changes)
+
+    np.save(source, rows)
+    publish(1), publish(2), publish(3, gate={"max_error": 1e-9})
+    assert featpipe.rollback(out) == 1
+    with pytest.raises(fc.InputError):
+        featpipe.run(featpipe.Settings(source=source, output=out, validation={"files": 0.5}), client, fresh=True)
+    assert (publish(2, keep_versions=1)["unchanged"], listed(out)) == (True, ["1*", "2", "3!"])
+    publish(4, keep_versions=2)
+    assert listed(out) == ["1", "4*"]
+    shutil.rmtree(next((out / "codes.zarr").glob(f"attempt-{featpipe.versions(out)[1]['keys']['codes']}/0")))
+    assert publish(4)["version"] == 5
+    with pytest.warns(fc.FeatcoreWarning, match="no longer kept"):
+        assert featpipe.rollback(out) == 1  # and not to the same model
+    publish(5)
+    shutil.rmtree(out / "versions" / "6"), (out / "model.safetensors").unlink()
+    assert publish(1)["model"] == featpipe.versions(out)[0]["model"]
+
+
+def test_two_versions_with_one_model_keep_their_own_labels(run, rows, tmp_path):
+    table = np.column_stack([np.zeros(500), np.ones(500), rows[:500]])
+    np.savetxt(source := tmp_path / "a.csv", table, "%.4g", ",")
+    assert len({run(source, rows={"labels": at, "ignore": 1 - at}, **PCA)["model"] for at in (0, 1)}) == 1
+    assert set(featpipe.read_labels(tmp_path / "out" / "codes.zarr")) == {"1"}
+    featpipe.rollback(tmp_path / "out", 1)
+    assert set(featpipe.read_labels(tmp_path / "out" / "codes.zarr")) == {"0"}
+
+
+def test_the_gate_says_when_the_validations_files_have_changed(run, rows, tmp_path):
+    for name, part in zip("abc", np.array_split(rows, 3), strict=True):
+        np.save(tmp_path / f"{name}.npy", part)
+    changes = {"gate": {"max_error_ratio": 9.0}, **PCA}
+    for seed, held, is_unseen in [(0, "c.npy", True), (1, "c.npy", True), (1, "[bc].npy", False)]:
+        gate = run(tmp_path / "*.npy", seed=seed, validation={"source": tmp_path / held}, **changes)["gate"]
+        assert gate["unseen"] == is_unseen
 
 
 def test_unchanged_data_needs_no_worker_and_changes_no_file(run, rows, tmp_path, monkeypatch):

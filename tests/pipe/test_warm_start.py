@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 import featpipe
+from files import results_in
 from oracles import mixture, planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -88,3 +89,28 @@ def test_columns_keep_the_models_order(run, rows, tmp_path):
     metrics = run(tmp_path / "*.csv", **changes)
     assert (metrics["source"]["columns"], metrics["gate"]["passed"]) == (names.tolist(), True)
     assert metrics["drift"]["covariance"] < 0.2
+    with pytest.raises(fc.InputError, match="the columns are in another order"):
+        run(tmp_path / "*.csv", rows={"columns": names[::-1].tolist()}, **changes)
+
+
+def test_lost_codes_are_made_again_by_the_same_model(run, rows, tmp_path):
+    changes = {"warm_start": {}, "keep_versions": 1}
+    run(rows[:9_000], **changes)
+    before, results = run(rows, **changes), results_in(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out" / "codes.zarr")
+    after = run(tmp_path / "rows.npy", **changes)
+    assert results_in(tmp_path / "out") == results
+    assert after | {"seconds": 0} == before | {"seconds": 0, "version": 3}
+
+
+def test_a_fresh_run_that_failed_the_gate_is_judged_again_under_other_limits(run, rows, client, tmp_path):
+    run(rows, warm_start={}, gate={})
+    other = {
+        "source": tmp_path / "rows.npy",
+        "output": tmp_path / "out",
+        "warm_start": {},
+        "learner": {"method": "pca"},
+    }
+    with pytest.warns(fc.FeatcoreWarning, match="failed the gate"):
+        featpipe.run(featpipe.Settings(**other, gate={}), client, fresh=True)
+    assert featpipe.run(featpipe.Settings(**other, gate={"max_nonzeros_ratio": 9.0}), client)["gate"]["passed"]
