@@ -25,7 +25,10 @@ dask-scheduler)
     ;;
 dask-worker)
     export MALLOC_MMAP_THRESHOLD_=4194304 MALLOC_TRIM_THRESHOLD_=33554432
-    start_dask worker "${FEATCORE_SCHEDULER:?}" --nthreads 1 "$@"
+    case ${FEATCORE_SCHEDULER:?} in
+    *//127.* | *//localhost:*) set -- --host 127.0.0.1 "$@" ;;  # otherwise its TLS port is on every interface
+    esac
+    start_dask worker "$FEATCORE_SCHEDULER" --nthreads 1 "$@"
     ;;
 prefect-server)
     export PREFECT_SERVER_API_AUTH_STRING="${PREFECT_API_AUTH_STRING:?}"
