@@ -1,4 +1,4 @@
-"""The four services of the Compose stack and its deployment, as plain processes."""
+"""The four services of the Compose stack and its deployment, as plain processes. The first run is killed."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,11 +17,10 @@ def run(home: Path) -> None:
         stack.enter_context(environment({**variables, "FEATCORE_RUN_FILE": run_file(home, home / "out")}))
         roles = ("dask-scheduler", "--port", port), ("dask-worker", "--nworkers", 2), ("prefect-worker",)
         services = [stack.enter_context(deployed(role, home, *flags)) for role, *flags in roles]
-        try:
-            wait_until(lambda: sum(each["state_name"] == "Completed" for each in flow_runs(api)) > 1, 300)
-        except TimeoutError:
-            print(services[-1].log.read_text())
-            raise
+        wait_until(lambda: "learning: started" in services[-1].log.read_text(), 300)
+        services[-1].kill()  # with its run, as if the machine had lost power
+        services[-1].start()
+        wait_until(lambda: sum(each["state_name"] == "Completed" for each in flow_runs(api)) > 1, 1200)
         show(api)
         assert {each.ip for one in services for each in listening(family_of(one.process.pid))} == {"127.0.0.1"}
     assert results_in(home / "out") == expected

@@ -183,7 +183,7 @@ class Attempt:
             noting_warnings(self._metrics["warnings"]),
             stage_meter(stage.name, self._metrics["seconds"]) as meter,
             self._minding_damage(),
-            workers.keeping(self._publisher.work.open(stage.work, self._keys[stage.work]))
+            workers.keeping(self._publisher.work.open(stage.work, self._keys[stage.work], stage.name))
             if stage.work
             else nullcontext(),
         ):

@@ -3,7 +3,6 @@
 import logging
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -33,7 +32,6 @@ def slurm_cluster(slurm: Slurm) -> Iterator[Client]:
     dask.config.set(WORKER_CONFIG, config=(config := dict[str, Any]()))
     inherited = f"export DASK_INTERNAL_INHERIT_CONFIG={dask.config.serialize(config)}"
     with ExitStack() as stack:
-        keys = stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=shared))
         try:
             jobs = SLURMCluster(
                 **slurm.model_dump(include={"cores", "memory", "walltime", "queue", "account", "interface"}),
@@ -43,7 +41,7 @@ def slurm_cluster(slurm: Slurm) -> Iterator[Client]:
                 job_extra_directives=slurm.directives,
                 log_directory=str(shared),
                 security=True,
-                shared_temp_directory=keys,
+                shared_temp_directory=str(shared),
                 scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
                 worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
                 silence_logs=logging.CRITICAL,

@@ -35,13 +35,13 @@ class Work:
     def path(self, stage: str, key: str) -> str:
         return join(self.folder, f"{stage}-{key}")
 
-    def open(self, stage: str, key: str) -> Checkpoints:
+    def open(self, stage: str, key: str, title: str) -> Checkpoints:
         """The stage's folders for other keys go, so that no number of killed runs fills the disk."""
         found = [name for name in self._names() if name.startswith(f"{stage}-")]
         if f"{stage}-{key}" in found:
-            _log.info("%s: going on from an earlier run's work", stage)
+            _log.info("%s: going on from an earlier run's work", title)
         elif found:
-            _log.info("%s: the earlier work was for other data, settings or packages, and is done again", stage)
+            _log.info("%s: the earlier work was for other data, settings or packages, and is done again", title)
         for name in set(found) - {f"{stage}-{key}"}:
             _storage.remove(join(self.folder, name))
         self._opened.append(checkpoints := Checkpoints(self.path(stage, key)))

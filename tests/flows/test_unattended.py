@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import socket
 import subprocess
 import time
 from contextlib import ExitStack
@@ -75,6 +76,33 @@ def test_a_cluster_over_tls_loses_a_worker_and_its_scheduler(run_file, tmp_path,
         refused = featcore("run", run_file(), "--direct", "--scheduler", address, "--tls", tmp_path / "foreign" / "tls")
         assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
         assert "certificates" in refused.stderr
+
+
+_SBATCH = """#!/bin/sh
+if [ "$1" = --test-only ]; then
+    grep -q nowhere && echo "invalid partition specified" >&2 && exit 1
+    exit 0
+fi
+sh -c "$(sed '/distributed.cli/s/^/exec /' "$1")" >/dev/null 2>&1 &
+echo "Submitted batch job $!"
+"""
+
+
+def test_slurm_jobs_do_the_work_over_tls(run_file, tmp_path, monkeypatch):
+    """With stand-ins for SLURM's two commands. A drill runs the real ones."""
+    for name, script in {
+        "sbatch": _SBATCH,
+        "scancel": '#!/bin/sh\necho "$1" >>"$0.log"\nkill "$1" 2>/dev/null || :',
+    }.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    loopback = socket.if_indextoname(1)
+    section = f'[slurm]\njobs = 1\nmemory = "2GB"\ninterface = "{loopback}"\n'
+    with pytest.raises(fc.InputError, match="the job is refused: invalid partition"):
+        featpipe.run(run_file(more=section + 'queue = "nowhere"'))
+    assert featpipe.run(run_file(more=section))["model"] == featpipe.run(run_file(output="calm"))["model"]
+    assert len((tmp_path / "scancel.log").read_text().split()) == 1
 
 
 def test_a_schedule_runs_finds_nothing_new_and_stops_cleanly(run_file, tmp_path):
