@@ -2,9 +2,9 @@
 
 import tempfile
 import time
+import warnings
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
 from typing import Any
 from unittest import mock
 
@@ -18,7 +18,7 @@ from featpipe import _records
 from featpipe._checkpoints import Checkpoints
 from featpipe._cluster import cluster
 
-_TURNS = 3
+_TURNS = 4
 
 
 def _with_checkpoints(settings: featpipe.Settings, client: Client) -> tuple[float, float, float]:
@@ -42,10 +42,23 @@ def _without(settings: featpipe.Settings, client: Client) -> float:
 
 def run(folders: Folders) -> bool:
     row, right = (
-        table("Checkpoints", "Job", "Seconds", "Without", "Ratio", "Share spent writing", "Longest gap, s"),
+        table(
+            "Checkpoints",
+            "Job",
+            "Seconds",
+            "Without",
+            "Ratio",
+            "Spread without",
+            "Share spent writing",
+            "Longest gap, s",
+        ),
         True,
     )
-    with tempfile.TemporaryDirectory() as folder, cluster(workers=2) as workers:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        cluster(workers=2) as workers,
+        warnings.catch_warnings(action="ignore"),
+    ):
         np.save(rows := Path(folder) / "rows.npy", patches(folders.photos)[0])
         photos, omp = folders.photos or sample_photos(), {"method": "omp", "n_nonzero": 10}
         small, large = ({"n_components": count, "max_epochs": 1} for count in (N_ATOMS, 2_048))
@@ -61,19 +74,15 @@ def run(folders: Folders) -> bool:
         }
         for name, job in jobs.items():
             settings = featpipe.Settings(**{"source": photos, "output": Path(folder) / "out", "whitening": {}, **job})
-            turns = [
-                (*_with_checkpoints(settings, workers.client), _without(settings, workers.client))
-                for _ in range(_TURNS)
-            ]
-            seconds, writing, _, without = map(median, zip(*turns, strict=True))
-            gap = max(turn[2] for turn in turns)
-            row(
-                name,
-                f"{seconds:.1f}",
-                f"{without:.1f}",
-                f"{seconds / without:.3f}",
-                f"{writing / seconds:.1%}",
-                f"{gap:.1f}",
-            )
+            turns, plain = [], []
+            for turn in range(2 * _TURNS):  # with, without, without, with: neither always comes first
+                if turn % 4 in (0, 3):
+                    turns.append(_with_checkpoints(settings, workers.client))
+                else:
+                    plain.append(_without(settings, workers.client))
+            (seconds, writing, _), gap = min(turns), max(turn[2] for turn in turns)
+            spread = max(plain) / min(plain) - 1
+            cells = f"{seconds:.1f}", f"{min(plain):.1f}", f"{seconds / min(plain):.3f}", f"{spread:.0%}"
+            row(name, *cells, f"{writing / seconds:.1%}", f"{gap:.1f}")
             right &= writing < 0.05 * seconds
     return right

@@ -21,6 +21,9 @@ Task = Callable[[np.ndarray, int], S]
 State = dict[str, np.ndarray]
 """All that a learner carries from one step to the next."""
 
+CHAIN_WORK = 2**34
+"""Steps on gathered rows are chained in one job, until rows times parameters come to this: a second or two."""
+
 
 class Record:
     """A dataclass of arrays and numbers that is a learner's `State`."""

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from featcore._blocks import Engine, Record, State, block_rows
+from featcore._blocks import CHAIN_WORK, Engine, Record, State, block_rows
 from featcore._descent import lbfgs
 from featcore._descent.problem import WINDOW, Average, Point, Problem, over_blocks, over_rows
 from featcore._sampling import Sample, generator, mixed_blocks, sample_rows
@@ -15,9 +15,6 @@ LBFGS_BYTES = 24 * 8
 """For each parameter: ten steps, their ten changes of the gradient, and a few vectors more."""
 
 _GROWTH = 8
-
-_CHAIN_WORK = 2**34
-"""Iterations on gathered rows are chained in one job, until rows times parameters come to this."""
 
 _REVIVALS = (20, 40, 80, 160)
 """The iterations after which unused parts start afresh."""
@@ -101,7 +98,7 @@ class FullBatch:
         now = Progress.of(state)
         stage, rows = now.stage, self._training_rows(sample, now.stage)
         average = over_rows(self.problem, rows, threads)
-        for _ in range(min(max(_CHAIN_WORK // (len(rows) * len(now.x)), 1), 200)):
+        for _ in range(min(max(CHAIN_WORK // (len(rows) * len(now.x)), 1), 200)):
             self._iterate(now, average)
             if now.stage != stage:
                 break

@@ -10,13 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from featcore._blocks import Engine, Record, State, block_rows
+from featcore._blocks import CHAIN_WORK, Engine, Record, State, block_rows
 from featcore._descent.problem import FLOOR, Average, Problem, over_blocks, over_rows
 from featcore._kernels.network import adam
 from featcore._sampling import MIXED_BLOCKS, Sample, Window, generator, mixed_blocks
-
-_CHAIN_WORK = 2**34
-"""Steps on the sample are chained in one job, until rows times parameters come to this."""
 
 _STEADY = 0.75
 """The share of training that is at full pace. Units are revived only in that part."""
@@ -95,7 +92,7 @@ class MiniBatch:
 
     def _chain_on_sample(self, state: State, sample: np.ndarray, threads: int) -> State:
         now, rows = _own(state), sample[self.sample.n_held :]
-        until, order = min(now.seen + max(_CHAIN_WORK // len(now.x), 1), now.end), None
+        until, order = min(now.seen + max(CHAIN_WORK // len(now.x), 1), now.end), None
         while now.seen < min(until, now.end):
             if order is None or now.used == 0:
                 order = generator(self.sample.seed, "epoch", now.epoch).permutation(len(rows))

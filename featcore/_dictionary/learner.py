@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from featcore._blocks import Engine, State, all_blocks
+from featcore._blocks import CHAIN_WORK, Engine, State, all_blocks
 from featcore._checks import InputError, warn_of
 from featcore._coding.encoder import empty_message, unfinished_message
 from featcore._dictionary.rules import Progress, Rules
@@ -18,7 +18,7 @@ from featcore._rows import Rows
 from featcore._sampling import Sample, Window, generator, mixed_blocks
 
 _CHAIN_ROWS = 2**17
-"""Steps on gathered rows are chained in one job until they have coded this many."""
+"""Steps on gathered rows are chained in one job until they have coded this many, or done `CHAIN_WORK`."""
 
 _PATIENCE = 400
 """Rows for each atom that must pass without progress before training stops, however small an epoch is."""
@@ -124,17 +124,19 @@ class DictionaryLearner:
     def _chain_on_sample(self, state: State, sample: np.ndarray, threads: int) -> State:
         now, plan = Progress.of(state), self.schedule
         rows, until = sample[plan.sample.n_held :], now.seen + _CHAIN_ROWS
+        rows_left = max(CHAIN_WORK // now.atoms.size, 1)
         epoch, order = 0, None  # the sample comes shuffled, which serves for the first epoch
 
         def sum_all(at: Progress) -> Statistics:
             return self.rules.summer(at).threaded(rows, threads)
 
-        while now.seen < until and self._in_sample(now) and not self._finished(now):
+        while now.seen < until and rows_left > 0 and self._in_sample(now) and not self._finished(now):
             if epoch != now.epoch and not plan.full:
                 epoch, order = now.epoch, generator(plan.seed, "epoch", now.epoch).permutation(len(rows))
             part = slice(now.sample_used, now.sample_used + self._next_size(now, len(rows) - now.sample_used))
             now = self._step_on(now, rows[part] if order is None else rows[order[part]], threads)
             now.sample_used = part.stop
+            rows_left -= part.stop - part.start + plan.n_atoms  # an update costs as much as a row for each atom
             if plan.sample.is_whole and part.stop == len(rows):
                 now.next_epoch()
             if self._check_is_due(now):
