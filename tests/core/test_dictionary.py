@@ -8,6 +8,7 @@ from featcore import _sampling
 from featcore._blocks import merge_tree
 from featcore._coding.encoder import Encoder
 from featcore._dictionary import statistics, updates
+from featcore._rows import ArrayRows
 from oracles import n_found, planted, problem, unit
 
 OMP3 = fc.OMP(n_nonzero=3)
@@ -200,7 +201,7 @@ def test_an_epoch_codes_every_training_row_once_and_no_held_out_row(batch_size, 
     )
     model = learn(X, 2, max_epochs=2, tol=None, batch_size=batch_size, replace_atoms=False)
     counts = np.bincount(np.concatenate(seen).astype(int))
-    held = model._held_out().within(0, len(X), held=True)
+    held = model._held_out(ArrayRows(X)).within(0, len(X), held=True)
     assert len(held) == 16_384
     assert_array_equal(np.delete(counts, held), 2)
     assert_array_equal(counts[held], 3)  # only scored: at the start and after each epoch
