@@ -128,8 +128,7 @@ _NUMBERS: dict[str, Callable[[str], Any]] = {"sigma": float, "patch_size": int, 
 
 def _parsed(given: dict[str, Any]) -> dict[str, Any]:
     """A command's parameters are named as the function's arguments."""
-    given = {name: value for name, value in given.items() if name != "tls"}  # which is in the environment
-    arguments = dict(given)
+    arguments = {name: value for name, value in given.items() if name != "tls"}  # which is in the environment
     for name, text in given.items():
         try:
             if name in _NUMBERS and text is not None:

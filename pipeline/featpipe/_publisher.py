@@ -144,8 +144,10 @@ class Publisher:
         if not (model := self._model_of(version)):
             raise InputError(f"the model of version {version.version} is damaged or gone")
         number, before = version.version, self.pointer
-        withdrawn = {*before.withdrawn, *[before.current] * (number < (before.current or 0))} - {number}
-        self._note(next=number, latest=max(before.latest, number), withdrawn=sorted(filter(None, withdrawn)))
+        withdrawn = set(before.withdrawn) - {number}
+        if before.current and number < before.current:
+            withdrawn.add(before.current)
+        self._note(next=number, latest=max(before.latest, number), withdrawn=sorted(withdrawn))
         self._bring_codes(version)
         self._check_hold()
         self._model_file.write(model._as_file())
