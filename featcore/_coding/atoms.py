@@ -7,7 +7,7 @@ import numpy as np
 from featcore._checks import TOO_LARGE, InputError
 from featcore._coding.coder import Coder
 from featcore._kernels.parts import Holes, row_norms
-from featcore._kernels.simd import aligned, padded
+from featcore._kernels.simd import aligned, staggered
 
 UNSEEN = 1e-12
 """An atom with less than this share of its energy on a row's observed entries is out of that row's sight."""
@@ -35,7 +35,7 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
 def gram_of(unit: np.ndarray, scales: np.ndarray, coder: Coder) -> np.ndarray:
     """The padded Gram matrices of a stack of unit dictionaries, (n, n_atoms, n_features)."""
     count, n_atoms, _ = unit.shape
-    gram = aligned((count, n_atoms, padded(n_atoms, unit.dtype)), unit.dtype, np.zeros)
+    gram = aligned((count, n_atoms, staggered(n_atoms, unit.dtype)), unit.dtype, np.zeros)
     np.matmul(unit, unit.transpose(0, 2, 1), out=gram[:, :, :n_atoms])
     if coder._ridge():
         diagonal = np.arange(n_atoms)

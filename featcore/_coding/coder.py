@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from featcore._checks import InputError, check_count, check_number
+from featcore._kernels import shortlist
 from featcore._kernels.active_set import ActiveSet
 from featcore._kernels.greedy import Stop
 from featcore._kernels.parts import Problems, Solutions
@@ -138,10 +139,9 @@ def empty_solutions(problems: Problems, capacity: int) -> Solutions:
 
 
 def empty_active_set(problems: Problems, capacity: int) -> ActiveSet:
-    dtype, width = problems.gram.dtype, problems.gram.shape[2]
+    dtype, width = problems.gram.dtype, problems.correlations.shape[1]
     room = padded(capacity + 1, np.float64)
     signs, sizes, right, fit, spare = aligned((5, room), np.float64, np.zeros)
-    c, scores = aligned((2, width), dtype)
-    factor = aligned((capacity + 1, room), np.float64)
+    factor, c = aligned((capacity + 1, room), np.float64), aligned((width,), dtype)
     support, z = np.empty(capacity, np.int32), np.empty(capacity, dtype)
-    return ActiveSet(support, signs, sizes, z, factor, right, fit, spare, c, scores)
+    return ActiveSet(support, signs, sizes, z, factor, right, fit, spare, c, shortlist.empty(capacity, dtype))

@@ -7,7 +7,6 @@ import numpy as np
 from featcore._coding.coder import Greedy, empty_solutions
 from featcore._kernels import greedy
 from featcore._kernels.parts import Problems, Solutions
-from featcore._kernels.simd import aligned
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,9 +28,8 @@ class MP(Greedy):
         return self._stop().n_nonzero if self.n_nonzero else 1_000 * n_features
 
     def _solve(self, problems: Problems, n_features: int) -> Solutions:
-        stop, (_, n_atoms, width) = self._stop(), problems.gram.shape
+        stop, n_atoms = self._stop(), problems.gram.shape[1]
         capacity = min(stop.n_nonzero, n_atoms)
         out = empty_solutions(problems, capacity)
-        scores = aligned((width,), problems.gram.dtype)
-        greedy.mp(problems, stop, out, scores, np.empty(capacity, np.int32), np.empty(capacity))
+        greedy.mp(problems, stop, out, np.empty(capacity, np.int32), np.empty(capacity))
         return out

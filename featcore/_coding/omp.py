@@ -9,7 +9,7 @@ from featcore._checks import InputError, check_choice, check_flag, check_number
 from featcore._coding.coder import Greedy, empty_active_set, empty_solutions
 from featcore._kernels import active_set, greedy
 from featcore._kernels.parts import Problems, Solutions
-from featcore._kernels.simd import aligned
+from featcore._kernels.simd import aligned, padded
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,21 +66,19 @@ class OMP(Greedy):
         return super()._advice_when_empty(sample, strongest, length)
 
     def _solve(self, problems: Problems, n_features: int) -> Solutions:
-        stop, dtype, (_, n_atoms, width) = self._stop(), problems.gram.dtype, problems.gram.shape
-        capacity = min(stop.n_nonzero, n_atoms, n_features)
+        stop, dtype, width = self._stop(), problems.gram.dtype, problems.correlations.shape[1]
+        capacity = min(stop.n_nonzero, problems.gram.shape[1], n_features)
         stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
         out = empty_solutions(problems, capacity)
         if self.positive:
             active_set.nonnegative_omp(problems, stop, out, empty_active_set(problems, capacity))
             return out
-        distances, scores = aligned((2, width), dtype)
+        lanes = padded(1, dtype)
         basis = greedy.Basis(
-            rows=aligned((capacity, width), dtype),
-            order=np.arange(capacity, dtype=np.int32),
+            panels=aligned((width // lanes, capacity | 1, lanes), dtype),  # odd, for the reason of `staggered`
             inverse_pivots=np.empty(capacity, dtype),
             weights=np.empty((capacity + 1, capacity), dtype),
-            distances=distances,
-            scores=scores,
+            distances=aligned((width,), dtype),
             support=np.empty(capacity, np.int32),
             z=np.empty(capacity),
             fit=np.empty(capacity),

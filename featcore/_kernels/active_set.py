@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featcore._kernels import factor
+from featcore._kernels import factor, shortlist
 from featcore._kernels.greedy import Stop, worth_it
 from featcore._kernels.jit import kernel, part
 from featcore._kernels.parts import (
@@ -22,7 +22,6 @@ from featcore._kernels.parts import (
     WEAK_PIVOT,
     Problems,
     Solutions,
-    find,
     in_span,
     less_rows,
     near_tol,
@@ -33,10 +32,16 @@ from featcore._kernels.parts import (
     usable_tol,
     write_row,
 )
-from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
+from featcore._kernels.search import Leaders, contest, no_leaders, winner
+from featcore._kernels.simd import lanes, load, magnitude, maximum, rolled, store
 
 _TINY = 1e-300
 _REWEIGHTINGS = 200_000  # a few dozen as a rule, but a coefficient on the point of vanishing lingers
+
+_WORTH_A_LIST = 4_096
+"""Once a pass over all atoms reads this many Gram entries, the lasso admits several atoms between passes..."""
+_LISTED_SHARE = 0.25
+"""...while they score above this share of the pass's best. Weaker ones would soon be pushed out again."""
 
 
 class ActiveSet(NamedTuple):
@@ -51,24 +56,29 @@ class ActiveSet(NamedTuple):
     fit: np.ndarray
     spare: np.ndarray
     c: np.ndarray  # (padded,): correlations with the residual
-    scores: np.ndarray  # (padded,)
+    shortlist: shortlist.Shortlist
+
+
+@part
+def _sign_sizes(s: ActiveSet, k: int) -> None:
+    for i in range(k):
+        rolled()
+        s.z[i] = s.signs[i] * s.sizes[i]
 
 
 @part
 def _score(
     gram: np.ndarray, start: np.ndarray, weights: np.ndarray, alpha: float, positive: bool, s: ActiveSet, k: int
-) -> float:
+) -> Leaders:
     """Score each atom by how far its correlation with the residual exceeds its penalty."""
-    for i in range(k):
-        s.z[i] = s.signs[i] * s.sizes[i]
-    best = no_peaks(start)
+    _sign_sizes(s, k)
+    leaders = no_leaders(start)
     for at in range(0, len(start), lanes(start)):
         value = less_rows(load(start, at), gram, s.support, s.z, k, at)
         store(s.c, at, value)
         excess = (value if positive else magnitude(value)) - load(weights, at) * alpha
-        store(s.scores, at, excess)
-        best = raise_peaks(best, excess)
-    return largest(best)
+        leaders = contest(leaders, excess, at)
+    return leaders
 
 
 @part
@@ -83,6 +93,7 @@ def _move(s: ActiveSet, k: int, step: float) -> tuple[float, int]:
     """Lower ``sizes`` by ``step · fit``, or by less if one reaches zero: the step taken, and that one."""
     fastest, leaving = 0.0, -1
     for i in range(k):
+        rolled()
         rate = s.fit[i] / (s.sizes[i] + _TINY)
         leaving = i if rate > fastest else leaving
         fastest = rate if rate > fastest else fastest
@@ -92,6 +103,7 @@ def _move(s: ActiveSet, k: int, step: float) -> tuple[float, int]:
         leaving = -1
     if step < np.inf:
         for at in range(0, k, lanes(s.sizes)):
+            rolled()
             store(s.sizes, at, maximum(load(s.sizes, at) - load(s.fit, at) * step, 0.0))
     return step, leaving
 
@@ -105,12 +117,14 @@ def _admit(
     size = gain = 0.0
     while True:
         for i in range(k):
+            rolled()
             s.right[i] = gram_row[np.uint32(s.support[i])] * s.signs[i] * sign
         pivot = gram_row[j] - factor.solve(s.factor, k, s.right, s.fit, s.spare)
         if in_span(pivot, s.fit, k) or k == len(s.support):
             # It can only stand in for others, which helps if it bears less penalty than they do.
             pivot = relieved = 0.0
             for i in range(k):
+                rolled()
                 relieved += s.fit[i] * weights[s.support[i]]
             if size == 0 and relieved < 0.999 * weights[j]:
                 return k, gain, 0.0
@@ -132,6 +146,7 @@ def _admit(
 def _polish(weights: np.ndarray, alpha: float, s: ActiveSet, k: int) -> int:
     """Take out the error that rounding has built up in the chosen atoms' conditions."""
     for i in range(k):
+        rolled()
         s.right[i] = alpha * weights[s.support[i]] - s.signs[i] * s.c[s.support[i]]
     factor.solve(s.factor, k, s.right, s.fit, s.spare)
     _, leaving = _move(s, k, 1.0)
@@ -146,28 +161,39 @@ def _lasso_row(
     gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
     k, status, drift = 0, DONE, np.inf
     for _ in range(problems.budget):
-        peak = _score(gram, problems.correlations[row], weights, alpha, positive, s, k)
+        leaders = _score(gram, problems.correlations[row], weights, alpha, positive, s, k)
+        peak, j = winner(leaders)
         size = norm + sum_of_sizes(s.sizes, k)
         noise = (2 + k / 16) * problems.rounding * size
         if peak <= noise:
             doubtful = size > CANCELLATION * norm
             for i in range(k):  # noise of a thousandth of the penalty would show in the objective
+                rolled()
                 doubtful |= noise > 1e-3 * alpha * weights[s.support[i]]
             return k, DOUBTFUL if doubtful else status
-        j = find(s.scores, peak)
         if place_of(j, s.support, k) < k:  # nothing is wrong by more than the chosen atoms' own drift
             if peak > drift / 2:
                 return k, DOUBTFUL
             before, k = k, _polish(weights, alpha, s, k)
             drift = peak if k == before else drift
             continue
-        need_gram_row(problems, row, j)
-        k, _, pivot = _admit(gram[j], j, np.float64(peak), weights, s, k)
         drift = np.inf if peak > 16 * noise else drift
-        if pivot < WEAK_PIVOT:
-            status = DOUBTFUL
+        least, listed = max(_LISTED_SHARE * peak, 16 * noise), 0
+        if k * len(s.c) >= _WORTH_A_LIST:
+            listed = shortlist.fill(s.shortlist, leaders, least, problems.correlations[row], weights, alpha)
+        for extra in range(max(listed, 1)):  # j itself, and then the best listed atom for as long as one stands out
+            if extra:
+                _sign_sizes(s, k)
+                peak, j = shortlist.best(s.shortlist, listed, gram, s.support, s.z, k, positive, s.c)
+                if peak <= least or place_of(j, s.support, k) < k:
+                    break
+            need_gram_row(problems, row, j)
+            k, _, pivot = _admit(gram[j], j, np.float64(peak), weights, s, k)
+            status = DOUBTFUL if pivot < WEAK_PIVOT else status
             if pivot == 0:
-                return k, status
+                if not extra:
+                    return k, status
+                break
     return k, CUT_SHORT
 
 
@@ -176,6 +202,7 @@ def _write(out: Solutions, row: int, s: ActiveSet, k: int, scales: np.ndarray, l
     """Write the row without its coefficients that only rounding keeps from zero."""
     kept = 0
     for i in range(k):
+        rolled()
         s.support[kept], s.z[kept] = s.support[i], s.signs[i] * s.sizes[i]
         kept += s.sizes[i] > least
     write_row(out, row, s.support, s.z, kept, scales)
@@ -196,12 +223,14 @@ def _reweight(start: np.ndarray, scales: np.ndarray, alpha: float, p: float, s: 
     Returns the new count and the largest change.
     """
     for i in range(k):
+        rolled()
         scale = np.float64(scales[s.support[i]])
         slope = alpha * p * scale * (s.sizes[i] * scale + _TINY) ** (p - 1)
         s.right[i] = s.signs[i] * start[s.support[i]] - slope
     factor.solve(s.factor, k, s.right, s.fit, s.spare)
     change = 0.0
     for i in range(k):
+        rolled()
         s.fit[i] = s.sizes[i] - s.fit[i]
         change = max(change, abs(s.fit[i]))
     _, leaving = _move(s, k, 1.0)
@@ -225,6 +254,7 @@ def lp(
             # At a stationary point, this is what setting one coefficient to zero would save.
             best, leaving = 0.0, -1
             for i in range(k):
+                rolled()
                 saving = alpha * (1 - p) * (s.sizes[i] * scales[s.support[i]]) ** p - 0.5 * s.sizes[i] ** 2
                 if saving > best:
                     best, leaving = saving, i
@@ -235,6 +265,7 @@ def lp(
             status = CUT_SHORT
         excess = 0.0  # of the objective over that of no atoms at all, at a stationary point
         for i in range(k):
+            rolled()
             penalty = alpha * (s.sizes[i] * scales[s.support[i]]) ** p
             excess += (1 - p / 2) * penalty - 0.5 * s.signs[i] * s.sizes[i] * start[s.support[i]]
         out.status[row] = status
@@ -252,13 +283,12 @@ def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet
             if steps == problems.budget:
                 status = CUT_SHORT
                 break
-            peak = _score(gram, problems.correlations[row], scales, 0.0, True, s, k)
+            peak, j = winner(_score(gram, problems.correlations[row], scales, 0.0, True, s, k))
             size = norm + sum_of_sizes(s.sizes, k)
             if 0 < peak < FAINT * norm:
                 status = DOUBTFUL
             if peak <= 2 * problems.rounding * size:
                 break
-            j = find(s.scores, peak)
             if place_of(j, s.support, k) < k:
                 break
             need_gram_row(problems, row, j)
@@ -271,6 +301,7 @@ def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet
             steps += 1
             # Written after each step, because one that is not worth its penalty must leave no trace.
             for i in range(k):
+                rolled()
                 s.z[i] = s.sizes[i]
             write_row(out, row, s.support, s.z, k, scales)
         out.status[row] = status

@@ -8,14 +8,16 @@ float64, and its columns past the k-th are zero up to a whole vector.
 import numpy as np
 
 from featcore._kernels.jit import part
-from featcore._kernels.simd import lanes, load, store, total, zeros
+from featcore._kernels.simd import lanes, load, rolled, store, total, zeros
 
 
 @part
 def _combine_rows(factor: np.ndarray, k: int, weights: np.ndarray, out: np.ndarray) -> None:
     for at in range(0, k, lanes(out)):
+        rolled()
         mixed = zeros(out)
         for i in range(k):
+            rolled()
             mixed = mixed + load(factor[i], at) * weights[i]
         store(out, at, mixed)
 
@@ -25,6 +27,7 @@ def solve(factor: np.ndarray, k: int, right: np.ndarray, out: np.ndarray, spare:
     """Set ``out`` to ``G⁻¹ right``, and return ``rightᵀ G⁻¹ right``."""
     energy = 0.0
     for i in range(k):
+        rolled()
         products = load(factor[i], 0) * load(right, 0)
         at = lanes(right)
         while at < k:
@@ -41,6 +44,7 @@ def append(factor: np.ndarray, k: int, fit: np.ndarray, pivot: float) -> None:
     """Add an atom, given its least-squares ``fit`` by the k others and the squared error left."""
     scale = 1 / np.sqrt(pivot)
     for at in range(0, k, lanes(fit)):
+        rolled()
         store(factor[k], at, load(fit, at) * -scale)
     if k % lanes(fit) == 0:
         for i in range(k + 1):
@@ -57,6 +61,7 @@ def remove(factor: np.ndarray, k: int, leaving: int, mirror: np.ndarray, spare: 
     last = k - 1
     length = 0.0
     for i in range(k):
+        rolled()
         mirror[i] = factor[i, leaving]
         length += mirror[i] * mirror[i]
     length = np.copysign(np.sqrt(length), mirror[last])
@@ -64,8 +69,11 @@ def remove(factor: np.ndarray, k: int, leaving: int, mirror: np.ndarray, spare: 
     scale = 1 / (length * mirror[last])
     _combine_rows(factor, k, mirror, spare)
     for i in range(last):
+        rolled()
         for at in range(0, k, lanes(spare)):
+            rolled()
             store(factor[i], at, load(factor[i], at) - load(spare, at) * (mirror[i] * scale))
     for i in range(last):
+        rolled()
         factor[i, leaving] = factor[i, last]
         factor[i, last] = 0.0

@@ -14,19 +14,17 @@ from featcore._kernels.parts import (
     WEAK_PIVOT,
     Problems,
     Solutions,
-    find,
     in_span,
-    less_rows,
     near_tol,
     need_gram_row,
     own,
     place_of,
-    score,
     sum_of_sizes,
     usable_tol,
     write_row,
 )
-from featcore._kernels.simd import lanes, largest, load, magnitude, maximum, no_peaks, raise_peaks, store
+from featcore._kernels.search import contest, no_leaders, strongest, winner
+from featcore._kernels.simd import lanes, load, magnitude, maximum, prefetch, rolled, store
 
 
 class Stop(NamedTuple):
@@ -50,11 +48,11 @@ def least_distance(rounding: float) -> float:
 
 
 @kernel
-def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, support: np.ndarray, z: np.ndarray) -> None:
+def mp(problems: Problems, stop: Stop, out: Solutions, support: np.ndarray, z: np.ndarray) -> None:
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, count, status = norm * norm, 0, DONE
-        peak, tol = score(c, scores), usable_tol(stop.tol, problems.rounding, norm)
+        (peak, j), tol = strongest(c), usable_tol(stop.tol, problems.rounding, norm)
         for step in range(stop.n_nonzero):
             if left <= tol:
                 break
@@ -63,7 +61,6 @@ def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, suppo
                 break
             if peak <= 4 * problems.resolution * norm:
                 break
-            j = find(scores, peak)
             need_gram_row(problems, row, j)
             amount = c[j]
             left -= np.float64(amount) ** 2
@@ -74,13 +71,12 @@ def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, suppo
                 support[slot], z[slot] = j, 0.0
                 count += 1
             z[slot] += amount
-            best = no_peaks(c)
+            leaders = no_leaders(c)
             for at in range(0, len(c), lanes(c)):
                 value = load(c, at) - load(gram[j], at) * amount
                 store(c, at, value)
-                store(scores, at, magnitude(value))
-                best = raise_peaks(best, magnitude(value))
-            peak = largest(best)
+                leaders = contest(leaders, magnitude(value), at)
+            peak, j = winner(leaders)
         out.status[row] = status
         write_row(out, row, support, z, count, problems.scales[own(problems.scales, row)])
 
@@ -88,12 +84,10 @@ def mp(problems: Problems, stop: Stop, out: Solutions, scores: np.ndarray, suppo
 class Basis(NamedTuple):
     """OMP's scratch space: Gram–Schmidt on the chosen atoms, carried out on their Gram rows."""
 
-    rows: np.ndarray  # (capacity, padded): every atom's correlation with each orthogonalised atom
-    order: np.ndarray  # 0, 1, 2, ...
+    panels: np.ndarray  # (padded / lanes, capacity, lanes): every atom's correlation with each orthogonalised atom
     inverse_pivots: np.ndarray  # one over each orthogonalised atom's squared norm
     weights: np.ndarray  # (capacity, capacity): how much of each earlier one was taken out of it
     distances: np.ndarray  # (padded,): every atom's squared distance from the span
-    scores: np.ndarray
     support: np.ndarray
     z: np.ndarray
     fit: np.ndarray
@@ -105,19 +99,24 @@ def _to_atoms(coefficients: np.ndarray, weights: np.ndarray, k: int) -> None:
     for last in range(k - 1, 0, -1):
         amount = coefficients[last]
         for i in range(last):
+            rolled()
             coefficients[i] -= weights[last, i] * amount
 
 
 @part
 def _project_out(
     gram_row: np.ndarray, c: np.ndarray, basis: Basis, k: int, by_residual: bool, norm: float, least: float
-) -> float:
-    """Orthogonalise the k-th atom, take it out of the correlations, and score every atom: one pass."""
+) -> int:
+    """Orthogonalise the k-th atom, take it out of the correlations, and find the next: one pass."""
     amount = c.dtype.type(basis.z[k])
-    best = no_peaks(c)
+    leaders = no_leaders(c)
     for at in range(0, len(c), lanes(c)):
-        new = less_rows(load(gram_row, at), basis.rows, basis.order, basis.weights[k], k, at)
-        store(basis.rows[k], at, new)
+        panel, new = basis.panels[np.uint64(at) // np.uint64(lanes(c))], load(gram_row, at)
+        prefetch(gram_row, at + 4 * lanes(c))  # it may come from main memory
+        for i in range(k):
+            rolled()
+            new = new - load(panel[i], 0) * basis.weights[k, i]
+        store(panel[k], 0, new)
         value = load(c, at) - new * amount
         store(c, at, value)
         if by_residual:
@@ -127,9 +126,8 @@ def _project_out(
             merit = share * share / maximum(distance, least)
         else:
             merit = magnitude(value)
-        store(basis.scores, at, merit)
-        best = raise_peaks(best, merit)
-    return largest(best)
+        leaders = contest(leaders, merit, at)
+    return winner(leaders)[1]
 
 
 @kernel
@@ -138,7 +136,7 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, size, k, status = norm * norm, norm, 0, DONE
-        peak, tol = score(c, basis.scores), usable_tol(stop.tol, problems.rounding, norm)
+        j, tol = strongest(c)[1], usable_tol(stop.tol, problems.rounding, norm)
         if by_residual:
             for at in range(0, len(c), lanes(c)):
                 store(basis.distances, at, 1.0)
@@ -146,7 +144,6 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
             if k == problems.budget:
                 status = CUT_SHORT
                 break
-            j = find(basis.scores, peak)
             need_gram_row(problems, row, j)
             correlation = np.float64(c[j])
             if abs(correlation) < FAINT * norm:
@@ -154,13 +151,16 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
             if k == len(support) or abs(correlation) <= 2 * problems.rounding * size:
                 break
             pivot = np.float64(gram[j, j])
+            panel, lane = basis.panels[j // np.uint64(lanes(c))], j % np.uint64(lanes(c))
             for i in range(k):
-                weight = basis.rows[i, j] * basis.inverse_pivots[i]
+                rolled()
+                weight = panel[i, lane] * basis.inverse_pivots[i]
                 basis.weights[k, i] = weight
-                pivot -= weight * basis.rows[i, j]
+                pivot -= weight * panel[i, lane]
             if pivot < WEAK_PIVOT:
                 status = DOUBTFUL
                 for i in range(k):
+                    rolled()
                     basis.fit[i] = basis.weights[k, i]
                 _to_atoms(basis.fit, basis.weights, k)
                 if in_span(pivot, basis.fit, k) or place_of(j, support, k) < k:
@@ -177,7 +177,7 @@ def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis
             k += 1
             if k == stop.n_nonzero or left <= tol:
                 break
-            peak = _project_out(gram[j], c, basis, k - 1, by_residual, norm, least_distance(problems.rounding))
+            j = _project_out(gram[j], c, basis, k - 1, by_residual, norm, least_distance(problems.rounding))
         _to_atoms(z, basis.weights, k)
         if status == DONE and sum_of_sizes(z, k) > CANCELLATION * norm:
             status = DOUBTFUL

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._kernels.jit import kernel, part
-from featcore._kernels.simd import first_equal, lanes, largest, load, magnitude, no_peaks, raise_peaks, store, zeros
+from featcore._kernels.simd import lanes, load, rolled, store, zeros
 
 DONE = 0
 DOUBTFUL = 1
@@ -43,7 +43,7 @@ class Problems(NamedTuple):
     is padded with zeros to whole vectors.
     """
 
-    gram: np.ndarray  # (1 or n_rows, n_atoms, padded)
+    gram: np.ndarray  # (1 or n_rows, n_atoms, padded or more)
     scales: np.ndarray  # (1 or n_rows, padded): one over each atom's norm
     correlations: np.ndarray  # (n_rows, padded); a kernel may overwrite them
     norms: np.ndarray  # (n_rows,), float64
@@ -89,6 +89,7 @@ def own(shared: np.ndarray, row: int) -> int:
 def less_rows(start: Any, table: np.ndarray, picks: Any, weights: np.ndarray, count: int, at: int) -> Any:
     """``start − Σ weights[i] · table[picks[i]]``, for the vector of columns that begins at ``at``."""
     for i in range(count):
+        rolled()
         start = start - load(table[np.uint32(picks[i])], at) * weights[i]
     return start
 
@@ -104,36 +105,16 @@ def need_gram_row(problems: Problems, row: int, j: int) -> None:
     for f in range(len(holes.picks)):
         holes.picks[count], holes.weights[count] = f, -holes.columns[f, j] * stretch[j]
         count += holes.observed[row, f]
-    for at in range(0, len(out), lanes(out)):
+    for at in range(0, len(stretch), lanes(out)):
         store(out, at, less_rows(zeros(out), holes.columns, holes.picks, holes.weights, count, at) * load(stretch, at))
     out[j] += holes.ridge * np.float64(problems.scales[row, j]) ** 2
-
-
-@part
-def score(values: np.ndarray, scores: np.ndarray) -> Any:
-    """Set ``scores`` to the sizes of ``values``, and return the largest."""
-    best = no_peaks(values)
-    for at in range(0, len(values), lanes(values)):
-        size = magnitude(load(values, at))
-        store(scores, at, size)
-        best = raise_peaks(best, size)
-    return largest(best)
-
-
-@part
-def find(scores: np.ndarray, peak: float) -> Any:
-    """The first atom whose score is ``peak``."""
-    found = 0
-    for at in range(len(scores) - lanes(scores), -1, -lanes(scores)):  # backwards, with no exit to mispredict
-        lane = first_equal(load(scores, at), peak)
-        found = at + lane if lane < lanes(scores) else found
-    return np.uint64(found)
 
 
 @part
 def sum_of_sizes(values: np.ndarray, count: int) -> float:
     size = 0.0
     for i in range(count):
+        rolled()
         size += abs(values[i])
     return size
 
@@ -152,6 +133,7 @@ def place_of(j: int, support: np.ndarray, count: int) -> int:
     """Where atom j is among the chosen ones, or ``count``."""
     place = count
     for i in range(count):
+        rolled()
         place = i if support[i] == j else place
     return place
 

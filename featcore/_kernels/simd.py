@@ -1,7 +1,7 @@
 """A vector type for Numba, so that hot loops are vector instructions whatever the optimiser thinks.
 
-A vector is 32 float32 or 16 float64. LLVM spreads it over the registers that the CPU has
-(four with AVX2), which also unrolls each loop. ``+ - * /`` work between two vectors, or
+A vector is 64 float32 or 16 float64. LLVM spreads it over the registers that the CPU has
+(eight or four with AVX2), which also unrolls each loop. ``+ - * /`` work between two vectors, or
 between a vector and a scalar, and a product followed by a sum becomes one instruction.
 """
 
@@ -16,8 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
-_LANES = {32: 32, 64: 16}  # by bits in an element
-_PEAK_LANES = 8
+_LANES = {32: 64, 64: 16}  # by bits in an element
 _INT = ir.IntType(32)
 
 
@@ -25,6 +24,11 @@ def padded(count: int, dtype: DTypeLike) -> int:
     """``count``, rounded up to whole vectors."""
     step = _LANES[np.dtype(dtype).itemsize * 8]
     return -(-count // step) * step
+
+
+def staggered(count: int, dtype: DTypeLike) -> int:
+    """A length for rows that are read side by side: an odd number of cache lines, or they would evict each other."""
+    return padded(count, dtype) + 64 // np.dtype(dtype).itemsize
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[..., Any] = np.empty) -> np.ndarray:
@@ -37,9 +41,8 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[..., Any] =
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int | None = None) -> None:
-        self.dtype = dtype
-        self.lanes = lanes or _LANES[dtype.bitwidth]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.lanes = dtype, _LANES[dtype.bitwidth]
         super().__init__(f"Vector({dtype}, {self.lanes})")
 
 
@@ -76,6 +79,17 @@ def lanes(_: Any, array: Any) -> Any:
 
 
 @intrinsic
+def rolled(_: Any) -> Any:
+    """Keep the loop around this call as it is. Unrolling one of a few turns only adds branches to mispredict."""
+
+    def build(context: Any, builder: Any, *_: Any) -> None:
+        mark = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.sideeffect")
+        builder.call(mark, [], attrs=("convergent",))
+
+    return types.void(), build
+
+
+@intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """The vector that starts at ``array[index]``."""
 
@@ -83,6 +97,20 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, array, *args), align=1)
 
     return Vector(array.dtype)(array, types.intp), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the vector at ``array[index]`` ahead of its use. Past the array's end, this is harmless."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        start = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, _INT, _INT, _INT])
+        ask = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, Vector(array.dtype).lanes * array.dtype.bitwidth // 8, 64):
+            builder.call(ask, [builder.gep(start, [_INT(line)]), _INT(0), _INT(3), _INT(1)])  # to read, keep, data
+
+    return types.void(array, types.intp), build
 
 
 @intrinsic
@@ -94,11 +122,12 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), build
 
 
-def _zeros(width: int | None) -> Any:
+def _constant(step: int) -> Any:
     @intrinsic
-    def make(_: Any, array: Any) -> Any:
-        vector = Vector(array.dtype, width)
-        return vector(array), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
+    def make(_: Any, like: Any) -> Any:
+        vector = Vector(like.dtype)
+        values = [float(step * lane) for lane in range(vector.lanes)]
+        return vector(like), lambda context, *_: ir.Constant(context.get_value_type(vector), values)
 
     return make
 
@@ -114,15 +143,15 @@ def magnitude(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def first_equal(_: Any, vector: Any, value: Any) -> Any:
-    """The first lane that equals ``value``, or the number of lanes."""
+def where_above(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
+    """``yes if left > right else no``, lane by lane. ``right`` is a vector; the others may be scalars."""
+    kinds = left, right, yes, no
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        equal = builder.fcmp_ordered("==", args[0], _spread(context, builder, args[1], value, vector))
-        first = builder.cttz(builder.bitcast(equal, ir.IntType(vector.lanes)), cgutils.false_bit)
-        return builder.zext(first, cgutils.intp_t)
+        a, b, c, d = (_spread(context, builder, *each, right) for each in zip(args, kinds, strict=True))
+        return builder.select(builder.fcmp_ordered(">", a, b), c, d)
 
-    return types.intp(vector, value), build
+    return right(*kinds), build
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
@@ -147,28 +176,18 @@ def _lane_by_lane(instruction: Callable[..., Any]) -> Any:
     return apply
 
 
-def _fold(builder: Any, instruction: Callable[..., Any], value: Any, width: int) -> Any:
-    while (half := value.type.count // 2) >= width:
+def _fold(builder: Any, instruction: Callable[..., Any], value: Any) -> Any:
+    while half := value.type.count // 2:
         low, high = (_shuffle(builder, value, list(range(at, at + half))) for at in (0, half))
         value = instruction(builder, low, high)
     return value
-
-
-@intrinsic
-def raise_peaks(_: Any, peaks: Any, vector: Any) -> Any:
-    """Take a vector into a running maximum, which is kept narrow so as to leave registers free."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _larger(builder, args[0], _fold(builder, _larger, args[1], peaks.lanes))
-
-    return peaks(peaks, vector), build
 
 
 def _across_lanes(instruction: Callable[..., Any]) -> Any:
     @intrinsic
     def apply(_: Any, vector: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return builder.extract_element(_fold(builder, instruction, args[0], 1), _INT(0))
+            return builder.extract_element(_fold(builder, instruction, args[0]), _INT(0))
 
         return vector.dtype(vector), build
 
@@ -185,8 +204,8 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
         return None
 
 
-zeros = _zeros(None)
-no_peaks = _zeros(_PEAK_LANES)
+zeros = _constant(0)
+counting = _constant(1)
 maximum = _lane_by_lane(_larger)
 largest = _across_lanes(_larger)
 total = _across_lanes(_arithmetic("fadd"))
