@@ -1,4 +1,4 @@
-"""Mean and covariance in one pass, and their eigendecomposition."""
+"""The covariance of rows, and its eigendecomposition."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,37 +8,11 @@ import numpy as np
 
 from featcore._blocks import Engine, State, all_blocks
 from featcore._checks import TOO_LARGE, InputError, check_square
+from featcore._moments import Moments, Shortcut, square
 from featcore._rows import resolution
 
 _NULL_SPREAD = 1e-5
 """A direction whose spread is below this share of its features' own is what rounding left of a null one."""
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Count, mean and centred scatter, in float64. Raw sums of squares would lose data with a large offset."""
-
-    count: int
-    mean: np.ndarray
-    scatter: np.ndarray  # (n_features, n_features), or only its diagonal
-
-    @classmethod
-    def of(cls, rows: np.ndarray, start: int = 0, *, diagonal: bool = False) -> "Moments":
-        centred = rows.astype(np.float64)
-        mean = centred.sum(axis=0) / max(len(rows), 1)
-        centred -= mean
-        return cls(len(rows), mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
-
-    def __add__(self, other: "Moments") -> "Moments":
-        """Chan, Golub and LeVeque's pairwise update."""
-        count, shift = self.count + other.count, other.mean - self.mean
-        share = other.count / max(count, 1)
-        scatter = self.scatter + other.scatter + self.count * share * _square(shift, self.scatter.ndim)
-        return Moments(count, self.mean + share * shift, scatter)
-
-
-def _square(vector: np.ndarray, ndim: int) -> np.ndarray:
-    return np.outer(vector, vector) if ndim == 2 else np.square(vector)
 
 
 @dataclass(frozen=True)
@@ -62,16 +36,18 @@ class CovarianceLearner:
             raise InputError(f"a covariance needs at least {least} rows, and there is {n_rows} sample to learn from")
 
     def start(self, engine: Engine) -> State:
-        return {}
+        shortcut = None if self.diagonal else Shortcut.find(engine)
+        return dict(vars(shortcut)) if shortcut else {}
 
     def progress(self, state: State) -> tuple[int, int]:
-        return self.shape[0] if state else 0, self.shape[0]
+        return self.shape[0] if "mean" in state else 0, self.shape[0]
 
     def step(self, engine: Engine, state: State) -> State:
-        moments = engine.reduce(partial(Moments.of, diagonal=self.diagonal), all_blocks(self.shape))
+        moments = Shortcut(**state).moments(engine, _NULL_SPREAD**2 / 100) if state else None
+        moments = moments or engine.reduce(partial(Moments.of, diagonal=self.diagonal), all_blocks(self.shape))
         mean, scatter = moments.mean, moments.scatter
         if not self.center:
-            mean, scatter = np.zeros_like(mean), scatter + moments.count * _square(mean, scatter.ndim)
+            mean, scatter = np.zeros_like(mean), scatter + moments.count * square(mean, scatter.ndim)
         covariance = scatter / (moments.count - self.ddof)
         if not np.isfinite(covariance).all():
             raise InputError(TOO_LARGE)

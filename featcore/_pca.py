@@ -15,7 +15,7 @@ from featcore._rows import Rows
 
 
 class PCA(LinearEstimator):
-    """Project on the leading eigenvectors of the covariance, which is summed in one pass, in float64.
+    """Project on the leading eigenvectors of the covariance, which is summed in one pass.
 
     Parameters
     ----------

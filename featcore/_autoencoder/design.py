@@ -9,7 +9,7 @@ import numpy as np
 
 from featcore._blocks import Engine, State
 from featcore._checks import TOO_LARGE, InputError
-from featcore._covariance import Moments
+from featcore._moments import Moments
 from featcore._network import Layer, dense, through
 from featcore._sampling import Sample
 

@@ -10,9 +10,9 @@ import numpy as np
 from featcore._blocks import all_blocks, block_rows, merge_tree
 from featcore._coding import pieces
 from featcore._contrast import Contrast
-from featcore._covariance import Moments
 from featcore._kernels.parts import CUT_SHORT, Solutions
 from featcore._model import Model
+from featcore._moments import Moments
 from featcore._rows import Rows
 from featcore._sampling import Sample
 from featpipe._codes import create_codes, read_back, write_piece

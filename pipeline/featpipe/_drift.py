@@ -11,8 +11,8 @@ import safetensors.numpy
 from featcore import _storage
 from featcore._blocks import all_blocks
 from featcore._coding.atoms import norms_of, reciprocal
-from featcore._covariance import Moments
 from featcore._model import Model
+from featcore._moments import Moments
 from featcore._rows import Rows
 from featcore._threads import serial_blas
 from featcore._whitening import Whitening

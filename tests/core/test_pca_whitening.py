@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
-from featcore._blocks import merge_tree
-from featcore._covariance import Moments
+from featcore._blocks import ThreadEngine, merge_tree
+from featcore._moments import Moments, Shortcut
+from featcore._rows import ArrayRows
 
 
 def correlated(seed=0, n_rows=3_000, n_features=8):
@@ -22,6 +23,39 @@ def test_moments_do_not_depend_on_the_blocks(cuts):
     assert moments.count == 103
     assert_allclose(moments.mean, X.mean(axis=0), atol=1e-13)
     assert_allclose(moments.scatter / 102, np.cov(X.T), atol=1e-12)
+
+
+def long_rows(kind):
+    """Enough float32 rows for the shortcut, whose pilot sees the first block and the middle one."""
+    X = np.random.default_rng(0).standard_normal((64 * 8_192, 8), np.float32) * np.arange(1, 9, dtype=np.float32)
+    if kind == "offset":
+        X += 30_000
+    if kind == "null":
+        X -= X.mean(axis=1, keepdims=True)
+    if kind == "weak":
+        X[:, 0] = X[:, 1] + 1e-4 * X[:, 0]
+    if kind == "copy and constant":
+        X[:, 0], X[:, 2] = X[:, 1], 0.1
+    if kind == "units":
+        X *= np.logspace(-2, 2, 8, dtype=np.float32)
+    if kind == "weak outside the pilot":
+        X[10_000:20_000, :2] = 1e4 * X[10_000:20_000, :1]
+    if kind in ("huge", "tiny"):
+        X *= 1e20 if kind == "huge" else 1e-22
+    return X
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "offset", "null", "weak", "copy and constant", "units", "weak outside the pilot", "huge", "tiny"]
+)
+def test_float32_products_give_the_variances_of_float64_or_are_not_used(kind):
+    X = long_rows(kind)
+    shortcut = Shortcut.find(engine := ThreadEngine(ArrayRows(X), 2))
+    is_used = bool(shortcut and shortcut.moments(engine, 1e-12))
+    assert is_used == (kind not in ("weak outside the pilot", "huge", "tiny"))
+    exact = np.linalg.eigvalsh(np.cov(X.T))[::-1]
+    assert_allclose(fc.PCA().fit(X).explained_variance_, exact, rtol=1e-5, atol=1e-14 * exact[0])
+    assert fc.Whitening(epsilon=0).fit(X).n_components_ == {"null": 7, "copy and constant": 6}.get(kind, 8)
 
 
 def test_pca_is_the_svd_of_the_centred_rows():
