@@ -87,7 +87,8 @@ class Encoder:
         return gram_of(unit[None, : len(self.atoms) if self.coder._uses_gram else 0], scales, self.coder)
 
     def _precise(self) -> "Encoder":
-        return Encoder(self.atoms, self.coder, np.dtype(np.float64), self.dtype, self._lean)
+        lean = self._lean or len(self.atoms) ** 2 * 8 >= GRAM_LIMIT // 2
+        return Encoder(self.atoms, self.coder, np.dtype(np.float64), self.dtype, lean)
 
     def _columns(self) -> np.ndarray:
         unit = self._once("_unit")[0]

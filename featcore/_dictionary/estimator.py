@@ -11,8 +11,9 @@ from featcore import _storage
 from featcore._blocks import Engine, State
 from featcore._checks import InputError, check_choice, check_count, check_flag, check_number, check_square, construct
 from featcore._coding.coder import Coder, Penalised, check_coder
+from featcore._coding.encoder import GRAM_LIMIT
 from featcore._coding.lasso import Lasso
-from featcore._dictionary import starts
+from featcore._dictionary import pulls, starts
 from featcore._dictionary.learner import DictionaryLearner
 from featcore._dictionary.rules import Progress, Rules
 from featcore._dictionary.schedule import Schedule
@@ -176,6 +177,7 @@ class DictionaryLearning(CodingEstimator):
             n_features=rows.shape[1],
             dtype=rows.dtype,
             holes=rows.holes,
+            diagonal=n_atoms > pulls.MOST_PAIRED and self.update == "constrained" and self.batch_size != "full",
         )
         whole = self.update == "ksvd"
         batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
@@ -194,7 +196,9 @@ class DictionaryLearning(CodingEstimator):
 
     def _memory(self, learner: DictionaryLearner, rows: Rows) -> int:
         n_atoms = learner.schedule.n_atoms
-        return sample_bytes(learner.schedule.sample, rows) + 8 * n_atoms * (6 * n_atoms + 8 * rows.shape[1])
+        gram = n_atoms**2 * rows.dtype.itemsize
+        squares = gram * (gram <= GRAM_LIMIT) if learner.rules.diagonal else 6 * 8 * n_atoms**2
+        return sample_bytes(learner.schedule.sample, rows) + squares + 8 * 8 * n_atoms * rows.shape[1]
 
     def _check_arguments(self) -> None:
         check_count("n_components", self.n_components, optional=True)

@@ -10,6 +10,8 @@ from scipy import sparse
 from featcore._coding.atoms import reciprocal
 from featcore._dictionary.updates import leading_directions
 
+_MOST_SPLITS = 512
+
 
 def propose(
     atoms: np.ndarray,
@@ -27,12 +29,11 @@ def propose(
     """
     norms = np.linalg.norm(atoms, axis=1)
     unit = atoms * reciprocal(norms)[:, None]
-    cosines = unit @ unit.T
+    nearest = _nearest(unit, signed)
+    cosines = np.where(nearest == np.arange(len(unit)), 0, np.vecdot(unit, unit[nearest]))
     cosines = np.abs(cosines) if signed else np.maximum(cosines, 0)
-    np.fill_diagonal(cosines, 0)
-    nearest = cosines.argmax(axis=1)
     # Without an atom, its users would move to its nearest neighbour, and lose what that one lacks.
-    losses = len(rows) * usage * norms**2 * np.maximum(1 - cosines.max(axis=1) ** 2, 0)
+    losses = len(rows) * usage * norms**2 * np.maximum(1 - cosines**2, 0)
     losses[~settled] = np.inf
 
     residuals = np.nan_to_num(rows - codes @ atoms)
@@ -60,10 +61,22 @@ def propose(
     return new
 
 
+def _nearest(unit: np.ndarray, signed: bool) -> np.ndarray:
+    """For each atom, the number of the other that is most like it."""
+    unit, found = unit.astype(np.float32), []
+    for start in range(0, len(unit), 1_024):
+        cosines = unit[start : start + 1_024] @ unit.T
+        cosines = np.abs(cosines, out=cosines) if signed else cosines
+        np.fill_diagonal(cosines[:, start:], -2)
+        found.append(cosines.argmax(axis=1))
+    return np.concatenate(found)
+
+
 def _n_splits(losses: np.ndarray) -> int:
     """Each costs an eigendecomposition, so look at only a few more than there are weak atoms."""
     finite = losses[np.isfinite(losses)]
-    return min(int((finite <= 0.1 * np.median(finite)).sum()) + 8, len(losses) // 4 + 1) if len(finite) else 0
+    weak = int((finite <= 0.1 * np.median(finite)).sum()) + 8 if len(finite) else 0
+    return min(weak, len(losses) // 4 + 1, _MOST_SPLITS)
 
 
 def _splits(

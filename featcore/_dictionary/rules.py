@@ -9,14 +9,18 @@ import numpy as np
 
 from featcore._blocks import Record
 from featcore._coding import pieces
-from featcore._coding.atoms import reciprocal
+from featcore._coding.atoms import norms_of, reciprocal
 from featcore._coding.coder import Coder, Greedy, Penalised
 from featcore._coding.encoder import Encoder
 from featcore._dictionary import replacement, starts, updates
+from featcore._dictionary.pulls import Pulls
 from featcore._dictionary.statistics import CodeAndSum, Statistics
 
 _REVIEW_ROWS = 16
 """Rows for each atom that pass before the first review, and that a review looks at."""
+
+_MOST_REVIEW_ROWS = 16_384
+"""One worker codes them, while the others wait."""
 
 
 @dataclass
@@ -24,7 +28,7 @@ class Progress(Record):
     """The learner's state. Arrays are replaced, never changed in place, so a shallow copy is a safe one."""
 
     atoms: np.ndarray  # float64
-    A: np.ndarray  # ZᵀZ and ZᵀX, with older rows faded
+    A: np.ndarray  # ZᵀZ and ZᵀX, with older rows faded; with `Pulls`, only the diagonal of A, and no B
     B: np.ndarray
     born: np.ndarray  # for each atom, the reviews that had been held when it was made
     alpha: float  # the coder's, as settled on the first rows; NaN for a greedy coder
@@ -45,6 +49,10 @@ class Progress(Record):
     steps: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # rows seen, objective, mean non-zeros
     scores: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # rows seen, held-out objective
 
+    def usage(self) -> np.ndarray:
+        """Each atom's squared coefficients, summed."""
+        return np.diag(self.A) if len(self.B) else self.A
+
     def next_epoch(self) -> None:
         self.epoch, self.sample_used, self.blocks_used = self.epoch + 1, 0, 0
 
@@ -61,6 +69,7 @@ class Rules:
     n_features: int
     dtype: np.dtype
     holes: bool
+    diagonal: bool = False  # whether the statistics are `Pulls`
 
     def begin(self, rows: np.ndarray, seed: int) -> Progress:
         """Start from shuffled rows."""
@@ -68,8 +77,8 @@ class Rules:
         atoms = starts.from_rows(rows, n_atoms, seed) if self.init is None else self.init
         return Progress(
             atoms=self._feasible(atoms, self.bounds, keep_norms=self.init is not None and self._free_norms),
-            A=np.zeros((n_atoms, n_atoms)),
-            B=np.zeros(atoms.shape),
+            A=np.zeros(n_atoms if self.diagonal else (n_atoms, n_atoms)),
+            B=np.zeros(0 if self.diagonal else atoms.shape),
             born=np.full(n_atoms, -1),
             alpha=self.settle_alpha(rows),
         )
@@ -85,30 +94,34 @@ class Rules:
         return self.coder._with_defaults(np.empty((0, self.n_features)))
 
     def summer(self, now: Progress) -> CodeAndSum:
-        return CodeAndSum(Encoder(now.atoms.astype(self.dtype), self.settled_coder(now), self.dtype), self.holes)
+        encoder = Encoder(now.atoms.astype(self.dtype), self.settled_coder(now), self.dtype)
+        return CodeAndSum(encoder, self.holes, self.diagonal)
 
     def objective(self, now: Progress, found: Statistics, n_train: int) -> float:
         """For each row. The ridge weighs against the whole dataset, so each row bears its share."""
-        return found.objective(now.atoms) + self.ridge / 4 * float(np.square(now.atoms).sum()) / n_train
+        return found.objective(now.atoms) + self.ridge / 4 * float(np.vdot(now.atoms, now.atoms)) / n_train
 
     def absorb(self, now: Progress, found: Statistics, kept: float, n_train: int, rows: np.ndarray | None) -> Progress:
         """Fade the old statistics, add a step's, and refit the atoms. K-SVD needs the step's ``rows`` too."""
         if found.n_rows == 0:
             return now
-        A, B, weight = kept * now.A + found.A(), kept * now.B + found.B, kept * now.weight + found.n_rows
-        if self.update == "constrained":
-            atoms = updates.constrained(now.atoms, A, B, self.bounds, self.positive_atoms, 1 if kept else 10)
-        elif self.update == "ridge":
-            atoms = updates.ridge(now.atoms, A, B, self.ridge * weight / n_train)
+        weight = kept * now.weight + found.n_rows
+        if isinstance(found.sums, Pulls):
+            A, B = kept * now.usage() + found.sums.usage, np.empty(0)
+            atoms = updates.all_at_once(now.atoms, found.sums.moves(now.atoms, A), self.bounds, self.positive_atoms)
         else:
-            assert rows is not None
-            codes = self.summer(now).encoder.code(rows, self.holes)
-            atoms = updates.ksvd(now.atoms, rows, pieces.as_csr(codes, len(A)), self.settled_coder(now))
+            A, B = found.sums.quadratic()
+            if len(now.B):
+                A, B = kept * now.A + A, kept * now.B + B
+            else:  # a stream's arguments have changed
+                weight = found.n_rows
+            atoms = self._refit(now, A, B, 1 if kept else 10, weight / n_train, rows)
         if not self._free_norms:
             # A longer atom needs smaller coefficients, so the remembered ones are rescaled with it.
-            shrink = np.linalg.norm(atoms, axis=1) / self.bounds
-            atoms = np.where(shrink[:, None] > 0, atoms * reciprocal(shrink)[:, None], now.atoms)
-            A, B = A * np.outer(shrink, shrink), B * shrink[:, None]
+            shrink = norms_of(atoms) / self.bounds
+            atoms *= reciprocal(shrink)[:, None]
+            atoms[shrink == 0] = now.atoms[shrink == 0]
+            A, B = (A * np.outer(shrink, shrink), B * shrink[:, None]) if len(B) else (A * shrink**2, B)
         record = [now.seen + found.n_rows, self.objective(now, found, n_train), found.n_nonzero / found.n_rows]
         return dataclasses.replace(
             now,
@@ -121,6 +134,18 @@ class Rules:
             steps=np.vstack([now.steps, record]),
         )
 
+    def _refit(
+        self, now: Progress, A: np.ndarray, B: np.ndarray, sweeps: int, share: float, rows: np.ndarray | None
+    ) -> np.ndarray:
+        """``share`` is that of the dataset which A and B stand for."""
+        if self.update == "constrained":
+            return updates.constrained(now.atoms, A, B, self.bounds, self.positive_atoms, sweeps)
+        if self.update == "ridge":
+            return updates.ridge(now.atoms, A, B, self.ridge * share)
+        assert rows is not None
+        codes = self.summer(now).encoder.code(rows, self.holes)
+        return updates.ksvd(now.atoms, rows, pieces.as_csr(codes, len(A)), self.settled_coder(now))
+
     def review_is_due(self, now: Progress) -> bool:
         wait = max(2 * _REVIEW_ROWS * len(self.bounds), now.reviewed_at // 2)
         return self.replace_atoms and now.seen - now.reviewed_at >= wait
@@ -131,28 +156,35 @@ class Rules:
         It changes ``now``: replacements that have left things worse are undone, and later ones must promise more.
         """
         now.reviews, now.reviewed_at = now.reviews + 1, now.seen
-        count = min(max(_REVIEW_ROWS * len(self.bounds), 2_048), len(rows))
+        count = min(max(_REVIEW_ROWS * len(self.bounds), 2_048), _MOST_REVIEW_ROWS, len(rows))
         rows = rows.take(np.arange(count) + now.reviews * count, axis=0, mode="wrap")
         earlier, now.fallback = dataclasses.replace(now, atoms=now.fallback), np.empty(0)
+        if final and not len(earlier.atoms):
+            return {}
+        summer = self.summer(now)
+        found = summer.encoder.code(rows, self.holes)
         if len(earlier.atoms):
-            before, after = (self.objective(at, self.summer(at)(rows), n_train) for at in (earlier, now))
-            if before < after:
+            before = self.objective(earlier, self.summer(earlier)(rows), n_train)
+            if before < self.objective(now, summer.sum(rows, found), n_train):
                 now.atoms, now.A, now.B, now.weight = earlier.atoms, np.zeros_like(now.A), np.zeros_like(now.B), 0.0
                 now.daring /= 2
                 return {}
         if final:
             return {}
-        codes = pieces.as_csr(self.summer(now).encoder.code(rows, self.holes), len(self.bounds)).astype(np.float64)
+        codes = pieces.as_csr(found, len(self.bounds)).astype(np.float64)
         settled = now.born < now.reviews - 1  # a new atom is spared one review
-        usage, signed = np.diag(now.A) / now.weight, not getattr(self.coder, "positive", False)
+        usage = now.usage() / now.weight
+        signed = not getattr(self.coder, "positive", False)
         return replacement.propose(now.atoms, usage, settled, rows, codes, signed, now.daring)
 
     def replace(self, now: Progress, proposal: dict[int, np.ndarray]) -> Progress:
         """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
         changed = list(proposal)
         atoms, A, born = now.atoms.copy(), now.A.copy(), now.born.copy()
-        B = now.B - A[:, changed] @ atoms[changed]
-        A[changed], A[:, changed], B[changed], born[changed] = 0, 0, 0, now.reviews
+        if len(B := now.B):
+            B = B - A[:, changed] @ atoms[changed]
+            A[:, changed], B[changed] = 0, 0
+        A[changed], born[changed] = 0, now.reviews
         lengths = self.bounds[changed]
         if self.update == "ridge" and self._free_norms:
             lengths = np.full(len(changed), np.linalg.norm(atoms, axis=1).max() or 1.0)

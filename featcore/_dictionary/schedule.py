@@ -20,6 +20,9 @@ _GROWTH = 32
 _MEMORY = 16
 """...and the statistics remember one for every so many, since older codes came from worse atoms."""
 
+_SAMPLED_ATOMS = 1_024
+"""Beyond so many, the sample grows only by a few rows for each."""
+
 _WARM_ROWS = 64
 """For each atom, in the first step from a trained dictionary."""
 
@@ -38,7 +41,9 @@ class Schedule:
 
     @cached_property
     def sample(self) -> Sample:
-        sample = Sample.for_learner(self.shape, self.seed, self.n_atoms, self.validation_fraction, self.n_given)
+        # One worker holds it, and the steps of a large dictionary are soon large enough to share out.
+        n_units = min(self.n_atoms, max(self.n_atoms // 8, _SAMPLED_ATOMS))
+        sample = Sample.for_learner(self.shape, self.seed, n_units, self.validation_fraction, self.n_given)
         return dataclasses.replace(sample, size=self.shape[0]) if self.gather_all else sample
 
     @property

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from featcore._coding import Coder, Lasso, Lp, pieces
+from featcore._coding.atoms import norms_of, reciprocal
 from featcore._coding.encoder import Encoder
 from featcore._kernels.dictionary import descend
 
@@ -25,6 +26,15 @@ def constrained(
         if np.abs(atoms - before).max() < 1e-6 * bounds.max():
             break
     return atoms
+
+
+def all_at_once(atoms: np.ndarray, moves: np.ndarray, bounds: np.ndarray, positive: bool) -> np.ndarray:
+    """Move the atoms, then take each to the nearest place within its bound."""
+    moved = atoms + moves
+    if positive:
+        np.maximum(moved, 0, out=moved)
+    moved *= np.minimum(bounds * reciprocal(norms_of(moved)), 1)[:, None]
+    return moved
 
 
 def ridge(atoms: np.ndarray, A: np.ndarray, B: np.ndarray, weight: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from featcore._coding.atoms import norms_of, reciprocal
 from featcore._coding.encoder import Encoder
 from featcore._coding.omp import OMP
 from featcore._dictionary.starts import cosines
-from featcore._dictionary.statistics import CodeAndSum
+from featcore._dictionary.statistics import CodeAndSum, Products
 from featcore._dictionary.updates import constrained
 from featcore._images import LUMA
 from featcore._model import PROJECTION, Model, as_model
@@ -49,7 +49,8 @@ class Solver:
             for at in range(0, len(rows), batch):
                 summer = CodeAndSum(Encoder(atoms.astype(rows.dtype), coder, rows.dtype), holes)
                 found = summer.threaded(rows.take(order[at : at + batch], axis=0), self.threads)
-                atoms = constrained(atoms, found.A(), found.B, bounds, False, 1)
+                assert isinstance(found.sums, Products)
+                atoms = constrained(atoms, *found.sums.quadratic(), bounds, False, 1)
                 atoms *= reciprocal(norms_of(atoms))[:, None]
         return atoms.astype(rows.dtype)
 

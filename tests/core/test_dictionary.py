@@ -30,8 +30,8 @@ def test_statistics_do_not_depend_on_the_blocks(cuts):
     Z = fc.encode(X, atoms, fc.Lasso(alpha=0.3)).toarray()
     summer = statistics.CodeAndSum(Encoder(atoms, fc.Lasso(alpha=0.3), X.dtype), holes=False)
     found = merge_tree(summer(block) for block in np.split(X, cuts))
-    assert_allclose(found.A(), Z.T @ Z, atol=1e-10)
-    assert_allclose(found.B, Z.T @ X, atol=1e-10)
+    assert_allclose(found.sums.quadratic()[0], Z.T @ Z, atol=1e-10)
+    assert_allclose(found.sums.B, Z.T @ X, atol=1e-10)
     assert found.objective(atoms) == pytest.approx(oracles.lasso_objective(X, atoms, Z, 0.3).mean())
 
 
