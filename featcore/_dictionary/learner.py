@@ -103,7 +103,7 @@ class DictionaryLearner:
     def _absorb(self, now: Progress, found: Statistics, rows: np.ndarray | None = None) -> Progress:
         plan = self.schedule
         kept = plan.kept(now.seen, found.n_rows, plan.n_train)
-        return self.rules.absorb(now, found, kept, plan.n_train, rows)
+        return self.rules.absorb(now, found, kept, plan.n_train, rows, plan.is_ample(found.n_rows))
 
     def _begin(self, sample: np.ndarray, threads: int) -> State:
         rows = sample[self.schedule.sample.n_held :]

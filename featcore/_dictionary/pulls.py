@@ -17,8 +17,8 @@ from featcore._kernels.parts import Solutions
 MOST_PAIRED = 1_024
 """Dictionaries of up to this many atoms keep all of ZᵀZ."""
 
-_HASTE = 1.5
-"""The diagonal overstates the curvature where atoms are alike, so a step goes this much further than its share."""
+HASTE = 1.5
+"""With the codes fixed, the best move falls short, so a step goes this much further. At 2 it would diverge."""
 
 _PROBE_ROWS = 2_048
 
@@ -50,7 +50,7 @@ class Pulls:
 
     def moves(self, atoms: np.ndarray, usage: np.ndarray) -> np.ndarray:
         """Each atom's pull, as far as these rows weigh in its ``usage``, which counts earlier rows too."""
-        shares = np.minimum(_HASTE * self.usage * reciprocal(usage), 1 / self._crowding(atoms))
+        shares = np.minimum(HASTE * self.usage * reciprocal(usage), 1 / self._crowding(atoms))
         return self.pull * shares.astype(self.pull.dtype)[:, None]
 
     def _crowding(self, atoms: np.ndarray) -> float:

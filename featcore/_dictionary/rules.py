@@ -13,7 +13,7 @@ from featcore._coding.atoms import norms_of, reciprocal
 from featcore._coding.coder import Coder, Greedy, Penalised
 from featcore._coding.encoder import Encoder
 from featcore._dictionary import replacement, starts, updates
-from featcore._dictionary.pulls import Pulls
+from featcore._dictionary.pulls import HASTE, Pulls
 from featcore._dictionary.statistics import CodeAndSum, Statistics
 
 _REVIEW_ROWS = 16
@@ -101,8 +101,13 @@ class Rules:
         """For each row. The ridge weighs against the whole dataset, so each row bears its share."""
         return found.objective(now.atoms) + self.ridge / 4 * float(np.vdot(now.atoms, now.atoms)) / n_train
 
-    def absorb(self, now: Progress, found: Statistics, kept: float, n_train: int, rows: np.ndarray | None) -> Progress:
-        """Fade the old statistics, add a step's, and refit the atoms. K-SVD needs the step's ``rows`` too."""
+    def absorb(
+        self, now: Progress, found: Statistics, kept: float, n_train: int, rows: np.ndarray | None, ample: bool = False
+    ) -> Progress:
+        """Fade the old statistics, add a step's, and refit the atoms. K-SVD needs the step's ``rows`` too.
+
+        An ``ample`` step goes past its best atoms, as the codes will then follow them.
+        """
         if found.n_rows == 0:
             return now
         weight = kept * now.weight + found.n_rows
@@ -116,6 +121,8 @@ class Rules:
             else:  # a stream's arguments have changed
                 weight = found.n_rows
             atoms = self._refit(now, A, B, 1 if kept else 10, weight / n_train, rows)
+            if ample and self.update == "constrained":
+                atoms = updates.all_at_once(now.atoms, HASTE * (atoms - now.atoms), self.bounds, self.positive_atoms)
         if not self._free_norms:
             # A longer atom needs smaller coefficients, so the remembered ones are rescaled with it.
             shrink = norms_of(atoms) / self.bounds

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from featcore._blocks import all_blocks, block_rows
+from featcore._blocks import CHAIN_WORK, all_blocks, block_rows
 from featcore._sampling import MIXED_BLOCKS, Sample
 
 _GROWTH = 32
@@ -20,8 +20,14 @@ _GROWTH = 32
 _MEMORY = 16
 """...and the statistics remember one for every so many, since older codes came from worse atoms."""
 
+_FASTEST_GROWTH = 8
+"""In place of `_GROWTH`, while a step over blocks is so quick that a cluster's round trip would show."""
+
 _SAMPLED_ATOMS = 1_024
 """Beyond so many, the sample grows only by a few rows for each."""
+
+_AMPLE_ROWS = 1_000
+"""For each atom."""
 
 _WARM_ROWS = 64
 """For each atom, in the first step from a trained dictionary."""
@@ -84,8 +90,14 @@ class Schedule:
             return left
         count = max(MIXED_BLOCKS, round(self.step_rows(seen) / block_rows(self.shape[1])))
         if self.batch_size == "auto":
+            worth_a_trip = min(CHAIN_WORK // (self.n_atoms * self.shape[1]), seen // _FASTEST_GROWTH)
+            count = max(count, worth_a_trip // block_rows(self.shape[1]))
             count = 1 << (count.bit_length() - 1)  # a power of two divides evenly among tasks
         return left if left < 1.5 * count else count  # no stub of a step at the end
+
+    def is_ample(self, n_rows: int) -> bool:
+        """Whether a step of so many rows has so little noise that it may be lengthened."""
+        return self.batch_size == "auto" and not self.warm and n_rows >= _AMPLE_ROWS * self.n_atoms
 
     def kept(self, seen: int, n_rows: int, n_train: float) -> float:
         """The weight that earlier statistics keep when a step of ``n_rows`` joins them."""
