@@ -26,7 +26,7 @@ from featpipe._coding import code_all
 from featpipe._data import Data, Stage, Stages
 from featpipe._drift import COVARIANCE, Spread, drift
 from featpipe._earlier import Earlier
-from featpipe._engine import DaskEngine, Workers
+from featpipe._engine import DaskEngine
 from featpipe._formats.base import Unreadable
 from featpipe._gate import both_unseen, judge
 from featpipe._inputs.base import log
@@ -40,6 +40,7 @@ from featpipe._report.look import look
 from featpipe._report.page import page
 from featpipe._settings import Settings, in_section
 from featpipe._versions import Version
+from featpipe._workers import Workers
 
 METRICS_VERSION = 1
 

@@ -20,12 +20,12 @@ from distributed.system import MEMORY_LIMIT
 import featcore
 from featcore._checks import InputError, check_count
 from featcore._storage import reaching
-from featpipe._engine import Workers
 from featpipe._joining import join_scheduler
 from featpipe._needs import WORKER_CONFIG, Needs
 from featpipe._retries import Unreachable
 from featpipe._sections import Slurm
 from featpipe._slurm import slurm_cluster
+from featpipe._workers import Workers
 
 _log = logging.getLogger("featpipe")
 
@@ -95,8 +95,8 @@ def process_count(workers: int | None, scheduler: str | None) -> int | None:
 
 
 @contextmanager
-def _start(processes: int | None) -> Iterator[Client]:
-    size: dict[str, Any] = {"n_workers": processes, "threads_per_worker": 1}
+def _start(processes: int | None, **options: Any) -> Iterator[Client]:
+    size: dict[str, Any] = {"n_workers": processes, "threads_per_worker": 1, **options}
     if processes is None:
         size = {"n_workers": 1, "threads_per_worker": CPU_COUNT, "processes": False, "memory_limit": None}
     with ExitStack() as stack:
@@ -111,7 +111,7 @@ def _start(processes: int | None) -> Iterator[Client]:
                 **size,
             )
             stack.enter_context(local)
-        yield stack.enter_context(Client(local, set_as_default=False))
+        yield stack.enter_context(Client(local, set_as_default=False, direct_to_workers=True))
 
 
 @contextmanager

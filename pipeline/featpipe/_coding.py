@@ -16,10 +16,10 @@ from featcore._moments import Moments
 from featcore._rows import Rows
 from featcore._sampling import Sample
 from featpipe._codes import create_codes, read_back, write_piece
-from featpipe._engine import Workers
 from featpipe._journal import each_once
 from featpipe._report.notes import Norms, Users
 from featpipe._shards import ShardRows
+from featpipe._workers import Workers
 
 _PIECE_BLOCKS, _PIECE_VALUES = 16, 2**22
 """A task's codes are one piece: so many blocks, or fewer where codes are dense."""

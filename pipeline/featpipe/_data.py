@@ -15,7 +15,6 @@ from featcore._sampling import MAX_HELD_OUT
 from featcore._storage import join
 from featpipe import _split
 from featpipe._checkpoints import Checkpoints
-from featpipe._engine import Workers
 from featpipe._inputs import Input, PatchInput, RowInput
 from featpipe._inputs.base import log
 from featpipe._output import PATCHES
@@ -25,6 +24,7 @@ from featpipe._settings import Settings, in_section
 from featpipe._sources import Source, find_source
 from featpipe._split import Rule
 from featpipe._stamps import fingerprint
+from featpipe._workers import Workers
 
 _GATE_SHARE = 0.05
 

@@ -17,7 +17,8 @@ from featcore._rows import Rows
 from featcore._threads import serial_blas
 from featcore._whitening import Whitening
 from featpipe._earlier import Earlier
-from featpipe._engine import DaskEngine, Workers
+from featpipe._engine import DaskEngine
+from featpipe._workers import Workers
 
 COVARIANCE = "covariance.safetensors"
 

@@ -2,124 +2,25 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from distributed import Client, Future, get_worker
+from distributed import Future, get_worker
 
 from featcore._blocks import Gathered, Selection, Task, Tree, block_rows, merge_tree, reduce_blocks
-from featcore._checks import InputError
 from featcore._rows import Rows
 from featcore._sampling import Sample
-from featcore._storage import reaching
-from featcore._threads import serial_blas
 from featpipe import _checkpoints, _records
-from featpipe._checkpoints import Checkpoints
-from featpipe._needs import Needs
 from featpipe._stamps import digest
+from featpipe._workers import Workers
 
 S = TypeVar("S")
 T = TypeVar("T")
 
-WAIT_SECONDS = 120
-"""For a cluster that has no worker."""
-
-_POLL_SECONDS = 2
-_TASKS_PER_THREAD = 2
-_MOST_BLOCKS = 64
-"""In one task, so that progress shows and a lost task is soon done again."""
-_IDLE_BYTES = 200 * 2**20
-"""What a worker takes with its libraries loaded."""
 _FAN_IN = 8
 """Partial sums that one task merges. A power of two, to fit the tree."""
-
-
-class Workers:
-    """A Dask client, and the few ways in which a run uses it."""
-
-    def __init__(self, client: Client, patience: float | None = None) -> None:
-        self.client, self.patience = client, patience or WAIT_SECONDS
-        self.on_progress: Callable[[int], None] = lambda amount: None
-        self.on_wait: Callable[[], None] = lambda: None  # raises if the run must not go on
-        self.checkpoints = Checkpoints()  # of the present stage
-        self.needs: Needs | None = None  # which a worker that joins later checks for itself
-        self.memory: int | None = None  # of the smallest worker, once they have been checked
-
-    @property
-    def n_tasks(self) -> int:
-        """Enough to keep every thread busy."""
-        return _TASKS_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
-
-    @contextmanager
-    def keeping(self, checkpoints: Checkpoints) -> Iterator[None]:
-        outer, self.checkpoints = self.checkpoints, checkpoints
-        try:
-            with checkpoints.writing():
-                yield
-        finally:
-            self.checkpoints = outer
-
-    def check_memory(self, n_bytes: int, what: str) -> None:
-        if self.memory and (needed := n_bytes + _IDLE_BYTES) > self.memory:
-            raise InputError(
-                f"{what} needs at least {needed / 2**30:,.2f} GiB on a worker, and one has {self.memory / 2**30:,.2f}; "
-                "use fewer or larger workers"
-            )
-
-    def group_size(self, n_items: int, most: int, n_tasks: int | None = None) -> int:
-        """How many items a task should take: a power of two that keeps every thread busy."""
-        return 1 << (min(max(n_items // (n_tasks or self.n_tasks), 1), most).bit_length() - 1)
-
-    def submit(self, name: str, calls: Sequence[Callable[[], T]]) -> list[Future]:
-        return self.client.map(_Job.run, [_Job(call, self.needs) for call in calls], key=name, pure=False)
-
-    def submit_on(self, call: Callable[..., Any], *inputs: Future, priority: int = 0) -> Future:
-        return self.client.submit(_Job.run, _Job(call, self.needs), *inputs, pure=False, priority=priority)
-
-    def wait_until_manned(self) -> None:
-        began = time.monotonic()
-        while not self.client.nthreads():
-            if time.monotonic() - began > self.patience:
-                raise ConnectionError(f"no worker joined the Dask scheduler within {self.patience:,.0f} seconds")
-            self.on_wait()
-            time.sleep(_POLL_SECONDS / 10)
-
-    def wait_for(self, future: Future) -> None:
-        """Raises what its task did. Dask alone would wait for ever once all workers have left."""
-        while future.status in ("pending", "lost"):
-            with suppress(TimeoutError):
-                future.exception(_POLL_SECONDS)  # which waits, and fetches no result
-                break
-            self.on_wait()
-            self.wait_until_manned()
-        if future.status != "finished":
-            future.result()
-
-    def result(self, future: Future) -> Any:
-        with self.failing_cleanly([future]):
-            self.wait_for(future)
-            return future.result()
-
-    def each(self, name: str, calls: Sequence[Callable[[], T]], amounts: Sequence[int]) -> Iterator[T]:
-        """The calls' results, in order. Each one that ends adds its amount to the progress."""
-        futures = self.submit(name, [partial(_Result, call) for call in calls])
-        with self.failing_cleanly(futures):
-            for future, amount in zip(futures, amounts, strict=True):
-                yield self.result(future).value
-                future.release()
-                self.on_progress(amount)
-
-    @contextmanager
-    def failing_cleanly(self, futures: list[Future]) -> Iterator[None]:
-        """Leave no task behind on a cluster that outlives this run."""
-        try:
-            yield
-        except BaseException:
-            for future in futures:
-                future.release()
-            raise
 
 
 class DaskEngine:
@@ -130,7 +31,7 @@ class DaskEngine:
     def reduce(self, task: Task[S], blocks: Sequence[int]) -> S:
         """A long one is checkpointed as it goes, as the partial sums of its first tasks."""
         workers, (found, keep) = self._workers, self._workers.checkpoints.next_sum()
-        size, stack = found or (workers.group_size(len(blocks), _MOST_BLOCKS), [])
+        size, stack = found or (workers.share(len(blocks)), [])
         tree, kept_at, step = Tree[S](stack), time.monotonic(), size * block_rows(self.rows.shape[1])
         workers.on_progress(step * (n_done := sum(count for count, _ in stack)))
 
@@ -163,7 +64,7 @@ class DaskEngine:
                 workers.wait_for(stored := workers.submit_on(partial(_records.load, file)))
                 return stored
         parts: list[tuple[int, Future]] = []
-        size = workers.group_size(len(blocks), _MOST_BLOCKS)
+        size = workers.share(len(blocks))
         for _ in self._sum_into(parts, partial(_pick, self.rows, selection), blocks, size):
             pass
         file = file if time.monotonic() - began > _checkpoints.INTERVAL else None
@@ -179,7 +80,7 @@ class DaskEngine:
     ) -> Iterator[None]:
         """Yields as each task of ``size`` blocks ends. ``sums`` are aligned subtrees of so many tasks, in order."""
         workers, starts = self._workers, range(0, len(blocks), size)
-        leaves = workers.submit("blocks", [partial(over, blocks[at : at + size]) for at in starts[n_done:]])[::-1]
+        leaves = workers.map("blocks", over, [blocks[at : at + size] for at in starts[n_done:]])[::-1]
         with workers.failing_cleanly(leaves):
             while leaves:
                 workers.wait_for(leaves[-1])
@@ -198,26 +99,6 @@ class DaskEngine:
         for future in futures:
             self._workers.wait_for(future)
         return self._workers.client.gather(futures)
-
-
-class _Job:
-    """A call that Dask passes on whole. It would search a list, a dict or a tuple for tasks of its own."""
-
-    def __init__(self, call: Callable[..., Any], needs: Needs | None) -> None:
-        self._call, self._needs = call, needs
-
-    def run(self, *inputs: Any) -> Any:
-        with serial_blas(), reaching():
-            if self._needs:
-                self._needs.check_here(get_worker().address)
-            return self._call(*inputs)
-
-
-class _Result:
-    """Pickled whole. Dask would send a dict or a list an item at a time, which can cost more than the task."""
-
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self.value = call()
 
 
 def _merge(*parts: S) -> S:

@@ -11,8 +11,8 @@ from featcore._sampling import Sample
 from featpipe import _split
 from featpipe._coding import code_all
 from featpipe._earlier import Earlier
-from featpipe._engine import Workers
 from featpipe._sections import Gate
+from featpipe._workers import Workers
 
 _ROUNDING = 1e-9
 """An error below this share of the rows' variance is none, so that two exact models compare as equal."""

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from featpipe import _checkpoints
-from featpipe._engine import Workers
 from featpipe._formats.base import Unreadable, reading
+from featpipe._workers import Workers
 
 T = TypeVar("T")
 

@@ -20,6 +20,9 @@ WORKER_CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
     # It samples with sys._current_frames, which can deadlock Python 3.11 if the garbage collector runs inside it.
     "distributed.worker.profile.enabled": False,
+    # At Dask's own pace, watching themselves takes a tenth of a core from a scheduler and two workers.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
 }
 
 

@@ -14,7 +14,6 @@ from featcore._checks import warn_of
 from featcore._rows import checked
 from featcore._storage import join
 from featpipe._dataset import LABELS
-from featpipe._engine import Workers
 from featpipe._formats import ZARR, describe
 from featpipe._formats.array_rows import ArrayTable, as_table
 from featpipe._formats.base import Options, Unreadable
@@ -22,6 +21,7 @@ from featpipe._formats.table import Table
 from featpipe._journal import each_once
 from featpipe._spool import Piece, Spool, Writer
 from featpipe._survey import Skipped, skip_or_raise
+from featpipe._workers import Workers
 
 _MOST_IN_PLACE = 1_024
 """Shards. Every task carries the header of each."""

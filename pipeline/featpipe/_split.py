@@ -13,10 +13,11 @@ from featcore._sampling import MAX_HELD_OUT, MIXED_BLOCKS, Sample, generator, mi
 from featcore._storage import real
 from featpipe._dataset import Files, create_rows
 from featpipe._draw import scrambled
-from featpipe._engine import DaskEngine, Workers
+from featpipe._engine import DaskEngine
 from featpipe._sections import Patches
 from featpipe._shards import ShardRows
 from featpipe._stores import open_to_write
+from featpipe._workers import Workers
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,10 @@ from featcore._checks import InputError
 from featpipe._checkpoints import DamagedWork
 from featpipe._dataset import LABELS, ORIGINS, create_beside, create_rows
 from featpipe._draw import Draw
-from featpipe._engine import Workers
 from featpipe._journal import count_whole, each_once, planned_tasks
 from featpipe._stamps import digest
 from featpipe._stores import open_to_read, open_to_write
+from featpipe._workers import Workers
 
 PIECE_BYTES = 2**23
 

@@ -3,17 +3,22 @@
 import posixpath
 from typing import Any
 
+import google_crc32c
+import numpy as np
 import zarr
 from zarr.abc.store import Store
-from zarr.codecs import Crc32cCodec
+from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from featcore import _storage
+from featcore._images import Box
 
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
 """A folder that holds one of these is a Zarr array or group."""
 
 _METADATA = (*MARKERS, ".zattrs", ".zmetadata")
+
+_PLAIN = BytesCodec(endian="little"), Crc32cCodec()
 
 
 class MissingChunk(Exception):
@@ -89,6 +94,21 @@ def _put(location: str, files: dict[str, Any]) -> None:
 def open_to_read(location: str) -> zarr.Array:
     """One of our own arrays."""
     return zarr.open_array(store_at(location, whole=True), mode="r", zarr_format=3)
+
+
+def plain_chunk(array: zarr.Array, location: str, box: Box) -> np.ndarray | None:
+    """One whole, sound chunk as `create_array` stores it on a disk, in a quarter of Zarr's time. Else None."""
+    place = tuple(part.start // size for part, size in zip(box, array.chunks, strict=True))
+    whole = tuple(slice(at * size, (at + 1) * size) for at, size in zip(place, array.chunks, strict=True))
+    if box != whole or _storage.is_url(location) or getattr(array.metadata, "codecs", None) != _PLAIN:
+        return None
+    try:
+        content = np.fromfile(_storage.join(location, array.metadata.encode_chunk_key(place)), np.uint8)
+        values, checksum = content[:-4], int.from_bytes(content[-4:], "little")
+        chunk = values.view(array.dtype.newbyteorder("<")).reshape(array.chunks)
+    except (OSError, ValueError):
+        return None
+    return chunk if google_crc32c.value(values) == checksum else None
 
 
 def open_to_write(location: str) -> zarr.Array:

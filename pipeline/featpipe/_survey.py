@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from featcore._checks import InputError
 from featcore._storage import is_url
 from featcore._threads import threaded_map
-from featpipe._engine import Workers
 from featpipe._formats import describe
 from featpipe._formats.array_rows import as_table
 from featpipe._formats.base import Options, Stored, Unreadable
 from featpipe._journal import each_once, planned_tasks
 from featpipe._sources import File
 from featpipe._stamps import digest
+from featpipe._workers import Workers
 
 S = TypeVar("S")
 T = TypeVar("T")

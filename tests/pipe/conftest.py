@@ -6,7 +6,7 @@ import pytest
 import featpipe
 from featpipe._cluster import cluster
 from featpipe._data import Data
-from featpipe._engine import Workers
+from featpipe._workers import Workers
 from files import patches_in
 from oracles import planted
 

@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 
 import featcore as fc
+from featcore import _sampling
 from featcore._blocks import ThreadEngine
-from featpipe import _cluster
-from featpipe._engine import DaskEngine, Workers
+from featcore._dictionary import pulls
+from featcore._dictionary.rules import Progress
+from featcore._rows import ArrayRows
+from featpipe import _cluster, _records, _workers
+from featpipe._engine import DaskEngine
 from featpipe._needs import Needs
+from featpipe._workers import Workers
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Blank:
 @pytest.mark.parametrize("n_blocks", [1, 7, 75])
 def test_the_merge_tree_is_the_same_however_blocks_are_shared_out(n_blocks, per_task, client):
     workers, blocks = Workers(client), np.random.default_rng(0).permutation(300)[:n_blocks].tolist()
-    workers.group_size = lambda *sizes: per_task
+    workers.share = lambda *sizes: per_task
 
     def name(rows, start):
         return Brackets(str(start // 8192))
@@ -79,3 +84,36 @@ def test_new_workers_get_our_malloc_settings_unless_the_user_has_set_one(monkeyp
         }
     assert found == ["4194304", "12345678"]
     assert "MALLOC_MMAP_THRESHOLD_" not in os.environ
+
+
+@pytest.mark.parametrize(
+    ("threads", "n_blocks", "size"), [(1, 16, 16), (2, 16, 8), (2, 1_000, 64), (6, 64, 4), (64, 16, 1)]
+)
+def test_blocks_are_shared_out_in_few_even_tasks(threads, n_blocks, size, client, monkeypatch):
+    monkeypatch.setattr(client, "nthreads", lambda: {"a worker": threads})
+    assert Workers(client).share(n_blocks) == size
+
+
+def test_a_heavy_task_is_handed_on_once_to_each_worker_and_outlives_one():
+    def whose(weights, number):
+        return number, os.getpid(), id(weights), float(weights[number])
+
+    with _cluster.cluster(workers=2) as workers:
+        futures = workers.map("heavy", partial(whose, np.arange(2.0**20)), range(6))
+        found = workers.client.gather(futures)
+        assert [(each[0], each[3]) for each in found] == [(number, number) for number in range(6)]
+        assert len({each[1] for each in found}) == len({each[1:3] for each in found}) == 2
+        workers.client.run(os._exit, 1, workers=[next(iter(workers.client.nthreads()))], on_error="ignore")
+        assert [workers.result(future)[3] for future in futures] == list(range(6))
+
+
+def test_a_large_dictionary_is_the_same_on_dask_and_its_sums_can_be_kept(client, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(pulls, "MOST_PAIRED", 0)
+    monkeypatch.setattr(_sampling, "SAMPLE_VALUES", 2**14)
+    monkeypatch.setattr(_workers, "_HEAVY_BYTES", 0)
+    model, workers = fc.DictionaryLearning(16, coder=fc.OMP(2), max_epochs=3, random_state=0), Workers(client)
+    expected = model.fit(rows).components_
+    assert np.array_equal(model._fit_on(DaskEngine(workers, ArrayRows(rows))).components_, expected)
+    found = model._learner(ArrayRows(rows)).rules.summer(Progress.of(model._state))(rows)
+    _records.save(file := str(tmp_path / "sum.npz"), found)
+    assert np.array_equal((_records.load(file) + found).sums.pull, found.sums.pull)

@@ -14,11 +14,11 @@ import featpipe
 from featcore import _sampling, _storage
 from featpipe import _checkpoints, _records, _retries
 from featpipe._checkpoints import Checkpoints
-from featpipe._engine import Workers
 from featpipe._formats import ZARR, format_of
 from featpipe._formats.base import Options
 from featpipe._sources import File
 from featpipe._survey import headers
+from featpipe._workers import Workers
 from files import flip_a_bit, results_in, write_zarr
 from oracles import mixture
 from writers import SHARD_WRITERS, VOLUME_WRITERS
@@ -108,7 +108,7 @@ def test_every_stage_is_stopped_in_its_middle(kind, run, photos, rows, tmp_path,
 def test_a_long_sum_goes_on_from_its_middle(run, tmp_path, monkeypatch):
     X = np.random.default_rng(0).normal(size=(21 * 8192, 3)).astype(np.float32)
     np.save(source := tmp_path / "x.npy", X)
-    monkeypatch.setattr(Workers, "group_size", lambda *sizes: 1)
+    monkeypatch.setattr(Workers, "share", lambda *sizes: 1)
     with monkeypatch.context() as patch, pytest.raises(Stop):
         count_calls(patch, Checkpoints, "offer", [13])
         run(source, learner={"method": "pca"}, coder=None)

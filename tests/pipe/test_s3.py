@@ -18,10 +18,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import featcore as fc
 import featpipe
 from featpipe import _lock
-from featpipe._engine import Workers
 from featpipe._guarded import Guarded
 from featpipe._publisher import Publisher
 from featpipe._suggest import suggest
+from featpipe._workers import Workers
 from servers import Minio
 from writers import SHARD_WRITERS, VOLUME_WRITERS
 

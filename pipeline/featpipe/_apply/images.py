@@ -16,12 +16,12 @@ from featcore._checks import InputError, warn_of
 from featcore._images import Box, ChannelAxis, channel_axis_of
 from featcore._threads import thread_count
 from featpipe._cluster import check_workers, cluster
-from featpipe._engine import Workers
 from featpipe._formats.base import Options, Stored, Unreadable, read_box, some
 from featpipe._patches.layout import named_channel_axis
 from featpipe._progress import stage_meter
 from featpipe._sources import File, find_source
 from featpipe._survey import Skipped, headers, skip_or_raise, survey
+from featpipe._workers import Workers
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from featcore._storage import join
 from featpipe._formats.base import Options, Stored, choose_array
 from featpipe._formats.chunked import Chunked
 from featpipe._formats.packing import Packing
-from featpipe._stores import MissingChunk, store_at
+from featpipe._stores import MissingChunk, plain_chunk, store_at
 
 NOTES = "featcore"
 """The attribute that marks our own datasets."""
@@ -35,6 +35,8 @@ class ZarrArray(Chunked):
         return {name: value for name, value in vars(self).items() if name != "_array"}
 
     def _values(self, box: Box) -> np.ndarray:
+        if self.notes and (chunk := plain_chunk(self._array, join(self.path, self.inner), box)) is not None:
+            return chunk
         if self._array.shards is None or self.allow_missing or self.dtype.kind not in "iuf":
             return np.asarray(self._array[box])
         return _read_whole_shards(self._array, box)

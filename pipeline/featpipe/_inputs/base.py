@@ -11,13 +11,13 @@ import numpy as np
 from featcore import _storage
 from featcore._checks import InputError, warn_of
 from featpipe._dataset import Files
-from featpipe._engine import Workers
 from featpipe._formats.base import some
 from featpipe._progress import Meter, stage_meter
 from featpipe._sections import Patches, Reading
 from featpipe._shards import ShardRows
 from featpipe._sources import Source
 from featpipe._survey import Skipped, headers, survey
+from featpipe._workers import Workers
 
 MAX_FEATURES = 2**20
 

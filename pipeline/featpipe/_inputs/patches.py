@@ -7,7 +7,6 @@ from featcore import _storage
 from featcore._checks import InputError, warn_of
 from featpipe._dataset import Files
 from featpipe._draw import MAX_DRAWS, Draw
-from featpipe._engine import Workers
 from featpipe._formats.base import Stored, by
 from featpipe._inputs.base import UNKNOWN_ROWS, Form, Input, log
 from featpipe._journal import each_once, planned_tasks
@@ -19,6 +18,7 @@ from featpipe._sections import Patches, Reading
 from featpipe._shards import ShardRows
 from featpipe._sources import Source
 from featpipe._spool import Piece, Spool, count_rows, pack, scratch_for
+from featpipe._workers import Workers
 
 DEFAULT_COUNT = 1_000_000
 

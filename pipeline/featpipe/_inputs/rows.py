@@ -13,7 +13,7 @@ from featcore._blocks import all_blocks
 from featcore._checks import InputError, warn_of
 from featpipe._dataset import Files, check_notes
 from featpipe._draw import Draw
-from featpipe._engine import DaskEngine, Workers
+from featpipe._engine import DaskEngine
 from featpipe._formats.array_rows import ArrayTable
 from featpipe._formats.table import Table
 from featpipe._inputs.base import UNKNOWN_ROWS, Form, Input
@@ -23,6 +23,7 @@ from featpipe._sections import Patches, Reading
 from featpipe._shards import Range, ShardRows, can_stay, coarsest, spool_rows
 from featpipe._sources import Source
 from featpipe._spool import Spool, count_rows, pack, scratch_for
+from featpipe._workers import Workers
 
 
 class RowInput(Input):

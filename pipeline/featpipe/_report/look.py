@@ -9,11 +9,12 @@ from featcore._rows import Rows
 from featcore._sampling import Sample
 from featpipe._cluster import plain_faults
 from featpipe._coding import Tally
-from featpipe._engine import DaskEngine, Workers
+from featpipe._engine import DaskEngine
 from featpipe._report.advice import Evidence, advice
 from featpipe._report.findings import Findings, examine
 from featpipe._report.glimpse import Glimpse
 from featpipe._retries import is_passing
+from featpipe._workers import Workers
 
 
 def look(
