@@ -87,7 +87,7 @@ class DictionaryLearner:
             found = self.rules.summer(now).threaded(part, threads)
             now = self.rules.absorb(now, found, plan.kept(now.seen, len(part), math.inf), now.seen + len(part), part)
             used += len(part)
-            if self.rules.review_is_due(now) and (proposal := self.rules.review(now, rows, now.seen, final=False)):
+            if self.rules.review_is_due(now) and (proposal := self.rules.review(now, rows, now.seen, False, threads)):
                 now = self.rules.replace(now, proposal)
         if now.steps[-1, 2] < 1 or now.unfinished > unfinished:
             warn_of(_advise(self.rules.summer(now), now.unfinished - unfinished, rows, threads))
@@ -176,7 +176,7 @@ class DictionaryLearner:
         if not (self.rules.review_is_due(now) or (self._finished(now) and len(now.fallback))):
             return now.state(), {}
         scored, final = now.atoms, self._finished(now) or now.seen > 0.8 * plan.planned  # new atoms need time
-        proposal = self.rules.review(now, sample[plan.sample.n_held :], plan.n_train, final)
+        proposal = self.rules.review(now, sample[plan.sample.n_held :], plan.n_train, final, threads)
         if now.atoms is not scored and judged:
             now.scores = now.scores[:-1]
             self._judge(now, sample, threads)

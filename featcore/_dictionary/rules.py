@@ -157,7 +157,7 @@ class Rules:
         wait = max(2 * _REVIEW_ROWS * len(self.bounds), now.reviewed_at // 2)
         return self.replace_atoms and now.seen - now.reviewed_at >= wait
 
-    def review(self, now: Progress, rows: np.ndarray, n_train: int, final: bool) -> dict[int, np.ndarray]:
+    def review(self, now: Progress, rows: np.ndarray, n_train: int, final: bool, threads: int) -> dict[int, np.ndarray]:
         """Judge the last replacements on some of these shuffled rows and, unless ``final``, propose more.
 
         It changes ``now``: replacements that have left things worse are undone, and later ones must promise more.
@@ -169,9 +169,9 @@ class Rules:
         if final and not len(earlier.atoms):
             return {}
         summer = self.summer(now)
-        found = summer.encoder.code(rows, self.holes)
+        found = summer.codes(rows, threads)
         if len(earlier.atoms):
-            before = self.objective(earlier, self.summer(earlier)(rows), n_train)
+            before = self.objective(earlier, self.summer(earlier).threaded(rows, threads), n_train)
             if before < self.objective(now, summer.sum(rows, found), n_train):
                 now.atoms, now.A, now.B, now.weight = earlier.atoms, np.zeros_like(now.A), np.zeros_like(now.B), 0.0
                 now.daring /= 2

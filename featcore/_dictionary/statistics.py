@@ -1,6 +1,7 @@
 """The map and the reduce: from a block of rows to what the update needs of it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -83,11 +84,19 @@ class CodeAndSum:
         penalty, unfinished = self.encoder.coder._penalty(codes.data), int((codes.status == CUT_SHORT).sum())
         return Statistics(len(rows), sums, penalty, len(codes.data), unfinished)
 
+    def codes(self, rows: np.ndarray, threads: int) -> Solutions:
+        return pieces.joined(
+            list(threaded_map(partial(self.encoder.code, holes=self.holes), self._parts(rows), threads))
+        )
+
     def threaded(self, rows: np.ndarray, threads: int) -> Statistics:
-        """The same for rows at hand, in parts that are large beside the cost of merging them."""
+        """The same for rows at hand."""
+        return merge_tree(threaded_map(self, self._parts(rows), threads))
+
+    def _parts(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Large beside the cost of merging their statistics."""
         size = 2_048 if self.diagonal else max(1_024, 8 * len(self.encoder.atoms))
-        parts = [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
-        return merge_tree(threaded_map(self, parts, threads))
+        return [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from featcore._kernels.parts import (
     write_row,
 )
 from featcore._kernels.search import Leaders, contest, no_leaders, winner
-from featcore._kernels.simd import lanes, load, magnitude, maximum, rolled, store
+from featcore._kernels.simd import counting, lanes, largest, load, magnitude, maximum, rolled, store, where_above
 
 _TINY = 1e-300
 _REWEIGHTINGS = 200_000  # a few dozen as a rule, but a coefficient on the point of vanishing lingers
@@ -91,6 +91,11 @@ def _drop(s: ActiveSet, k: int, leaving: int) -> int:
 @part
 def _move(s: ActiveSet, k: int, step: float) -> tuple[float, int]:
     """Lower ``sizes`` by ``step · fit``, or by less if one reaches zero: the step taken, and that one."""
+    if k <= lanes(s.sizes) and step < np.inf:  # as a rule none does, which one vector shows
+        left = load(s.sizes, 0) - load(s.fit, 0) * step
+        if largest(where_above(k, counting(left), 0 - left, -1.0)) < 0:
+            store(s.sizes, 0, left)
+            return step, -1
     fastest, leaving = 0.0, -1
     for i in range(k):
         rolled()

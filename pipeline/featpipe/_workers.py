@@ -30,7 +30,7 @@ _MOST_BLOCKS = 64
 """In one task, so that progress shows and a lost task is soon done again."""
 _IDLE_BYTES = 200 * 2**20
 """What a worker takes with its libraries loaded."""
-_HEAVY_BYTES = 2**22
+_HEAVY_BYTES = 2**19
 _FAN_OUT = 4
 """Workers that fetch something heavy from each one that has it."""
 

@@ -36,7 +36,7 @@ def test_the_lasso_is_optimal_among_many_atoms(kind, options, dtype):
     if kind == "integers":
         X, atoms = np.round(X), np.sign(atoms)
     X, atoms, seen = X.astype(dtype), atoms.astype(dtype), np.arange(48) < (36 if kind == "masked" else 48)
-    alpha = (0.01 if kind == "parallel" else 0.05) * float(np.abs(X @ atoms.T).max())
+    alpha = (0.004 if kind == "parallel" else 0.05) * float(np.abs(X @ atoms.T).max())
     Z = fc.encode(X, atoms, fc.Lasso(alpha, **options), mask=None if seen.all() else seen).toarray()
     found = oracles.lasso_violation(X[:, seen].astype(float), atoms[:, seen].astype(float), Z, alpha, **options)
     assert np.max(found) < alpha * (2e-3 if dtype == np.float32 else 1e-8)
