@@ -7,11 +7,16 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import Folders
+from benchmarks import chart
+from benchmarks.common import Folders, headlines
 
 PARTS = (
     "coders",
     "learning",
+    "pca",
+    "parallel",
+    "steps",
+    "startup",
     "recovery",
     "ica",
     "large",
@@ -31,6 +36,7 @@ def main() -> None:
     parser.add_argument("--denoising", type=Path, help="a folder with barbara.png and house.png, or other grey PNGs")
     parser.add_argument("--texts", type=Path, help="a folder of .txt documents; by default, Python's docstrings")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--chart", type=Path, help="a PNG file for the ratios of coders, learning and PCA")
     arguments = parser.parse_args()
     names = "featcore", "spams-bin", "scikit-learn", "python-picard", "numba"
     packages = ", ".join(f"{name} {version(name)}" for name in names)
@@ -38,6 +44,8 @@ def main() -> None:
     parts = [import_module(f"benchmarks.{name}") for name in arguments.only]
     with threadpool_limits(1):  # after the imports, so that it reaches each peer's own BLAS and OpenMP
         right = [part.run(Folders(*(getattr(arguments, name) for name in Folders._fields))) for part in parts]
+    if arguments.chart and headlines:
+        chart.draw(headlines, arguments.chart)
     sys.exit(0 if all(right) else "A check failed.")
 
 

@@ -8,8 +8,9 @@ import spams
 from sklearn.decomposition import MiniBatchDictionaryLearning
 
 import featcore as fc
-from benchmarks.common import ALPHA, N_ATOMS, Folders, patches, squared_errors, table, timed
+from benchmarks.common import ALPHA, N_ATOMS, Folders, best_of, headlines, patches, squared_errors, table, timed
 
+_SHARES = 0.08, 0.1, 0.12, 0.14, 0.16, 0.2, 0.3, 0.5, 1
 _BATCH = 512
 _SKLEARN_ROWS = 20_000
 
@@ -28,22 +29,25 @@ def run(folders: Folders) -> bool:
         return fc.DictionaryLearning(N_ATOMS, coder=fc.Lasso(ALPHA), max_epochs=epochs, random_state=0, n_jobs=1).fit(X)
 
     options = {"K": N_ATOMS, "lambda1": ALPHA, "batchsize": _BATCH, "iter": len(X) // _BATCH}
-    limit, atoms = timed(partial(spams.trainDL, X.T, numThreads=1, verbose=False, **options))
+    peer_fit = partial(spams.trainDL, X.T, numThreads=1, verbose=False, **options)
+    limit, atoms = best_of(3, {"": partial(timed, peer_fit)})[""]
     target = objective(atoms.T)
     row("SPAMS `trainDL`, one pass", f"{len(X):,}", f"{limit:.1f}", f"{target:.5f}", "1×")
 
     def report(label: str, epochs: float, only_if_reached: bool) -> bool:
-        seconds, model = timed(partial(ours, epochs))
+        seconds, model = best_of(3, {"": partial(timed, partial(ours, epochs))})[""]
         found = objective(model.components_)
         if found <= target or not only_if_reached:
             row(
                 label, f"{model.history_['rows'][-1]:,.0f}", f"{seconds:.2f}", f"{found:.5f}", f"{limit / seconds:.1f}×"
             )
+        if found <= target and only_if_reached:
+            headlines.append(("Learning 256 atoms, to one objective", "SPAMS", limit / seconds))
         return found <= target
 
     ours(0.02)  # loads the compiled kernels
     # Each try is a whole fit from the start, timed by itself.
-    reached = any(report("featcore, to that objective", share, True) for share in (0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1))
+    reached = any(report("featcore, to that objective", share, True) for share in _SHARES)
     report("featcore, one pass", 1, False)
 
     peer = MiniBatchDictionaryLearning(

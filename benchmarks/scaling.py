@@ -1,20 +1,18 @@
-"""Whole runs from Zarr on worker processes: time and peak memory as the rows grow. It needs 8 GB of disk."""
+"""Whole runs from Zarr on workers of 1 GiB: time and peak memory as the rows grow, up to 45 GB of disk."""
 
 import multiprocessing
+import os
+import shutil
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
 
 import featpipe
-from benchmarks.common import N_ATOMS, Folders, patches, peak_mib, table
-from featpipe._cluster import cluster
-from featpipe._dataset import create_rows
+from benchmarks.common import N_ATOMS, Folders, patches, peak_mib, stored, table
+from featpipe._cluster import _start
 
 _DICTIONARY = {"learner": {"n_components": N_ATOMS, "max_epochs": 1}, "coder": {"method": "omp", "n_nonzero": 10}}
 _OTHERS: dict[str, dict[str, Any]] = {
@@ -28,6 +26,7 @@ _OTHERS: dict[str, dict[str, Any]] = {
         "max_epochs": 1,
     },
 }
+_WORKER_MIB = 1_024
 _COLUMNS = "Rows", "Seconds", "Driver's peak MiB", "Largest worker's peak MiB", "Variance explained"
 
 
@@ -48,9 +47,11 @@ class Measured(NamedTuple):
 
 def _drive(source: Path, sections: dict[str, Any], n_workers: int) -> Measured:
     settings = featpipe.Settings(source=source, output=source.with_name("out"), whitening={}, **sections)
-    with cluster(workers=n_workers) as workers:
-        metrics = featpipe.run(settings, workers.client, fresh=True)
-        peaks = peak_mib(), max(workers.client.run(peak_mib).values())
+    with _start(n_workers, memory_limit=_WORKER_MIB * 2**20) as client:
+        processes = client.run(os.getpid)
+        metrics = featpipe.run(settings, client, fresh=True)
+        assert client.run(os.getpid) == processes, "a worker was killed"
+        peaks = peak_mib(), max(client.run(peak_mib).values())
     rows, explained = metrics["source"]["rows"], metrics["held_out"]["explained_variance"]
     return Measured(
         rows, metrics["seconds"]["total"] - metrics["seconds"]["report"], *peaks, explained, metrics["model"]
@@ -62,31 +63,20 @@ def _measure(source: Path, sections: dict[str, Any], n_workers: int = 2) -> Meas
         return driver.submit(_drive, source, sections, n_workers).result()
 
 
-@contextmanager
-def _stored(X: np.ndarray, copies: int) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder) / "rows.zarr"
-        create_rows(str(source), (copies * len(X), X.shape[1]), "float32")
-        array = zarr.open_array(source, mode="r+")
-        for copy in range(copies):
-            array[copy * len(X) : (copy + 1) * len(X)] = np.random.default_rng(copy).permutation(X)
-        yield source
-
-
 def _dictionary(X: np.ndarray) -> bool:
     row, found = table("Scaling: the dictionary", *_COLUMNS), []
-    for copies in (1, 2, 20):
-        with _stored(X, copies) as source:
+    room = shutil.disk_usage(tempfile.gettempdir()).free // int(1.5 * X.nbytes)  # with their codes
+    for copies in (1, 2, 20, min(120, room)):
+        with stored(X, copies) as source:
             found.append(_measure(source, _DICTIONARY))
-    _, small, large = found  # the first run only compiles the kernels
-    row(*small.cells())
-    row(*large.cells())
-    return large.as_small_as(small) and large.seconds < 10 * small.seconds
+        if copies > 1:  # the first run only compiles the kernels
+            row(*found[-1].cells())
+    return found[2].as_small_as(found[1]) and found[3].worker < _WORKER_MIB
 
 
 def _others(X: np.ndarray) -> bool:
     row, right = table("Scaling: other learners", "Learner", *_COLUMNS, "Same model on one worker"), True
-    with _stored(X, 1) as few, _stored(X, 5) as many:
+    with stored(X, 1) as few, stored(X, 5) as many:
         for name, learner in _OTHERS.items():
             small, large, alone = (_measure(s, {"learner": learner}, n) for s, n in [(few, 2), (many, 2), (many, 1)])
             row(name, *small.cells(), "")
