@@ -145,4 +145,11 @@ def run(folders: Folders) -> bool:
         "Objective",
         *peer,
     )
-    return all([_compare(case, *problem, rate, row) for case, problem in cases])  # noqa: C419  (each one must run)
+    right = [_compare(case, *problem, rate, row) for case, problem in cases]
+    row = table("Coding a million rows on two threads", "Coder", "One thread, s", "Two threads", "Same bits")
+    for coder in (fc.OMP(10), fc.Lasso(ALPHA)):
+        encode = partial(fc.encode, patches(folders.photos)[0], small[1], coder)
+        (one, codes), (two, again) = best_of(5, {n: partial(timed, partial(encode, n_jobs=n)) for n in (1, 2)}).values()
+        right.append((codes != again).nnz == 0)
+        row(f"`{coder}`", f"{one:.2f}", f"{one / two:.2f}×", right[-1])
+    return all(right)

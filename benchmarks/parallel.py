@@ -41,9 +41,8 @@ def run(folders: Folders) -> bool:
         "Two workers, of that",
         "Two workers",
     )
-    row, right = table("Two cores", "Work", *columns, "Same bits"), True
-    train = patches(folders.photos)[0]
-    with stored(train, 20) as source:
+    row, right = table("Two cores", "Coder", *columns, "Same bits"), True
+    with stored(patches(folders.photos)[0], 20) as source:
         X = np.asarray(zarr.open_array(source, mode="r")[:])
         for coder in _CODERS:
             works = {("memory", n): partial(_in_memory, X, coder, n) for n in (1, 2)}
@@ -51,11 +50,5 @@ def run(folders: Folders) -> bool:
             (one, atoms), (two, _), (worker, _), (pair, _) = found.values()
             right &= (same := all(np.array_equal(atoms, each) for _, each in found.values()))
             ratios = f"{one / two:.2f}×", f"{one / worker:.0%}", f"{two / pair:.0%}", f"{worker / pair:.2f}×"
-            row(f"learning, `{coder}`", f"{one:.1f}", *ratios, same)
-            encode = partial(fc.encode, train, atoms, coder)
-            (one, codes), (two, again) = best_of(
-                5, {n: partial(timed, partial(encode, n_jobs=n)) for n in (1, 2)}
-            ).values()
-            right &= (same := (codes != again).nnz == 0)
-            row(f"coding a million rows, `{coder}`", f"{one:.2f}", f"{one / two:.2f}×", "", "", "", same)
+            row(f"`{coder}`", f"{one:.1f}", *ratios, same)
     return right

@@ -46,6 +46,10 @@ def _cpu_a_task(workers: Workers, load: object) -> float:
     return (time.process_time() - began) / _TASKS
 
 
+def _round_trip(workers: Workers, load: object) -> None:
+    workers.wait_for(workers.submit_on(partial(_nothing, load)))
+
+
 def _fetching(workers: Workers, statistics: Any) -> float:
     """Seconds for one worker to get the other's."""
     first, second = workers.client.nthreads()
@@ -74,7 +78,7 @@ def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tup
         "stopped": np.array(False),
     }
     round_trip = _median(lambda: workers.client.gather(workers.map("nothing", _nothing, range(2))), 15)
-    sending = _median(lambda: workers.client.gather(workers.submit("atoms", [partial(_nothing, task)] * 32))) / 32
+    sent, unsent = (_median(partial(_round_trip, workers, load), 15) for load in (task, None))
     costs = Costs(
         block=block,
         gram=gram,
@@ -86,7 +90,7 @@ def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tup
         placed_task=_cpu_a_task(workers, np.zeros(_HEAVY_BYTES, np.uint8)),
         task_bytes=_weight(task),
         statistics_bytes=_weight(found),
-        scheduler_rate=_weight(task) / sending,
+        scheduler_rate=_weight(task) / (sent - unsent),
         worker_rate=_weight(found) / float(np.median([_fetching(workers, found) for _ in range(5)])),
     )
     return costs, step

@@ -24,7 +24,7 @@ dask-scheduler)
     start_dask scheduler --host "$host" "$@"
     ;;
 dask-worker)
-    export MALLOC_MMAP_THRESHOLD_=4194304 MALLOC_TRIM_THRESHOLD_=33554432
+    export MALLOC_MMAP_THRESHOLD_=8388608 MALLOC_TRIM_THRESHOLD_=33554432
     case ${FEATCORE_SCHEDULER:?} in
     *//127.* | *//localhost:*) set -- --host 127.0.0.1 "$@" ;;  # otherwise its TLS port is on every interface
     esac

@@ -22,13 +22,13 @@ from featcore._threads import serial_blas, thread_count, threaded_map
 GRAM_LIMIT = 512 * 2**20
 """The most bytes that a Gram matrix may take. Larger dictionaries are coded without one."""
 
-TILE_ROWS = 2_048
+TILE_ROWS = 4_096
 """The most rows whose correlations are made by one matrix product. With fewer, Python's share of the time shows."""
 
 _CACHED_ATOMS = 4 * 2**20
 """With holes, each chosen atom costs a pass over all atoms, which is quick while they fit in this many bytes."""
 
-_TASK_ROWS = 2 * TILE_ROWS
+_TASK_ROWS = TILE_ROWS
 _SAMPLE_ROWS = 1_024
 
 
@@ -56,7 +56,7 @@ class Encoder:
         """Code rows that have been checked. With ``holes``, a NaN is a missing value."""
         n_atoms, size = len(self.atoms), self.dtype.itemsize
         too_large = n_atoms * padded(n_atoms, self.dtype) * size > GRAM_LIMIT // (16 if self._lean else 1)
-        tile = min(TILE_ROWS if n_atoms <= 256 else TILE_ROWS // 2, max(32, 2**23 // n_atoms))
+        tile = min(TILE_ROWS if n_atoms <= 256 else TILE_ROWS // 4, max(32, 2**23 // n_atoms))
         tiles = [rows[start : start + tile] for start in range(0, max(len(rows), 1), tile)]
         with serial_blas():
             if self.coder._uses_gram and (too_large or (holes and self.atoms.size * size > _CACHED_ATOMS)):

@@ -12,6 +12,8 @@ from featcore._kernels.parts import Solutions
 def trimmed(piece: Solutions) -> Solutions:
     """Without the spare room that the kernel was given."""
     used = piece.indptr[-1]
+    if used == len(piece.data):
+        return piece
     return piece._replace(indices=piece.indices[:used].copy(), data=piece.data[:used].copy())
 
 

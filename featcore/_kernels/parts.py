@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._kernels.jit import kernel, part
-from featcore._kernels.simd import lanes, load, rolled, store, zeros
+from featcore._kernels.simd import lanes, load, load_float64, rolled, store, total, zeros
 
 DONE = 0
 DOUBTFUL = 1
@@ -65,18 +65,17 @@ class Solutions(NamedTuple):
 @kernel
 def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
     """Summed in float64, where no float32 value overflows or vanishes when squared."""
-    whole = rows.shape[1] // 4 * 4
+    whole = rows.shape[1] - rows.shape[1] % lanes(out)
     for i in range(len(rows)):
-        row = rows[i]
-        a = b = c = d = 0.0
-        for j in range(0, whole, 4):
-            a += np.float64(row[j]) ** 2
-            b += np.float64(row[j + 1]) ** 2
-            c += np.float64(row[j + 2]) ** 2
-            d += np.float64(row[j + 3]) ** 2
-        for j in range(whole, len(row)):
-            a += np.float64(row[j]) ** 2
-        out[i] = np.sqrt((a + b) + (c + d))
+        row, squares = rows[i], zeros(out)
+        for at in range(0, whole, lanes(out)):
+            rolled()
+            values = load_float64(row, at)
+            squares = squares + values * values
+        energy = total(squares)
+        for at in range(whole, len(row)):
+            energy += np.float64(row[at]) ** 2
+        out[i] = np.sqrt(energy)
 
 
 @part

@@ -100,6 +100,19 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_float64(_: Any, array: Any, index: Any) -> Any:
+    """As `load`, from an array of either type."""
+    vector = Vector(types.float64)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
+        values = builder.load(builder.bitcast(_address(context, builder, array, *args), stored.as_pointer()), align=1)
+        return builder.fpext(values, context.get_value_type(vector))
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the vector at ``array[index]`` ahead of its use. Past the array's end, this is harmless."""
 

@@ -16,7 +16,7 @@ _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "zarr", "dask", "distri
 
 WORKER_CONFIG = {
     # With Dask's own setting, glibc maps every block's arrays afresh, and page faults take nearly half of the time.
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**22,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**23,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
     # It samples with sys._current_frames, which can deadlock Python 3.11 if the garbage collector runs inside it.
     "distributed.worker.profile.enabled": False,

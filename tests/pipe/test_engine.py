@@ -82,7 +82,7 @@ def test_new_workers_get_our_malloc_settings_unless_the_user_has_set_one(monkeyp
         assert set(workers.client.run(lambda dask_worker: "profile" in dask_worker.periodic_callbacks).values()) == {
             False
         }
-    assert found == ["4194304", "12345678"]
+    assert found == ["8388608", "12345678"]
     assert "MALLOC_MMAP_THRESHOLD_" not in os.environ
 
 
