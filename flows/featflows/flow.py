@@ -1,5 +1,6 @@
 """The Prefect flow. Each stage is a Prefect task, and Dask does the work inside it."""
 
+import contextvars
 import hashlib
 import logging
 import os
@@ -56,10 +57,11 @@ def key_for(output: str) -> str:
 class _ToRunLog(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self._run_log = get_run_logger()
+        self._run_log, self._context = get_run_logger(), contextvars.copy_context()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._run_log.log(record.levelno, "%s", printable(record.getMessage()))
+        # Progress comes from a thread of its own, where Prefect would lack this run's settings, and start a server.
+        self._context.copy().run(self._run_log.log, record.levelno, "%s", printable(record.getMessage()))
 
 
 @contextmanager
