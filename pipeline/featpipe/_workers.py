@@ -47,9 +47,13 @@ class Workers:
         self.memory: int | None = None  # of the smallest worker, once they have been checked
 
     @property
+    def _n_threads(self) -> int:
+        return max(sum(self.client.nthreads().values()), 1)
+
+    @property
     def n_tasks(self) -> int:
         """Enough to keep every thread busy."""
-        return _TASKS_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
+        return _TASKS_PER_THREAD * self._n_threads
 
     @contextmanager
     def keeping(self, checkpoints: Checkpoints) -> Iterator[None]:
@@ -73,7 +77,7 @@ class Workers:
 
     def share(self, n_blocks: int) -> int:
         """The blocks in a task: the largest power of two with which the threads still end nearly together."""
-        threads, size = self.n_tasks // _TASKS_PER_THREAD, _MOST_BLOCKS
+        threads, size = self._n_threads, _MOST_BLOCKS
         while size > 1 and math.ceil(n_blocks / size / threads) * size > 1.15 * math.ceil(n_blocks / threads):
             size //= 2
         return size
