@@ -14,23 +14,22 @@ from distributed import Client
 import featpipe
 from benchmarks.common import N_ATOMS, Folders, patches, table
 from featflows._demo import sample_photos
-from featpipe import _records
-from featpipe._checkpoints import Checkpoints
 from featpipe._cluster import cluster
+from featpipe._resume import Checkpoints, checkpoints
 
 _TURNS = 4
 
 
 def _with_checkpoints(settings: featpipe.Settings, client: Client) -> tuple[float, float, float]:
     """The run's seconds, those in which a checkpoint was being written, and the longest time between two."""
-    spans, save = [], _records.save
+    spans, save = [], checkpoints.save_checkpoint
 
     def timed_save(location: str, value: Any) -> None:
         began = time.monotonic()
         save(location, value)
         spans.append((began, time.monotonic()))
 
-    with mock.patch.object(_records, "save", timed_save):
+    with mock.patch.object(checkpoints, "save_checkpoint", timed_save):
         seconds = featpipe.run(settings, client, fresh=True)["seconds"]["total"]
     return seconds, sum(end - began for began, end in spans), max(b[1] - a[1] for a, b in pairwise(spans))
 

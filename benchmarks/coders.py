@@ -81,7 +81,7 @@ def _objective(case: Case, X: np.ndarray, D: np.ndarray, codes: Any) -> float:
     codes, mask = sparse.csr_array(codes)[:_SLOW_ROWS], 1 if case.mask is None else case.mask[:_SLOW_ROWS]
     codes.eliminate_zeros()
     errors = squared_errors(X[:_SLOW_ROWS], D, codes, mask)
-    return float(errors.sum() / 2 + case.coder._penalty(codes.data)) / _SLOW_ROWS
+    return float(errors.sum() / 2 + case.coder.cost(codes).sum()) / _SLOW_ROWS
 
 
 def _gemm_rate() -> float:
@@ -92,7 +92,7 @@ def _gemm_rate() -> float:
 
 def _operations(case: Case, D: np.ndarray, codes: Any) -> float:
     """For a row: its correlations, and a search's update of them from the Gram matrix after each atom that it keeps."""
-    counts = np.diff(codes.indptr) * case.coder._uses_gram
+    counts = np.diff(codes.indptr) * (not isinstance(case.coder, fc.SoftThreshold))
     return 2 * D.size + len(D) * float(np.mean(counts * (counts + 1.0)))
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 import featpipe
 from featflows._demo import sample_photos
-from featpipe._dataset import create_rows
+from featpipe._storage import create_rows
 
 T = TypeVar("T")
 

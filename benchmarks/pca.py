@@ -17,7 +17,7 @@ from featpipe._cluster import cluster
 def _from_zarr(source: Path, client: Client) -> tuple[float, np.ndarray]:
     settings = featpipe.Settings(source=source, output=source.with_name("out"), codes=False, learner={"method": "pca"})
     seconds = featpipe.run(settings, client, fresh=True)["seconds"]["learning"]
-    return seconds, fc.load(settings.output)._extras["explained_variance"]
+    return seconds, fc.load(settings.output).extras["explained_variance"]
 
 
 def _incremental(source: Path) -> np.ndarray:

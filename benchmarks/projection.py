@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from featpipe._engine import _FAN_IN
-from featpipe._workers import _FAN_OUT, _HEAVY_BYTES, _MOST_BLOCKS
+from featpipe._cluster import FAN_IN, FAN_OUT, HEAVY_BYTES, MAX_TASK_BLOCKS
 
 NETWORK = 1.25e9
 """Bytes a second, at most: 10 Gbit/s."""
@@ -32,19 +31,19 @@ class Costs:
 
     def overheads(self, workers: int, blocks: int, tree: bool = True) -> dict[str, float]:
         """What a step of so many blocks for each worker takes, beyond those blocks."""
-        tasks, rate = workers * math.ceil(blocks / _MOST_BLOCKS), min(self.worker_rate, NETWORK)
-        through = self.task_bytes / min(self.scheduler_rate, NETWORK)
-        if tree and self.task_bytes >= _HEAVY_BYTES:
+        tasks, rate = workers * math.ceil(blocks / MAX_TASK_BLOCKS), min(self.worker_rate, NETWORK)
+        apply_layers = self.task_bytes / min(self.scheduler_rate, NETWORK)
+        if tree and self.task_bytes >= HEAVY_BYTES:
             fetches, reached = 0, 1
             while reached < workers:
-                fetches, reached = fetches + min(_FAN_OUT, workers - reached), 1 + _FAN_OUT * reached
-            scheduling, sending = (tasks + workers) * self.placed_task, through + fetches * self.task_bytes / rate
+                fetches, reached = fetches + min(FAN_OUT, workers - reached), 1 + FAN_OUT * reached
+            scheduling, sending = (tasks + workers) * self.placed_task, apply_layers + fetches * self.task_bytes / rate
         else:  # a worker's later tasks are sent while it works, as long as the scheduler keeps up
-            late = max((tasks - workers) * through - blocks * self.block, 0)
-            scheduling, sending = tasks * self.task, workers * through + late
+            late = max((tasks - workers) * apply_layers - blocks * self.block, 0)
+            scheduling, sending = tasks * self.task, workers * apply_layers + late
         merged = 0
-        while tasks > _FAN_IN:
-            merged, tasks = merged + _FAN_IN - 1, math.ceil(tasks / _FAN_IN)
+        while tasks > FAN_IN:
+            merged, tasks = merged + FAN_IN - 1, math.ceil(tasks / FAN_IN)
         return {
             "the scheduler's tasks": self.round_trip + scheduling,
             "sending the atoms": sending,

@@ -16,9 +16,7 @@ from skimage.restoration import inpaint_biharmonic
 import featcore as fc
 import featpipe
 from benchmarks.common import Folders, peak_mib, table, timed
-from featcore._restore.atoms import Solver
-from featcore._restore.canvas import Canvas
-from featcore._restore.denoising import denoised
+from featcore._images import PatchSolver, TiledImage, denoise_tiled
 
 _SIGMAS, _DRAWS = (15, 25, 50), 5
 
@@ -67,14 +65,14 @@ def _quality(images: dict[str, np.ndarray]) -> bool:
     return not (max(off) > 0.15 or np.mean(gains) < 0.15 or min(gains) < -0.1)
 
 
-class _Spams(Solver):
+class _Spams(PatchSolver):
     """The same patches, first atoms, batches and stopping rules. All but the sparse coding is shared."""
 
     def learn(self, rows: np.ndarray, start: np.ndarray, coder: fc.OMP, epochs: int, batch: int) -> np.ndarray:
         options = {"mode": 4, "lambda1": coder.tol, "batchsize": batch, "iter": round(epochs * len(rows) / batch)}
         return spams.trainDL(rows.T, D=np.asfortranarray(start.T), numThreads=1, verbose=False, **options).T
 
-    def coding(self, atoms: np.ndarray, coder: fc.OMP, holes: bool) -> Callable[[np.ndarray], sparse.csr_array]:
+    def coding(self, atoms: np.ndarray, coder: fc.OMP, has_missing: bool) -> Callable[[np.ndarray], sparse.csr_array]:
         D = np.asfortranarray(atoms.T)
         return lambda rows: spams.omp(rows.T, D, L=coder.n_nonzero, eps=coder.tol, lambda1=0.0, numThreads=1).T
 
@@ -85,14 +83,14 @@ def _speed(images: dict[str, np.ndarray]) -> bool:
     for name, image in images.items():
         for model in (None, "dct"):
 
-            def once(solver: Solver, image: np.ndarray = image, model: str | None = model) -> tuple[float, float]:
+            def once(solver: PatchSolver, image: np.ndarray = image, model: str | None = model) -> tuple[float, float]:
                 given = noisy(image, 25, 0)
                 seconds, found = timed(
-                    lambda: denoised(Canvas.of(given, None, 1), 25, model, None, "default", None, solver)
+                    lambda: denoise_tiled(TiledImage.of(given, None, 1), 25, model, None, "default", None, solver)
                 )
                 return seconds, psnr(found[0], image)
 
-            ours, theirs = (min(once(kind(0, 1)) for _ in range(7)) for kind in (Solver, _Spams))
+            ours, theirs = (min(once(kind(0, 1)) for _ in range(7)) for kind in (PatchSolver, _Spams))
             assert abs(ours[1] - theirs[1]) < 0.3, "the two must do the same work"
             cells = (f"{seconds:.2f} s, {quality:.2f}" for seconds, quality in (ours, theirs))
             row(name, model or "learned", *cells, f"{theirs[0] / ours[0]:.1f}×")

@@ -12,7 +12,7 @@ import numpy as np
 
 import featpipe
 from benchmarks.common import N_ATOMS, Folders, patches, peak_mib, stored, table
-from featpipe._cluster import _start
+from featpipe._cluster import local_cluster
 
 _DICTIONARY = {"learner": {"n_components": N_ATOMS, "max_epochs": 1}, "coder": {"method": "omp", "n_nonzero": 10}}
 _OTHERS: dict[str, dict[str, Any]] = {
@@ -47,7 +47,7 @@ class Measured(NamedTuple):
 
 def _drive(source: Path, sections: dict[str, Any], n_workers: int) -> Measured:
     settings = featpipe.Settings(source=source, output=source.with_name("out"), whitening={}, **sections)
-    with _start(n_workers, memory_limit=_WORKER_MIB * 2**20) as client:
+    with local_cluster(n_workers, memory_limit=_WORKER_MIB * 2**20) as client:
         processes = client.run(os.getpid)
         metrics = featpipe.run(settings, client, fresh=True)
         assert client.run(os.getpid) == processes, "a worker was killed"

@@ -10,14 +10,10 @@ import numpy as np
 import featcore as fc
 from benchmarks.common import Folders, patches, stored, table, timed
 from benchmarks.projection import Costs
-from featcore._blocks import block_rows, reduce_blocks
-from featcore._dictionary.rules import Progress
-from featcore._dictionary.statistics import BlockTask
-from featcore._sampling import MIXED_BLOCKS
-from featpipe._cluster import cluster
-from featpipe._engine import DaskEngine
-from featpipe._shards import ShardRows
-from featpipe._workers import _HEAVY_BYTES, Workers, _Result, _weight
+from featcore._engine import MIXED_BLOCKS, block_rows, reduce_blocks
+from featcore._learners import BlockTask, DictionaryState
+from featpipe._cluster import HEAVY_BYTES, DaskEngine, OpaqueResult, StageContext, Workers, cluster, pickled_size
+from featpipe._data import ShardRows
 
 _SIZES = [((16, 16), 1_024, 16), ((24, 32), 8_192, 32)]
 _TASKS = 512
@@ -29,7 +25,7 @@ def _median(work: Callable[[], Any], turns: int = 5) -> float:
 
 def _on_a_worker(rows: ShardRows, task: BlockTask) -> tuple[float, float, float]:
     """Seconds for the Gram matrix, for a block, and to add two statistics."""
-    gram = timed(partial(task.summer.encoder._once, "_gram"))[0]
+    gram = timed(partial(task.mapper.prepared.code, rows.read(0, 0)))[0]
     found = reduce_blocks(rows, task, [0])
     return gram, timed(partial(reduce_blocks, rows, task, range(8)))[0] / 8, _median(lambda: found + found)
 
@@ -53,18 +49,18 @@ def _round_trip(workers: Workers, load: object) -> None:
 def _fetching(workers: Workers, statistics: Any) -> float:
     """Seconds for one worker to get the other's."""
     first, second = workers.client.nthreads()
-    workers.wait_for(held := workers.submit_on(partial(_Result, lambda: statistics), workers=[first]))
+    workers.wait_for(held := workers.submit_on(partial(OpaqueResult, lambda: statistics), workers=[first]))
     return timed(lambda: workers.wait_for(workers.submit_on(_nothing, held, workers=[second])))[0]
 
 
 def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tuple[Costs, float]:
     """And the seconds of a real step of the fewest blocks, without a review."""
-    engine = DaskEngine(workers, rows)
+    engine = DaskEngine(StageContext(workers), rows)
     estimator = fc.DictionaryLearning(n_atoms, coder=coder, max_epochs=1, random_state=0)._fit_on(engine)
-    learner, now = estimator._learner(rows, 0), Progress.of(estimator._state)
+    learner, now = estimator.make_learner(rows, 0), DictionaryState.of(estimator._state)
 
     def new_task() -> BlockTask:
-        return BlockTask(learner.rules.summer(now), learner.sample, True)
+        return BlockTask(learner.rules.mapper(now), learner.sample, True)
 
     task, blocks = new_task(), range(MIXED_BLOCKS)
     found = engine.reduce(task, blocks)
@@ -87,11 +83,11 @@ def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tup
         check=timed(partial(engine.on_selection, learner.sample, partial(learner._check, due)))[0],
         round_trip=round_trip,
         task=_cpu_a_task(workers, rows),
-        placed_task=_cpu_a_task(workers, np.zeros(_HEAVY_BYTES, np.uint8)),
-        task_bytes=_weight(task),
-        statistics_bytes=_weight(found),
-        scheduler_rate=_weight(task) / (sent - unsent),
-        worker_rate=_weight(found) / float(np.median([_fetching(workers, found) for _ in range(5)])),
+        placed_task=_cpu_a_task(workers, np.zeros(HEAVY_BYTES, np.uint8)),
+        task_bytes=pickled_size(task),
+        statistics_bytes=pickled_size(found),
+        scheduler_rate=pickled_size(task) / (sent - unsent),
+        worker_rate=pickled_size(found) / float(np.median([_fetching(workers, found) for _ in range(5)])),
     )
     return costs, step
 

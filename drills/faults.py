@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from drills.common import Command, environment, photos_in, run_file, undisturbed
-from featcore._storage import filesystem
+from featcore import _files
 from tests.files import flip_a_bit, results_in
 from tests.servers import Minio, deployed, free_ports, make_secrets
 
@@ -58,7 +58,7 @@ def _cluster(home: Path, expected: dict[str, str]) -> None:
 
 def _store(home: Path, expected: dict[str, str]) -> None:
     with Minio(home) as store, environment(store.variables):
-        filesystem("s3://data")[0].put(str(photos_in(home)), "data/photos", recursive=True)
+        _files.filesystem("s3://data")[0].put(str(photos_in(home)), "data/photos", recursive=True)
         for mark in ("patches: started", "learning: started", "coding: started", "report: done"):
             output = f"s3://data/{mark.partition(':')[0]}"
             command = Command("run", run_file(home, output, "s3://data/photos"), "--direct", "--workers", 2)

@@ -12,7 +12,7 @@ import httpx
 
 import featpipe
 from drills.common import Command, environment, photos_in, run_file
-from featpipe._report.summary import changes
+from featpipe._report import changes
 from tests.servers import deployed, family_of, free_ports, make_secrets, wait_until
 
 

@@ -8,8 +8,8 @@ import featflows  # noqa: F401  (switches Prefect's telemetry off before any tes
 
 
 def pytest_collection_modifyitems(items):
-    """The commands' tests take as long as all the others, so one process starts on them at once."""
-    items.sort(key=lambda item: item.path.parent.name != "flows")
+    """The commands' tests take longest, so one process starts on them at once."""
+    items.sort(key=lambda item: "flows" not in item.path.parent.parts[-2:])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ import hashlib
 import zarr
 
 import featpipe
-from featcore import _storage
+from featcore import _files
 
 
 def snapshot(folder):
@@ -32,8 +32,8 @@ def patches_in(dataset):
 def results_in(output):
     """A digest each of an output's model, its codes, and its patches if it has any."""
     codes = featpipe.read_codes(f"{output}/codes.zarr")
-    found = {"model": _storage.read_bytes(f"{output}/model.safetensors")}
+    found = {"model": _files.read_bytes(f"{output}/model.safetensors")}
     found["codes"] = b"".join(array.tobytes() for array in (codes.data, codes.indices, codes.indptr))
-    if _storage.kind_of(f"{output}/patches.zarr"):
+    if _files.kind_of(f"{output}/patches.zarr"):
         found["patches"] = patches_in(f"{output}/patches.zarr").tobytes()
     return {name: hashlib.sha256(content).hexdigest() for name, content in found.items()}

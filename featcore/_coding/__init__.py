@@ -1,11 +1,5 @@
-"""Sparse coding. A new coder is a file beside these, and a line in `CODERS`."""
+"""Sparse coding: the `Coder` interface, the built-in coders, and `encode`."""
 
-from featcore._coding.coder import Coder
-from featcore._coding.lasso import Lasso
-from featcore._coding.lp import Lp
-from featcore._coding.mp import MP
-from featcore._coding.omp import OMP
-from featcore._coding.threshold import SoftThreshold
+import lazy_loader
 
-CODERS: dict[str, type[Coder]] = {"mp": MP, "omp": OMP, "lasso": Lasso, "lp": Lp, "soft_threshold": SoftThreshold}
-"""By the name that run files and model files use."""
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,147 +1,159 @@
-"""What a coder is, and what the greedy and the penalised ones each have in common."""
+"""The `Coder` interface, which the built-in coders, networks and other packages' coders all implement."""
 
 import dataclasses
-import math
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
-from featcore._checks import InputError, check_count, check_number
-from featcore._kernels import shortlist
-from featcore._kernels.active_set import ActiveSet
-from featcore._kernels.greedy import Stop
-from featcore._kernels.parts import Problems, Solutions
-from featcore._kernels.simd import aligned, padded
+from featcore._base import InputError, construct
+from featcore._coding.arguments import comparable, from_stored, plain_value, to_stored
+from featcore._coding.batches import to_csr
+from featcore._kernels import CodeBatch
+
+EncodeFunction = Callable[..., sparse.csr_array]
+"""``encode(rows, mask=None)``, as `Coder.prepare` returns it."""
 
 
-@dataclass(frozen=True, repr=False)
-class Coder:
-    """A rule that turns a row into a sparse code. Coders are values: frozen, comparable and hashable."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Coder(ABC):
+    """Turns rows into sparse codes. To write one, make a frozen dataclass of it and implement `prepare`.
 
-    _uses_gram: ClassVar[bool] = True
+    Its fields are its arguments, in a run file and in a model file. Each may be a number, text, a flag, None, an
+    array of numbers, or a list or a tuple of those. Coders with equal arguments are equal. Run files and model files
+    name a coder by its entry in the entry-point group ``featcore.coders``.
+    """
 
-    def _arguments(self) -> dict[str, Any]:
-        """As plain Python values, though a grid search may have given NumPy's."""
-        return {name: np.asarray(value).item() for name, value in dataclasses.asdict(self).items()}
+    _takes_any_atoms: ClassVar[bool] = True
+    """False for a network, which is trained together with its atoms, and takes no missing values."""
+
+    _shrinks: ClassVar[bool] = False
+    """Whether it minimises a penalty on the coefficients' size, so that an atom's length bears on the objective."""
+
+    _is_built_in: ClassVar[bool] = False
+    """Whether featcore itself defines the class, so that it is known to leave the atoms as they are."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._is_built_in = cls.__module__.startswith(f"{__package__}.")
+        # @dataclass writes these only into a class that lacks them, and its own would fail on arrays.
+        for name in ("__eq__", "__hash__", "__repr__"):
+            setattr(cls, name, getattr(cls, name))
+
+    @abstractmethod
+    def prepare(self, atoms: np.ndarray) -> EncodeFunction:
+        """Do what depends on the atoms alone, and return a function ``encode(rows, mask=None)`` that gives codes.
+
+        ``atoms`` is (n_components, n_features), and ``rows`` is (n_rows, n_features), finite, in float32 or float64.
+        The codes are a ``scipy.sparse.csr_array`` of (n_rows, n_components). ``mask`` is passed only if values may be
+        missing: it is True where one was observed, and the others are 0. Several threads call the function at once.
+        Both arrays are the coder's own copies.
+        """
+
+    def cost(self, codes: sparse.csr_array) -> np.ndarray:
+        """Return each row's penalty, which the objective adds to ``½‖x − zD‖²``. By default it is 0."""
+        return np.zeros(codes.shape[0])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Coder) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
     def __repr__(self) -> str:
-        given = self._arguments()
-        shown = [f"{f.name}={given[f.name]!r}" for f in dataclasses.fields(self) if given[f.name] != f.default]
+        given, defaults = self._arguments(), {each.name: each.default for each in dataclasses.fields(self)}
+        shown = [
+            f"{name}={f'<array of {value.shape}>' if isinstance(value, np.ndarray) else repr(value)}"
+            for name, value in given.items()
+            if comparable(value) != comparable(defaults[name])
+        ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
-        """This coder, with whatever was left open chosen to suit these rows, and atoms of this length."""
-        raise NotImplementedError
+    def _arguments(self) -> dict[str, Any]:
+        return {each.name: plain_value(getattr(self, each.name)) for each in dataclasses.fields(self) if each.init}
 
-    def _penalty(self, coefficients: np.ndarray) -> float:
-        """What these non-zero coefficients add to the objective, beside ½‖x − zD‖²."""
-        return 0.0
+    def _identity(self) -> tuple[Any, ...]:
+        return type(self), comparable(list(self._arguments().values()))
 
-    def _budget(self, n_atoms: int, n_features: int) -> int:
-        """A number of steps that no row which is making progress comes near."""
-        return 50 * min(n_atoms, n_features) + 1_000
+    # What follows suits any coder, and the built-in ones refine it.
 
-    def _ridge(self) -> float:
-        """The weight of ½‖z‖², which joins the Gram matrix's diagonal."""
-        return 0.0
+    def _to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return the arguments as a model file holds them: JSON, and the tensors that it refers to."""
+        tensors: dict[str, np.ndarray] = {}
+        arguments = {name: to_stored(value, f"coder.{name}", tensors) for name, value in self._arguments().items()}
+        return arguments, tensors
 
-    def _solve(self, problems: Problems, n_features: int) -> Solutions:
-        raise NotImplementedError
+    @classmethod
+    def _from_stored(cls, arguments: dict[str, Any], tensors: dict[str, np.ndarray]) -> Self:
+        """Rebuild a coder from a model file, and take its own tensors out of ``tensors``."""
+        return construct(cls, {name: from_stored(value, tensors) for name, value in arguments.items()})
 
-    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
-        """What to change when nearly every code is zero, given a typical row's best correlation with a unit atom."""
-        raise NotImplementedError
+    def _check_atoms(self, atoms: np.ndarray) -> None:
+        """Refuse atoms that this coder cannot be used with."""
+        return
 
+    def _with_defaults(self, n_features: int) -> Self:
+        """Return this coder with the defaults that follow from the rows' width filled in."""
+        return self
 
-@dataclass(frozen=True, repr=False)
-class Greedy(Coder):
-    """A coder that takes one atom at a time until a stopping rule is met."""
+    @property
+    def _open_arguments(self) -> tuple[str, ...]:
+        """The arguments that were left out, and whose defaults depend on the rows' values."""
+        return ()
 
-    n_nonzero: int | None = None
-    tol: float | None = None
+    def _choose_arguments(self, sample: np.ndarray, atom_norm: float) -> dict[str, float]:
+        """Return the arguments that may depend on the rows: as given, or else to suit this sample."""
+        return {}
 
-    def __post_init__(self) -> None:
-        check_count("n_nonzero", self.n_nonzero, optional=True)
-        check_number("tol", self.tol, optional=True)
+    @property
+    def _is_nonnegative(self) -> bool:
+        """Whether no coefficient is below zero, so that an atom's negative is a different atom."""
+        return False
 
-    def _stop(self) -> Stop:
-        count = 2**62 if self.n_nonzero is None else min(int(self.n_nonzero), 2**62)
-        return Stop(count, -math.inf if self.tol is None else float(self.tol), 0.0)
+    def _max_nonzeros(self, n_atoms: int, n_features: int) -> int:
+        """Estimate the most non-zeros in a row's code, by which tasks are sized."""
+        return n_atoms
 
-    def _penalty(self, coefficients: np.ndarray) -> float:
-        # Under tol the error is fixed by design, and better atoms show as shorter codes.
-        return float(self.tol or 0) / 2 * len(coefficients)
+    def _total_cost(self, codes: CodeBatch, n_atoms: int) -> float:
+        """Sum `cost` over a batch."""
+        costs = np.asarray(self.cost(to_csr(codes, n_atoms)), np.float64)
+        if costs.size != len(codes.status) and costs.any():
+            raise InputError(
+                f"the cost of {self} must be one number for each of {len(codes.status):,} rows, not {costs.shape}"
+            )
+        return float(costs.sum())
 
-    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
-        if self.n_nonzero is not None or self.tol is not None:
-            return self
-        return dataclasses.replace(self, n_nonzero=max(1, sample.shape[1] // 10))
+    def _decode(self, codes: Any, atoms: np.ndarray) -> np.ndarray:
+        """Reconstruct rows from their sparse or dense codes."""
+        return np.asarray(codes @ atoms.astype(codes.dtype, copy=False))
 
-    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
-        energy = typical_norm(sample) ** 2
-        if self.tol is not None and self.tol > energy / 2:
-            return f"A typical row's squared norm is {energy:.3g}; try tol={energy / 10:.2g}."
-        return "The atoms hardly correlate with the rows."
+    def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
+        """Say what to change when nearly every code is zero."""
+        return "Are these rows in the units that the model was trained in?"
 
-
-@dataclass(frozen=True, repr=False)
-class Penalised(Coder):
-    """A coder whose sparsity is set by a weight, ``alpha``."""
-
-    alpha: float | None = None
-
-    def __post_init__(self) -> None:
-        check_number("alpha", self.alpha, optional=True)
-
-    def _alpha(self) -> float:
-        assert self.alpha is not None, "defaults are chosen before any row is coded"
-        return float(self.alpha)
-
-    def _alpha_for(self, threshold: float, length: float) -> float:
-        """The alpha under which a lone atom is used once its correlation, at unit norm, passes ``threshold``."""
-        return threshold * length
-
-    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
-        if self.alpha is not None:
-            return self
-        # A unit atom's correlation with an unrelated row is about ‖x‖/√n_features: ask for a little more.
-        threshold = typical_norm(sample) * min(1.2 / math.sqrt(sample.shape[1]), 0.25)
-        return dataclasses.replace(self, alpha=float(f"{self._alpha_for(threshold, length):.6g}"))
-
-    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
-        return (
-            f"A typical row's largest correlation with an atom is {strongest * length:.3g}; "
-            f"try alpha={self._alpha_for(strongest / 4, length):.2g}."
-        )
-
-
-def typical_norm(sample: np.ndarray) -> float:
-    """The median norm of the rows that are not blank, which a few huge rows cannot move."""
-    norms = np.sqrt(np.nansum(np.square(sample, dtype=np.float64), axis=1))
-    return float(np.median(norms[norms > 0])) if norms.any() else 1.0
+    def _advice_when_unfinished(self) -> str:
+        """Say what to change when rows have run out of steps."""
+        return "Ask for sparser codes"
 
 
 def check_coder(coder: object) -> None:
-    if not isinstance(coder, Coder):
+    """Refuse anything but a coder that works with whichever atoms it is given."""
+    if not (isinstance(coder, Coder) and coder._takes_any_atoms):
         raise InputError(f"coder must be a coder such as OMP(n_nonzero=10) or Lasso(alpha=0.1), not {coder!r}")
+    check_coder_class(type(coder))
 
 
-def empty_solutions(problems: Problems, capacity: int) -> Solutions:
-    """Room for ``capacity`` atoms a row. Pages that are never written cost nothing."""
-    n_rows = len(problems.norms)
-    return Solutions(
-        indptr=np.zeros(n_rows + 1, np.int32),
-        indices=np.empty(n_rows * capacity, np.int32),
-        data=np.empty(n_rows * capacity, problems.correlations.dtype),
-        status=np.zeros(n_rows, np.int8),
-    )
-
-
-def empty_active_set(problems: Problems, capacity: int) -> ActiveSet:
-    dtype, width = problems.gram.dtype, problems.correlations.shape[1]
-    room = padded(capacity + 1, np.float64)
-    signs, sizes, right, fit, spare = aligned((5, room), np.float64, np.zeros)
-    factor, c = aligned((capacity + 1, room), np.float64), aligned((width,), dtype)
-    support, z = np.empty(capacity, np.int32), np.empty(capacity, dtype)
-    return ActiveSet(support, signs, sizes, z, factor, right, fit, spare, c, shortlist.empty(capacity, dtype))
+@cache
+def check_coder_class(kind: type[Coder]) -> None:
+    """Refuse a class with arguments that a model file would lose."""
+    fields = {each.name for each in dataclasses.fields(kind) if each.init}
+    if others := [name for name in inspect.signature(kind).parameters if name not in fields]:
+        raise InputError(
+            f"the argument {others[0]!r} of {kind.__name__} is not a field, so a model would not store it; "
+            "make the class a frozen dataclass, with an annotated field for each argument"
+        )

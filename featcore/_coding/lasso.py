@@ -1,17 +1,19 @@
 """The lasso and the elastic net."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
-from featcore._checks import check_flag, check_number
-from featcore._coding.coder import Penalised, empty_active_set, empty_solutions
-from featcore._kernels import active_set
-from featcore._kernels.parts import Problems, Solutions
+from featcore._base import check_flag, check_number
+from featcore._coding.kernel_coder import PenalisedCoder, Total
+from featcore._coding.solver import empty_active_set, empty_batch
+from featcore._coding.working_set import WorkingSets, screen
+from featcore._kernels import CodeBatch, CodingProblems, active_set
 
 
-@dataclass(frozen=True, repr=False)
-class Lasso(Penalised):
+@dataclass(frozen=True)
+class Lasso(PenalisedCoder):
     """Minimise ``½‖x − zD‖² + alpha·‖z‖₁ + ½·l2·‖z‖²``, to its optimality conditions.
 
     Parameters
@@ -29,6 +31,8 @@ class Lasso(Penalised):
     l2: float = 0.0
     positive: bool = False
 
+    _shrinks = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("l2", self.l2)
@@ -37,20 +41,31 @@ class Lasso(Penalised):
     def _ridge(self) -> float:
         return float(self.l2)
 
-    def _penalty(self, coefficients: np.ndarray) -> float:
+    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
         z = coefficients.astype(np.float64)
-        return float(self._alpha() * np.abs(z).sum() + (0.5 * self.l2 * np.square(z).sum() if self.l2 else 0))
+        return self._alpha() * total(np.abs(z)) + (0.5 * self.l2 * total(np.square(z)) if self.l2 else 0)
+
+    @property
+    def _is_nonnegative(self) -> bool:
+        return bool(self.positive)
 
     def _budget(self, n_atoms: int, n_features: int) -> int:
         return super()._budget(n_atoms, n_atoms if self.l2 else n_features)
 
     def _weights(self, scales: np.ndarray) -> np.ndarray:
-        """What ``alpha`` is multiplied by, for atoms that these factors have brought to unit norm."""
+        """Return what ``alpha`` is multiplied by, for atoms that these factors have brought to unit norm."""
         return scales
 
-    def _solve(self, problems: Problems, n_features: int) -> Solutions:
+    def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         n_atoms = problems.gram.shape[1]
         capacity = n_atoms if self.l2 else min(n_atoms, n_features)
-        out, scratch = empty_solutions(problems, capacity), empty_active_set(problems, capacity)
+        out, scratch = empty_batch(problems, capacity), empty_active_set(problems, capacity)
         active_set.lasso(problems, self._alpha(), self._weights(problems.scales), bool(self.positive), out, scratch)
         return out
+
+    def _solve_without_gram(
+        self, rows: np.ndarray, atoms: np.ndarray, unit: np.ndarray, resolution: float
+    ) -> CodeBatch:
+        return screen(
+            WorkingSets(rows, atoms, unit, resolution), self, self, self._alpha(), self._weights, self._is_nonnegative
+        )

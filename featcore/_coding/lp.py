@@ -1,19 +1,21 @@
 """The ℓp penalty, for 0 < p < 1."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from featcore._checks import InputError, check_number
-from featcore._coding.coder import Penalised, empty_active_set, empty_solutions
+from featcore._base import InputError, check_number
+from featcore._coding.kernel_coder import PenalisedCoder, Total
 from featcore._coding.lasso import Lasso
-from featcore._kernels import active_set
-from featcore._kernels.parts import Problems, Solutions
+from featcore._coding.solver import empty_active_set, empty_batch
+from featcore._coding.working_set import WorkingSets, screen
+from featcore._kernels import CodeBatch, CodingProblems, active_set
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class _Proposal(Lasso):
-    """The lasso that proposes `Lp`'s atoms. Its weights follow an atom's length as the ℓp threshold does."""
+    """Proposes `Lp`'s atoms by a lasso whose weights follow an atom's length as the ℓp threshold does."""
 
     power: float = 1.0
 
@@ -21,8 +23,8 @@ class _Proposal(Lasso):
         return scales**self.power
 
 
-@dataclass(frozen=True, repr=False)
-class Lp(Penalised):
+@dataclass(frozen=True)
+class Lp(PenalisedCoder):
     """Find a local minimum of ``½‖x − zD‖² + alpha·Σ|z|^p``, by reweighted lassos.
 
     For orthonormal atoms the minimum is the global one.
@@ -38,6 +40,8 @@ class Lp(Penalised):
 
     p: float = 0.5
 
+    _shrinks = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("p", self.p)
@@ -45,26 +49,34 @@ class Lp(Penalised):
             raise InputError(f"p must lie between 0 and 1, not {self.p!r}; for 1 use Lasso, for 0 OMP(penalty=)")
 
     def _threshold(self, alpha: float) -> float:
-        """The correlation at which using a lone unit atom starts to beat leaving it out."""
+        """Return the correlation at which using a lone unit atom starts to beat leaving it out."""
         p = float(self.p)
         smallest = (2 * alpha * (1 - p)) ** (1 / (2 - p))
         return float(smallest * (2 - p) / (2 - 2 * p))
 
-    def _alpha_for(self, threshold: float, length: float) -> float:
-        return float((threshold / self._threshold(1.0)) ** (2 - self.p) * length**self.p)
+    def _alpha_for(self, threshold: float, atom_norm: float) -> float:
+        return float((threshold / self._threshold(1.0)) ** (2 - self.p) * atom_norm**self.p)
 
     def _first_lasso(self) -> Lasso:
-        """Reweighting can only drop atoms, so it is on the generous side."""
+        """Return the lasso that reweighting starts from. That can only drop atoms, so this one takes a few too many."""
         return _Proposal(alpha=0.7 * self._threshold(self._alpha()), power=float(self.p / (2 - self.p)))
 
-    def _penalty(self, coefficients: np.ndarray) -> float:
-        return float(self._alpha() * (np.abs(coefficients.astype(np.float64)) ** self.p).sum())
+    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
+        return self._alpha() * total(np.abs(coefficients.astype(np.float64)) ** self.p)
 
-    def _solve(self, problems: Problems, n_features: int) -> Solutions:
+    def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         capacity = min(problems.gram.shape[1], n_features)
-        out, scratch = empty_solutions(problems, capacity), empty_active_set(problems, capacity)
+        out, scratch = empty_batch(problems, capacity), empty_active_set(problems, capacity)
         first = self._first_lasso()
         active_set.lp(
             problems, first._alpha(), first._weights(problems.scales), self._alpha(), float(self.p), out, scratch
         )
         return out
+
+    def _solve_without_gram(
+        self, rows: np.ndarray, atoms: np.ndarray, unit: np.ndarray, resolution: float
+    ) -> CodeBatch:
+        first = self._first_lasso()
+        return screen(
+            WorkingSets(rows, atoms, unit, resolution), first, self, first._alpha(), first._weights, positive=False
+        )

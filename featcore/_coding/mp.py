@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featcore._coding.coder import Greedy, empty_solutions
-from featcore._kernels import greedy
-from featcore._kernels.parts import Problems, Solutions
+from featcore._coding.kernel_coder import GreedyCoder
+from featcore._coding.solver import empty_batch
+from featcore._coding.working_set import WorkingSets, pursue
+from featcore._kernels import CodeBatch, CodingProblems, greedy
 
 
-@dataclass(frozen=True, repr=False)
-class MP(Greedy):
-    """Matching pursuit (Mallat and Zhang, 1993).
+@dataclass(frozen=True)
+class MP(GreedyCoder):
+    """Code by matching pursuit (Mallat and Zhang, 1993).
 
     Take the atom most correlated with the residual, subtract its projection, and repeat.
 
@@ -27,9 +28,14 @@ class MP(Greedy):
     def _budget(self, n_atoms: int, n_features: int) -> int:
         return self._stop().n_nonzero if self.n_nonzero else 1_000 * n_features
 
-    def _solve(self, problems: Problems, n_features: int) -> Solutions:
+    def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         stop, n_atoms = self._stop(), problems.gram.shape[1]
         capacity = min(stop.n_nonzero, n_atoms)
-        out = empty_solutions(problems, capacity)
+        out = empty_batch(problems, capacity)
         greedy.mp(problems, stop, out, np.empty(capacity, np.int32), np.empty(capacity))
         return out
+
+    def _solve_without_gram(
+        self, rows: np.ndarray, atoms: np.ndarray, unit: np.ndarray, resolution: float
+    ) -> CodeBatch:
+        return pursue(WorkingSets(rows, atoms, unit, resolution), self, positive=False, by_residual=False)

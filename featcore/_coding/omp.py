@@ -1,20 +1,20 @@
 """Orthogonal matching pursuit."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from featcore._checks import InputError, check_choice, check_flag, check_number
-from featcore._coding.coder import Greedy, empty_active_set, empty_solutions
-from featcore._kernels import active_set, greedy
-from featcore._kernels.parts import Problems, Solutions
-from featcore._kernels.simd import aligned, padded
+from featcore._base import InputError, check_choice, check_flag, check_number
+from featcore._coding.kernel_coder import GreedyCoder, Total
+from featcore._coding.solver import empty_active_set, empty_batch
+from featcore._coding.working_set import WorkingSets, pursue
+from featcore._kernels import CodeBatch, CodingProblems, active_set, aligned, greedy, padded
 
 
-@dataclass(frozen=True, repr=False)
-class OMP(Greedy):
-    """Orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
+@dataclass(frozen=True)
+class OMP(GreedyCoder):
+    """Code by orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
 
     Choose an atom, refit all chosen atoms by least squares, and repeat until any rule is met.
 
@@ -50,26 +50,30 @@ class OMP(Greedy):
                 "so it cannot be used with positive=True"
             )
 
-    def _stop(self) -> greedy.Stop:
+    def _stop(self) -> greedy.StoppingRule:
         return super()._stop()._replace(penalty=float(self.penalty or 0))
 
-    def _with_defaults(self, sample: np.ndarray, length: float = 1.0) -> Self:
-        return super()._with_defaults(sample) if self.penalty is None else self
+    def _with_defaults(self, n_features: int) -> Self:
+        return super()._with_defaults(n_features) if self.penalty is None else self
 
-    def _penalty(self, coefficients: np.ndarray) -> float:
-        return super()._penalty(coefficients) + float(self.penalty or 0) * len(coefficients)
+    @property
+    def _is_nonnegative(self) -> bool:
+        return bool(self.positive)
 
-    def _advice_when_empty(self, sample: np.ndarray, strongest: float, length: float) -> str:
+    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
+        return super()._penalty(coefficients, total) + float(self.penalty or 0) * total(np.ones(len(coefficients)))
+
+    def _suggest_setting(self, sample: np.ndarray, strongest: float, atom_norm: float) -> str:
         gain = strongest**2 / 2
         if self.penalty is not None and self.penalty > gain / 2:
             return f"A typical row's best atom lowers ½‖r‖² by {gain:.3g}; try penalty={gain / 16:.2g}."
-        return super()._advice_when_empty(sample, strongest, length)
+        return super()._suggest_setting(sample, strongest, atom_norm)
 
-    def _solve(self, problems: Problems, n_features: int) -> Solutions:
+    def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         stop, dtype, width = self._stop(), problems.gram.dtype, problems.correlations.shape[1]
         capacity = min(stop.n_nonzero, problems.gram.shape[1], n_features)
         stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
-        out = empty_solutions(problems, capacity)
+        out = empty_batch(problems, capacity)
         if self.positive:
             active_set.nonnegative_omp(problems, stop, out, empty_active_set(problems, capacity))
             return out
@@ -85,3 +89,10 @@ class OMP(Greedy):
         )
         greedy.omp(problems, stop, self.selection == "residual", out, basis)
         return out
+
+    def _solve_without_gram(
+        self, rows: np.ndarray, atoms: np.ndarray, unit: np.ndarray, resolution: float
+    ) -> CodeBatch:
+        return pursue(
+            WorkingSets(rows, atoms, unit, resolution), self, self._is_nonnegative, self.selection == "residual"
+        )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featcore._kernels import factor, shortlist
-from featcore._kernels.greedy import Stop, worth_it
+from featcore._kernels.greedy import StoppingRule, worth_it
 from featcore._kernels.jit import kernel, part
 from featcore._kernels.parts import (
     CANCELLATION,
@@ -20,8 +20,8 @@ from featcore._kernels.parts import (
     DOUBTFUL,
     FAINT,
     WEAK_PIVOT,
-    Problems,
-    Solutions,
+    CodeBatch,
+    CodingProblems,
     in_span,
     less_rows,
     near_tol,
@@ -45,7 +45,7 @@ _LISTED_SHARE = 0.25
 
 
 class ActiveSet(NamedTuple):
-    """Scratch space for one row. Chosen atoms are turned by ``signs``, so ``sizes`` is never negative."""
+    """Holds scratch space for one row. Chosen atoms are turned by ``signs``, so ``sizes`` is never negative."""
 
     support: np.ndarray  # its length is the most atoms that can be independent
     signs: np.ndarray
@@ -160,9 +160,12 @@ def _polish(weights: np.ndarray, alpha: float, s: ActiveSet, k: int) -> int:
 
 @part
 def _lasso_row(
-    problems: Problems, row: int, alpha: float, weights: np.ndarray, positive: bool, s: ActiveSet
+    problems: CodingProblems, row: int, alpha: float, weights: np.ndarray, positive: bool, s: ActiveSet
 ) -> tuple[int, int]:
-    """Unit atom j's penalty is ``alpha · weights[j]``. Returns the count of atoms, and the status."""
+    """Solve the lasso for one row, where unit atom j's penalty is ``alpha · weights[j]``.
+
+    Returns the count and status.
+    """
     gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
     k, status, drift = 0, DONE, np.inf
     for _ in range(problems.budget):
@@ -203,7 +206,7 @@ def _lasso_row(
 
 
 @part
-def _write(out: Solutions, row: int, s: ActiveSet, k: int, scales: np.ndarray, least: float) -> None:
+def _write(out: CodeBatch, row: int, s: ActiveSet, k: int, scales: np.ndarray, least: float) -> None:
     """Write the row without its coefficients that only rounding keeps from zero."""
     kept = 0
     for i in range(k):
@@ -214,7 +217,9 @@ def _write(out: Solutions, row: int, s: ActiveSet, k: int, scales: np.ndarray, l
 
 
 @kernel
-def lasso(problems: Problems, alpha: float, weights: np.ndarray, positive: bool, out: Solutions, s: ActiveSet) -> None:
+def lasso(
+    problems: CodingProblems, alpha: float, weights: np.ndarray, positive: bool, out: CodeBatch, s: ActiveSet
+) -> None:
     for row in range(len(problems.norms)):
         k, out.status[row] = _lasso_row(problems, row, alpha, weights[own(weights, row)], positive, s)
         _write(out, row, s, k, problems.scales[own(problems.scales, row)], 1e-15 * problems.norms[row])
@@ -244,7 +249,13 @@ def _reweight(start: np.ndarray, scales: np.ndarray, alpha: float, p: float, s: 
 
 @kernel
 def lp(
-    problems: Problems, first_alpha: float, weights: np.ndarray, alpha: float, p: float, out: Solutions, s: ActiveSet
+    problems: CodingProblems,
+    first_alpha: float,
+    weights: np.ndarray,
+    alpha: float,
+    p: float,
+    out: CodeBatch,
+    s: ActiveSet,
 ) -> None:
     for row in range(len(problems.norms)):
         start, norm = problems.correlations[row], problems.norms[row]
@@ -278,7 +289,7 @@ def lp(
 
 
 @kernel
-def nonnegative_omp(problems: Problems, stop: Stop, out: Solutions, s: ActiveSet) -> None:
+def nonnegative_omp(problems: CodingProblems, stop: StoppingRule, out: CodeBatch, s: ActiveSet) -> None:
     for row in range(len(problems.norms)):
         gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
         scales = problems.scales[own(problems.scales, row)]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from featcore._kernels.jit import kernel, part
-from featcore._kernels.parts import Solutions
+from featcore._kernels.parts import CodeBatch
 from featcore._kernels.simd import lanes, largest, load, total, zeros
 
 
@@ -41,7 +41,7 @@ def nominate(scores: np.ndarray, lists: np.ndarray, used: int, best: np.ndarray)
 
 
 @kernel
-def gather(
+def gather_candidates(
     atoms: np.ndarray,
     lists: np.ndarray,
     rows: np.ndarray,
@@ -51,7 +51,7 @@ def gather(
     scales: np.ndarray,
     correlations: np.ndarray,
 ) -> None:
-    """Each listed atom, cut to the row's observed entries and scaled to unit norm there."""
+    """Copy each listed atom, cut to the row's observed entries and scaled to unit norm there."""
     for row in range(len(lists)):
         seen = observed[row]
         for place in range(lists.shape[1]):
@@ -74,7 +74,7 @@ def gather(
 
 @kernel
 def subtract_codes(
-    atoms: np.ndarray, lists: np.ndarray, codes: Solutions, rows: np.ndarray, observed: np.ndarray, out: np.ndarray
+    atoms: np.ndarray, lists: np.ndarray, codes: CodeBatch, rows: np.ndarray, observed: np.ndarray, out: np.ndarray
 ) -> None:
     """Renumber the codes from places in the lists to atoms, and set ``out`` to the residuals."""
     for row in range(len(lists)):

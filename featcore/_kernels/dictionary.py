@@ -4,12 +4,12 @@ import numpy as np
 
 from featcore._kernels.candidates import dot
 from featcore._kernels.jit import kernel
-from featcore._kernels.parts import Solutions
+from featcore._kernels.parts import CodeBatch
 from featcore._kernels.simd import lanes, load, store
 
 
 @kernel
-def accumulate(rows: np.ndarray, codes: Solutions, A: np.ndarray, B: np.ndarray, x: np.ndarray) -> float:
+def accumulate(rows: np.ndarray, codes: CodeBatch, A: np.ndarray, B: np.ndarray, x: np.ndarray) -> float:
     """Add ZᵀZ to the lower triangle of ``A`` and ZᵀX to ``B``, and return ‖X‖². ``B`` and ``x`` are padded."""
     energy = 0.0
     for row in range(len(rows)):
@@ -28,10 +28,10 @@ def accumulate(rows: np.ndarray, codes: Solutions, A: np.ndarray, B: np.ndarray,
 
 
 @kernel
-def add_pulls(
-    rows: np.ndarray, codes: Solutions, atoms: np.ndarray, factors: np.ndarray, pull: np.ndarray, left: np.ndarray
+def add_gradients(
+    rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray, factors: np.ndarray, moves: np.ndarray, left: np.ndarray
 ) -> float:
-    """For R = X − ZD: add ZᵀR to ``pull``, each atom's row times its factor, and return ‖R‖²."""
+    """Add ZᵀR to the gradient, each atom's row times its factor, and return ‖R‖², where R = X − ZD."""
     error, weight = 0.0, left.dtype.type
     for row in range(len(rows)):
         values = rows[row]
@@ -46,7 +46,7 @@ def add_pulls(
             error += np.float64(left[f]) ** 2
         for entry in entries:
             j = codes.indices[entry]
-            target, share = pull[j], weight(codes.data[entry] * factors[j])
+            target, share = moves[j], weight(codes.data[entry] * factors[j])
             for f in range(len(left)):
                 target[f] += share * left[f]
     return error

@@ -12,8 +12,8 @@ from featcore._kernels.parts import (
     DOUBTFUL,
     FAINT,
     WEAK_PIVOT,
-    Problems,
-    Solutions,
+    CodeBatch,
+    CodingProblems,
     in_span,
     near_tol,
     need_gram_row,
@@ -27,8 +27,8 @@ from featcore._kernels.search import contest, no_leaders, strongest, winner
 from featcore._kernels.simd import lanes, load, magnitude, maximum, prefetch, rolled, store
 
 
-class Stop(NamedTuple):
-    """A greedy coder's stopping rules. The first one that is met ends the row."""
+class StoppingRule(NamedTuple):
+    """Holds a greedy coder's stopping rules. The first one that is met ends the row."""
 
     n_nonzero: int
     tol: float  # on the squared residual norm; -inf for none
@@ -36,19 +36,22 @@ class Stop(NamedTuple):
 
 
 @part
-def worth_it(gain: float, stop: Stop, problems: Problems, size: float) -> bool:
-    """Whether a fall in ½‖r‖² pays the penalty, and is more than fitting the input's own rounding."""
+def worth_it(gain: float, stop: StoppingRule, problems: CodingProblems, size: float) -> bool:
+    """Say whether a fall in ½‖r‖² pays the penalty, and is more than fitting the input's own rounding."""
     return gain >= stop.penalty and gain > (problems.resolution * size) ** 2
 
 
 @kernel
 def least_distance(rounding: float) -> float:
-    """No atom counts as nearer to the span than this, or one that is in it would win on rounding."""
+    """Return the floor on an atom's squared distance from the span.
+
+    No atom counts as nearer to the span than this, or one that is in it would win on rounding.
+    """
     return max(16 * rounding, 1e-10)
 
 
 @kernel
-def mp(problems: Problems, stop: Stop, out: Solutions, support: np.ndarray, z: np.ndarray) -> None:
+def mp(problems: CodingProblems, stop: StoppingRule, out: CodeBatch, support: np.ndarray, z: np.ndarray) -> None:
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]
         left, count, status = norm * norm, 0, DONE
@@ -82,7 +85,7 @@ def mp(problems: Problems, stop: Stop, out: Solutions, support: np.ndarray, z: n
 
 
 class Basis(NamedTuple):
-    """OMP's scratch space: Gram–Schmidt on the chosen atoms, carried out on their Gram rows."""
+    """Holds OMP's scratch space: Gram–Schmidt on the chosen atoms, carried out on their Gram rows."""
 
     panels: np.ndarray  # (padded / lanes, capacity, lanes): every atom's correlation with each orthogonalised atom
     inverse_pivots: np.ndarray  # one over each orthogonalised atom's squared norm
@@ -95,7 +98,7 @@ class Basis(NamedTuple):
 
 @part
 def _to_atoms(coefficients: np.ndarray, weights: np.ndarray, k: int) -> None:
-    """From coefficients of the orthogonalised atoms to those of the atoms, by back substitution."""
+    """Convert from coefficients of the orthogonalised atoms to those of the atoms, by back substitution."""
     for last in range(k - 1, 0, -1):
         amount = coefficients[last]
         for i in range(last):
@@ -131,7 +134,7 @@ def _project_out(
 
 
 @kernel
-def omp(problems: Problems, stop: Stop, by_residual: bool, out: Solutions, basis: Basis) -> None:
+def omp(problems: CodingProblems, stop: StoppingRule, by_residual: bool, out: CodeBatch, basis: Basis) -> None:
     z, support = basis.z, basis.support
     for row in range(len(problems.norms)):
         gram, c, norm = problems.gram[own(problems.gram, row)], problems.correlations[row], problems.norms[row]

@@ -16,12 +16,12 @@ _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 
 def part(function: Callable[..., Any]) -> Any:
-    """A helper that is compiled into the kernels that call it."""
+    """Compile a helper that is compiled into the kernels that call it."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """An entry point that releases the GIL and is cached on disk."""
+    """Compile an entry point that releases the GIL and is cached on disk."""
     # Numba checks only the kernel's own file for changes, and names the cache after the function.
     # With the digest in that name, a change to a helper in another file is noticed too.
     function.__qualname__ += f"_{_DIGEST}"

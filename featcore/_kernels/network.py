@@ -22,7 +22,7 @@ def _sift(values: np.ndarray, indices: np.ndarray, at: int, value: float, index:
 
 @kernel
 def top_k(inputs: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None:
-    """The largest few of each row, in no order. A tie goes to the first."""
+    """Find the largest few of each row, in no order. A tie goes to the first."""
     k = values.shape[1]
     for row in range(len(inputs)):
         line, heap, where = inputs[row], values[row], indices[row]
@@ -37,7 +37,7 @@ def top_k(inputs: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None:
 
 @kernel
 def some_products(rows: np.ndarray, others: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
-    """``rows @ others.T``, at only these columns of each row."""
+    """Compute ``rows @ others.T``, at only these columns of each row."""
     for row in range(len(rows)):
         for i in range(indices.shape[1]):
             out[row, i] = dot(rows[row], others[np.uint32(indices[row, i])])

@@ -21,8 +21,8 @@ CANCELLATION = 30.0
 """Nor trust coefficients whose sizes add up to this many times the row's norm."""
 
 
-class Holes(NamedTuple):
-    """For rows with missing values, each of which has a Gram matrix of its own.
+class MissingValues(NamedTuple):
+    """Holds the working memory for rows with missing values, each of which has a Gram matrix of its own.
 
     Only the few rows of it that belong to chosen atoms are needed, so `need_gram_row` makes them on demand.
     """
@@ -36,8 +36,8 @@ class Holes(NamedTuple):
     weights: np.ndarray  # (n_features,), scratch
 
 
-class Problems(NamedTuple):
-    """Rows to code, as a kernel sees them: through correlations with atoms scaled to unit norm.
+class CodingProblems(NamedTuple):
+    """Holds rows to code, as a kernel sees them: through correlations with atoms scaled to unit norm.
 
     ``gram`` and ``scales`` have one entry that all rows share, or one for each row. The atom axis
     is padded with zeros to whole vectors.
@@ -50,10 +50,10 @@ class Problems(NamedTuple):
     rounding: float  # the relative error of one correlation
     resolution: float  # the same, for the type that the user's rows came in
     budget: int  # the most steps for one row
-    holes: Holes
+    missing: MissingValues
 
 
-class Solutions(NamedTuple):
+class CodeBatch(NamedTuple):
     """Codes in CSR form, and how each row ended."""
 
     indptr: np.ndarray
@@ -64,7 +64,7 @@ class Solutions(NamedTuple):
 
 @kernel
 def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
-    """Summed in float64, where no float32 value overflows or vanishes when squared."""
+    """Compute each row's norm, summed in float64, where no float32 value overflows or vanishes when squared."""
     whole = rows.shape[1] - rows.shape[1] % lanes(out)
     for i in range(len(rows)):
         row, squares = rows[i], zeros(out)
@@ -80,13 +80,13 @@ def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
 
 @part
 def own(shared: np.ndarray, row: int) -> int:
-    """Which entry of ``gram`` or ``scales`` is this row's."""
+    """Say which entry of ``gram`` or ``scales`` is this row's."""
     return min(row, len(shared) - 1)
 
 
 @part
 def less_rows(start: Any, table: np.ndarray, picks: Any, weights: np.ndarray, count: int, at: int) -> Any:
-    """``start − Σ weights[i] · table[picks[i]]``, for the vector of columns that begins at ``at``."""
+    """Compute ``start − Σ weights[i] · table[picks[i]]``, for the vector of columns that begins at ``at``."""
     for i in range(count):
         rolled()
         start = start - load(table[np.uint32(picks[i])], at) * weights[i]
@@ -94,19 +94,23 @@ def less_rows(start: Any, table: np.ndarray, picks: Any, weights: np.ndarray, co
 
 
 @part
-def need_gram_row(problems: Problems, row: int, j: int) -> None:
+def need_gram_row(problems: CodingProblems, row: int, j: int) -> None:
     """Call this before reading atom j's Gram row."""
-    holes = problems.holes
-    if len(holes.observed) == 0 or holes.made_for[j] == row:
+    missing = problems.missing
+    if len(missing.observed) == 0 or missing.made_for[j] == row:
         return
-    holes.made_for[j] = row
-    out, stretch, count = problems.gram[0, j], holes.stretch[row], 0
-    for f in range(len(holes.picks)):
-        holes.picks[count], holes.weights[count] = f, -holes.columns[f, j] * stretch[j]
-        count += holes.observed[row, f]
+    missing.made_for[j] = row
+    out, stretch, count = problems.gram[0, j], missing.stretch[row], 0
+    for f in range(len(missing.picks)):
+        missing.picks[count], missing.weights[count] = f, -missing.columns[f, j] * stretch[j]
+        count += missing.observed[row, f]
     for at in range(0, len(stretch), lanes(out)):
-        store(out, at, less_rows(zeros(out), holes.columns, holes.picks, holes.weights, count, at) * load(stretch, at))
-    out[j] += holes.ridge * np.float64(problems.scales[row, j]) ** 2
+        store(
+            out,
+            at,
+            less_rows(zeros(out), missing.columns, missing.picks, missing.weights, count, at) * load(stretch, at),
+        )
+    out[j] += missing.ridge * np.float64(problems.scales[row, j]) ** 2
 
 
 @part
@@ -120,7 +124,7 @@ def sum_of_sizes(values: np.ndarray, count: int) -> float:
 
 @part
 def in_span(pivot: float, fit: np.ndarray, count: int) -> bool:
-    """Whether an atom's squared distance from its ``fit`` by the chosen ones could be rounding, theirs included.
+    """Say whether an atom's squared distance from its ``fit`` by the chosen ones could be rounding, theirs included.
 
     Atoms often start life in float32, whatever their type now, and fitting their rounding gives huge codes.
     """
@@ -129,7 +133,7 @@ def in_span(pivot: float, fit: np.ndarray, count: int) -> bool:
 
 @part
 def place_of(j: int, support: np.ndarray, count: int) -> int:
-    """Where atom j is among the chosen ones, or ``count``."""
+    """Return where atom j is among the chosen ones, or ``count``."""
     place = count
     for i in range(count):
         rolled()
@@ -139,18 +143,21 @@ def place_of(j: int, support: np.ndarray, count: int) -> int:
 
 @part
 def usable_tol(tol: float, rounding: float, norm: float) -> float:
-    """A tol that subtraction from the row's energy cannot resolve is met by fitting all that there is."""
+    """Return the tol that the kernel can test.
+
+    A tol that subtraction from the row's energy cannot resolve is met by fitting all that there is.
+    """
     return -np.inf if near_tol(0.0, tol, rounding, norm) else tol
 
 
 @part
 def near_tol(left: float, tol: float, rounding: float, norm: float) -> bool:
-    """Whether a residual energy that was found by subtraction is too close to ``tol`` to call."""
+    """Say whether a residual energy that was found by subtraction is too close to ``tol`` to call."""
     return abs(left - tol) < 16 * rounding * norm * norm
 
 
 @part
-def write_row(out: Solutions, row: int, support: np.ndarray, z: Any, count: int, scales: np.ndarray) -> None:
+def write_row(out: CodeBatch, row: int, support: np.ndarray, z: Any, count: int, scales: np.ndarray) -> None:
     """Append one row's code, for the atoms as the user gave them, in the order of their numbers."""
     start = out.indptr[row]
     for i in range(count):
@@ -164,7 +171,7 @@ def write_row(out: Solutions, row: int, support: np.ndarray, z: Any, count: int,
 
 
 @kernel
-def soft_threshold(correlations: np.ndarray, alpha: float, out: Solutions) -> None:
+def soft_threshold(correlations: np.ndarray, alpha: float, out: CodeBatch) -> None:
     cut = correlations.dtype.type(alpha)
     place = np.uint64(0)
     for row in range(len(correlations)):

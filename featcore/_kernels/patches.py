@@ -6,7 +6,7 @@ from featcore._kernels.jit import kernel
 
 
 @kernel
-def gather(values: np.ndarray, starts: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
+def gather_patches(values: np.ndarray, starts: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
     length = np.uint64(out.shape[1] // len(runs))
     for row in range(len(starts)):
         patch, at = out[row], np.uint64(0)
@@ -18,7 +18,7 @@ def gather(values: np.ndarray, starts: np.ndarray, runs: np.ndarray, out: np.nda
 
 
 @kernel
-def scatter(
+def scatter_patches(
     patches: np.ndarray, weights: np.ndarray, window: np.ndarray, starts: np.ndarray, runs: np.ndarray, sums: np.ndarray
 ) -> None:
     """Add weighted patches to ``sums[0]``, and their weights to ``sums[1]``."""

@@ -3,11 +3,11 @@
 import numpy as np
 
 from featcore._kernels.jit import kernel
-from featcore._kernels.parts import Solutions
+from featcore._kernels.parts import CodeBatch
 
 
 @kernel
-def pool(codes: Solutions, cells: np.ndarray, by_max: bool, out: np.ndarray) -> None:
+def pool(codes: CodeBatch, cells: np.ndarray, by_max: bool, out: np.ndarray) -> None:
     """Add each code's sizes to its cell, or raise the cell to them. ``out`` is (cells, 1 or 2 signs, atoms)."""
     for row in range(len(cells)):
         cell = out[cells[row]]
@@ -18,8 +18,8 @@ def pool(codes: Solutions, cells: np.ndarray, by_max: bool, out: np.ndarray) -> 
 
 
 @kernel
-def strongest(codes: Solutions, values: np.ndarray, rows: np.ndarray) -> None:
-    """For each of the first atoms, its largest coefficients and their rows, in falling order of size."""
+def largest_coefficients(codes: CodeBatch, values: np.ndarray, rows: np.ndarray) -> None:
+    """Find each of the first atoms' largest coefficients and their rows, in falling order of size."""
     last = values.shape[1] - 1
     for row in range(len(codes.status)):
         for entry in range(codes.indptr[row], codes.indptr[row + 1]):

@@ -27,7 +27,7 @@ def contest(leaders: Leaders, scores: Any, at: int) -> Leaders:
 
 @part
 def winner(leaders: Leaders) -> tuple[Any, Any]:
-    """The best score, and the first atom that has it."""
+    """Return the best score, and the first atom that has it."""
     peaks, places = leaders
     peak = largest(peaks)
     first = largest(where_above(peak, peaks, -np.inf, 0 - counting(peaks) - places))
@@ -36,7 +36,7 @@ def winner(leaders: Leaders) -> tuple[Any, Any]:
 
 @part
 def strongest(values: np.ndarray) -> tuple[Any, Any]:
-    """The largest size among ``values``, and where it is."""
+    """Return the largest size among ``values``, and where it is."""
     leaders = no_leaders(values)
     for at in range(0, len(values), lanes(values)):
         leaders = contest(leaders, magnitude(load(values, at)), at)

@@ -55,7 +55,7 @@ def best(
     positive: bool,
     c: np.ndarray,
 ) -> tuple[Any, Any]:
-    """The most by which a listed atom's correlation exceeds its penalty, and that atom, whose ``c`` is set."""
+    """Return the most by which a listed atom's correlation exceeds its penalty, and that atom, whose ``c`` is set."""
     value = load(short.start, 0)
     for i in range(k):
         rolled()

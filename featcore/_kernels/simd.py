@@ -21,18 +21,21 @@ _INT = ir.IntType(32)
 
 
 def padded(count: int, dtype: DTypeLike) -> int:
-    """``count``, rounded up to whole vectors."""
+    """Return ``count``, rounded up to whole vectors."""
     step = _LANES[np.dtype(dtype).itemsize * 8]
     return -(-count // step) * step
 
 
 def staggered(count: int, dtype: DTypeLike) -> int:
-    """A length for rows that are read side by side: an odd number of cache lines, or they would evict each other."""
+    """Return a length for rows that are read side by side.
+
+    It is an odd number of cache lines, or the rows would evict each other.
+    """
     return padded(count, dtype) + 64 // np.dtype(dtype).itemsize
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[..., Any] = np.empty) -> np.ndarray:
-    """An array that starts on a cache line, so that no load straddles two."""
+    """Allocate an array that starts on a cache line, so that no load straddles two."""
     size = np.dtype(dtype).itemsize
     for side in shape:
         size *= side
@@ -58,7 +61,7 @@ def _shuffle(builder: Any, value: Any, picks: list[int]) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
-    """``value`` as a vector: a scalar goes into every lane."""
+    """Return ``value`` as a vector: a scalar goes into every lane."""
     if isinstance(kind, Vector):
         return value
     blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
@@ -74,7 +77,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> A
 
 @intrinsic
 def lanes(_: Any, array: Any) -> Any:
-    """How many of the array's elements fill a vector."""
+    """Count how many of the array's elements fill a vector."""
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
 
 
@@ -91,7 +94,7 @@ def rolled(_: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at ``array[index]``."""
+    """Load the vector that starts at ``array[index]``."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, *args), align=1)
@@ -101,7 +104,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load_float64(_: Any, array: Any, index: Any) -> Any:
-    """As `load`, from an array of either type."""
+    """Load a vector as `load` does, from an array of either type."""
     vector = Vector(types.float64)
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -157,7 +160,7 @@ def magnitude(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def where_above(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
-    """``yes if left > right else no``, lane by lane. ``right`` is a vector; the others may be scalars."""
+    """Compute ``yes if left > right else no``, lane by lane. ``right`` is a vector; the others may be scalars."""
     kinds = left, right, yes, no
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:

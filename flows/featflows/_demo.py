@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
-from featcore._checks import InputError
-from featpipe._output import MODEL
+from featcore._base import InputError
+from featpipe._storage import MODEL
 
 # These come inside scikit-image's wheel, so nothing is downloaded.
 _PHOTOS = (
@@ -40,7 +40,7 @@ def sample_photos() -> list[str]:
 
 @contextmanager
 def demo_run_file(output: Path) -> Iterator[Path]:
-    """A temporary run file. A finished demo leaves a copy in its output, which also marks it as the demo's."""
+    """Write a temporary run file. A finished demo leaves a copy in its output, which also marks it as the demo's."""
     kept = output / "demo.toml"
     if (output / MODEL).exists() and not kept.exists():
         raise InputError(f"{output} holds a model that the demo would replace; name another folder with --output")

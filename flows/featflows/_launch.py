@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from featflows._describe import Rejected
 from featflows._server import prefect_server
-from featpipe._cluster import process_team
+from featflows._summaries import GateRejectedError
+from featpipe._cluster import process_cluster
 from featpipe._run import Job
 
 _log = logging.getLogger("featpipe")
@@ -18,7 +18,7 @@ def launch(
 ) -> tuple[str, dict[str, Any]]:
     job = Job(run_file, fresh)  # refuses what it can before anything is started
     if direct:
-        return job.output, job.execute(process_team(workers, scheduler, job.settings.slurm))
+        return job.output, job.execute(process_cluster(workers, scheduler, job.settings.slurm))
     # Prefect's records still reach its server. Here they would repeat each refusal, with a traceback.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from prefect.settings import get_current_settings
@@ -32,5 +32,5 @@ def launch(
 
         try:
             return job.output, run_flow(str(run_file.absolute()), workers, scheduler, fresh)
-        except Rejected as rejected:
-            return rejected.args
+        except GateRejectedError as rejected:
+            return rejected.output, rejected.metrics

@@ -20,11 +20,12 @@ from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
 
-from featcore._checks import InputError
+from featcore._base import InputError
 from featflows._server import prefect_server
 from featflows.flow import key_for, run_flow
-from featpipe._lock import Busy, held
+from featpipe._base import OutputBusyError
 from featpipe._run import Job
+from featpipe._storage import output_lock
 
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SHORTEST, _LONGEST = 10, 366 * 86_400
@@ -63,7 +64,7 @@ def _seconds(text: str) -> float:
 
 
 def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: str | None) -> None:
-    """Until a signal stops it. Each run is a process of its own, which reads the run file anew."""
+    """Serve a run file until a signal stops it. Each run is a process of its own, which reads the run file anew."""
     output = Job(run_file).output  # so that a mistake shows now, and not in the night
     with prefect_server(schedules=True):
         if schedule.interval:
@@ -77,14 +78,14 @@ def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: st
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         runner = Runner(query_seconds=2, prefetch_seconds=2)
-        _write_off_killed_runs(runner.add_deployment(deployment), output)  # type: ignore[arg-type]
+        _mark_killed_runs(runner.add_deployment(deployment), output)  # type: ignore[arg-type]
         when = f"every {schedule.interval}" if schedule.interval else f"at {schedule.cron} ({schedule.timezone})"
         _log.info("serving %s %s, as the deployment %s", run_file, when, key_for(output))
         _until_stopped(runner)
 
 
 def _until_stopped(runner: Runner) -> None:
-    """The runner ends its runs and pauses the schedule. Only then does the signal get its usual handler."""
+    """Start the runner. On a signal it ends its runs and pauses the schedule, and only then is the signal passed on."""
     numbers = [
         each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
     ]
@@ -106,12 +107,15 @@ def _until_stopped(runner: Runner) -> None:
         signal.raise_signal(got[0])
 
 
-def _write_off_killed_runs(deployment: UUID, output: str) -> None:
-    """A run that died with its machine stays Running, and would hold the one slot for minutes."""
+def _mark_killed_runs(deployment: UUID, output: str) -> None:
+    """Mark dead runs as crashed.
+
+    A run that died with its machine stays Running, and would hold the one slot for minutes.
+    """
     unfinished = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
     wanted = FlowRunFilter.model_validate({"deployment_id": {"any_": [deployment]}, "state": unfinished})
-    with get_client(sync_client=True) as client, suppress(Busy):
+    with get_client(sync_client=True) as client, suppress(OutputBusyError):
         if runs := client.read_flow_runs(flow_run_filter=wanted):
-            with held(output):
+            with output_lock(output):
                 for run in runs:
                     client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from featcore._checks import InputError
+from featcore._base import InputError
 
 _START_SECONDS = 180
 
@@ -80,7 +80,7 @@ class Server:
 
 @contextmanager
 def private_server(schedules: bool = False) -> Iterator[Server]:
-    """It starts in the background, so the caller can do other slow things before it connects."""
+    """Start a private server in the background, so that the caller can do other slow things before it connects."""
     with tempfile.TemporaryDirectory(prefix="featcore-prefect-", ignore_cleanup_errors=True) as home:
         server = Server(Path(home), schedules)
         try:

@@ -5,21 +5,24 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 from prefect import flow, get_run_logger, runtime, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled
 
-from featflows._describe import Rejected, as_markdown, outcome
+from featflows._logs import logging_to
+from featflows._summaries import GateRejectedError, as_markdown, outcome
 from featflows._text import printable
-from featpipe._cluster import process_team
-from featpipe._lock import Busy
-from featpipe._report.summary import rejection
+from featpipe._base import OutputBusyError
+from featpipe._cluster import process_cluster
+from featpipe._report import rejection
 from featpipe._run import Job
+
+T = TypeVar("T")
 
 _log = logging.getLogger("featpipe")
 
@@ -35,21 +38,21 @@ def run_flow(run_file: str, workers: int | None = None, scheduler: str | None = 
     with _logging_to_prefect():
         job = Job(run_file, fresh, patient=is_deployed)
         try:
-            metrics = job.execute(process_team(workers, scheduler, job.settings.slurm), _as_task)
-        except Busy as error:
+            metrics = job.execute(process_cluster(workers, scheduler, job.settings.slurm), _as_task)
+        except OutputBusyError as error:
             if is_deployed:
                 return Cancelled(name="Skipped", message=printable(str(error)))
             raise
     if not metrics.get("unchanged"):
         create_markdown_artifact(as_markdown(job.output, metrics), key_for(job.output), "The report's summary")
     if rejection(metrics):
-        raise Rejected(job.output, metrics)
+        raise GateRejectedError(job.output, metrics)
     get_run_logger().info("%s", outcome(job.output, metrics))
     return metrics
 
 
 def key_for(output: str) -> str:
-    """One for each output, so that Prefect shows its runs as versions. Keys are lower case with dashes."""
+    """Make an output's artifact key, so that Prefect shows its runs as versions. Keys are lower case with dashes."""
     words = re.findall("[a-z0-9]+", os.path.basename(output).lower()[:40])
     return "-".join(["featcore", *words, hashlib.sha256(os.fsencode(output)).hexdigest()[:6]])
 
@@ -64,23 +67,17 @@ class _ToRunLog(logging.Handler):
         self._context.copy().run(self._run_log.log, record.levelno, "%s", printable(record.getMessage()))
 
 
-@contextmanager
-def _logging_to_prefect() -> Iterator[None]:
-    handler, level, propagate = _ToRunLog(), _log.level, _log.propagate
-    _log.addHandler(handler)
-    _log.setLevel(level or logging.INFO)
-    _log.propagate = False  # Prefect prints its own records
-    try:
-        yield
-    finally:
-        _log.removeHandler(handler)
-        _log.setLevel(level)
-        _log.propagate = propagate
+def _logging_to_prefect() -> AbstractContextManager[None]:
+    return logging_to(_ToRunLog(), _log.level or logging.INFO)
 
 
-def _as_task(name: str, stage: Callable[[], None]) -> None:
+def _as_task(name: str, stage: Callable[[], T]) -> T:
+    """Run a stage as a Prefect task. Its result goes around Prefect, which would search and keep it."""
+    results: list[T] = []
+
     @task(name=name, cache_policy=NO_CACHE, persist_result=False)
     def run_stage() -> None:
-        stage()
+        results.append(stage())
 
     run_stage()
+    return results[0]

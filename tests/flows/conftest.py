@@ -1,6 +1,9 @@
+import subprocess
+
 import numpy as np
 import pytest
 
+from featflows.cli.application import main
 from oracles import planted
 
 
@@ -15,3 +18,17 @@ def run_file(tmp_path):
         return tmp_path / "run.toml"
 
     return write
+
+
+@pytest.fixture
+def in_process(capsys, monkeypatch):
+    """Run the command without a new process, and return what `servers.featcore` would."""
+
+    monkeypatch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # as the command would leave it
+
+    def in_process(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        return subprocess.CompletedProcess(arguments, stop.value.code, *capsys.readouterr())
+
+    return in_process

@@ -13,8 +13,8 @@ import pytest
 import featcore as fc
 import featpipe
 from featflows._schedule import schedule_of
-from featpipe._checkpoints import Checkpoints
-from featpipe._joining import join_scheduler
+from featpipe._cluster.joining import join_scheduler
+from featpipe._resume.checkpoints import Checkpoints
 from files import results_in
 from servers import (
     COMMAND,
@@ -30,6 +30,7 @@ from servers import (
 )
 
 
+@pytest.mark.slow
 def test_a_driver_is_killed_in_three_stages_and_ends_with_the_same_bits(run_file, tmp_path):
     size, dice = (300_000, 32, 64), random.Random(0)
     featpipe.run(run_file(*size, output="calm"))
@@ -45,6 +46,7 @@ def test_a_driver_is_killed_in_three_stages_and_ends_with_the_same_bits(run_file
     assert results_in(tmp_path / "out") == results_in(tmp_path / "calm")
 
 
+@pytest.mark.slow
 def test_a_cluster_over_tls_loses_a_worker_and_its_scheduler(run_file, tmp_path, monkeypatch):
     port, tls, changes = free_ports(1)[0], make_secrets(tmp_path / "secrets"), {"n_rows": 30_000}
     address, keep = f"tls://127.0.0.1:{port}", Checkpoints.keep_state
@@ -88,6 +90,7 @@ echo "Submitted batch job $!"
 """
 
 
+@pytest.mark.slow
 def test_slurm_jobs_do_the_work_over_tls(run_file, tmp_path, monkeypatch):
     """With stand-ins for SLURM's two commands. A drill runs the real ones."""
     for name, script in {
@@ -105,6 +108,7 @@ def test_slurm_jobs_do_the_work_over_tls(run_file, tmp_path, monkeypatch):
     assert len((tmp_path / "scancel.log").read_text().split()) == 1
 
 
+@pytest.mark.slow
 def test_a_schedule_runs_finds_nothing_new_and_stops_cleanly(run_file, tmp_path):
     command = [*COMMAND, "serve", run_file(), "--every", "10s", "--workers", "1"]
     with Service(command, os.environ, tmp_path / "log") as serve:
@@ -134,14 +138,14 @@ def test_schedules_as_people_type_them():
             schedule_of(*arguments)
 
 
-def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_file, tmp_path):
+def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_file, in_process, tmp_path):
     featpipe.run(run_file(more="[gate]"))
     file = run_file(more="[gate]\nmax_nonzeros = 1")
-    failed = featcore("run", file, "--direct", "--workers", 1)
+    failed = in_process("run", file, "--direct", "--workers", 1)
     assert failed.returncode == 3
     assert "Version 2 failed the gate, and is not published: its non-zeros of 3" in failed.stdout
-    assert featcore("rollback", tmp_path / "out", 2).stdout == "Version 2 is the current one\n"
-    assert featcore("versions", file).stdout.splitlines()[2].endswith("current, failed the gate")
-    again = featcore("run", file)
+    assert in_process("rollback", tmp_path / "out", 2).stdout == "Version 2 is the current one\n"
+    assert in_process("versions", file).stdout.splitlines()[2].endswith("current, failed the gate")
+    again = in_process("run", file)
     assert (again.returncode, again.stderr) == (0, "")  # it has started no Prefect server
     assert again.stdout.startswith("Nothing is new: version 2")

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import featpipe
-from featpipe._cluster import cluster
-from featpipe._data import Data
-from featpipe._workers import Workers
+from featpipe._cluster.provider import cluster
+from featpipe._cluster.workers import Workers
+from featpipe._config.settings import as_settings
+from featpipe._data.inputs.base import load_in_stages
+from featpipe._run.planning.inputs import RunInputs
 from files import patches_in
 from oracles import planted
 
@@ -55,8 +57,8 @@ def read(tmp_path, client):
 
     def read(source, **keys):
         settings = featpipe.Settings(source=source, output=tmp_path / "out", **{"dtype": "float64"} | keys)
-        read.input = found = Data(featpipe.Settings._of(settings)).input
-        found.survey_and_load(Workers(client), next(targets))
+        given = RunInputs.open(as_settings(settings)).main
+        read.dataset = found = load_in_stages(given, Workers(client), next(targets))
         return found.rows.read(0, found.rows.shape[0])
 
     return read

@@ -1,111 +1,121 @@
 """What looks wrong with a run, and what to change. Each rule gives a sentence or two, or nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from featcore._coding.threshold import SoftThreshold
-from featcore._model import Model
-from featpipe._coding import Tally
-from featpipe._report.findings import Findings
+from featcore._learners import LearnerTraits, traits_of
+from featcore._model import Model, recorded_patch_shape
+from featpipe._report.diagnostics import Diagnostics
+from featpipe._scoring import CodingTotals
 
 DUPLICATE = 0.98
 """The cosine from which two atoms count as near-duplicates."""
 
 
 @dataclass(frozen=True)
-class Evidence:
-    model: Model
-    metrics: dict[str, Any]
-    tally: Tally
-    findings: Findings
+class ScoredModel:
+    """Holds a model and what its coding pass found. The three dicts are as the metrics hold them."""
 
-    @property
-    def method(self) -> str:
-        return self.model.settings.get("learner", {}).get("method", "")
+    model: Model
+    totals: CodingTotals
+    source: Mapping[str, Any]
+    held_out: Mapping[str, Any]
+    history: Mapping[str, list[float]]
+
+
+@dataclass(frozen=True)
+class ReviewedRun(ScoredModel):
+    """Holds all that the rules go by."""
+
+    diagnostics: Diagnostics
+
+    @cached_property
+    def traits(self) -> LearnerTraits:
+        return traits_of(self.model)
 
     @property
     def is_white(self) -> bool:
-        return self.model._affine is not None and self.model._affine.forward.ndim > 0
+        return self.model.preprocessing.mixes_features
 
     @property
     def is_telling(self) -> bool:
         """Whether enough rows were scored to compare two errors."""
-        return len(self.findings.row_errors) >= 25
+        return len(self.diagnostics.row_errors) >= 25
 
     def error(self, rows: str) -> float:
-        return self.findings.errors[rows][self.findings.usual]
+        return self.diagnostics.errors[rows][self.diagnostics.usual]
 
 
-def _few_rows_hold_the_variance(run: Evidence) -> str | None:
-    norms = run.tally.norms[0]
+def _few_rows_hold_the_variance(run: ReviewedRun) -> str | None:
+    norms = run.totals.norms[0]
     (count, share), total = norms.fewest_holding(0.5), int(norms.counts.sum())
-    if not 0 < count <= 0.02 * total or "outliers" in run.metrics["source"]:
+    if not 0 < count <= 0.02 * total or "outliers" in run.source:
         return None
     count, share = next(pair for goal in (0.99, 0.9, 0.5) if (pair := norms.fewest_holding(goal))[0] <= 0.02 * total)
-    fix = "[patches] normalize_contrast = true" if run.model._patch_shape() else "[rows] norm_ratio = 5"
+    fix = "[patches] normalize_contrast = true" if recorded_patch_shape(run.model) else "[rows] norm_ratio = 5"
     return (
         f"A few rows hold most of the variance: {count:,} of {total:,} have {share:.0%} of it. The model is fitted "
         f"mostly to them, and the scores say little of the rest. Look at the largest rows, or set {fix}."
     )
 
 
-def _the_mean_takes_the_atoms(run: Evidence) -> str | None:
-    if run.findings.mean_share < 0.8 or run.model._affine is not None or run.method not in ("dictionary", "rica"):
+def _the_mean_takes_the_atoms(run: ReviewedRun) -> str | None:
+    if run.diagnostics.mean_share < 0.8 or not run.traits.spends_atoms_on_mean:
         return None
-    if run.model.settings.get("learner", {}).get("positive_atoms") or run.model._contrast:
+    if run.model.preprocessing.affine or run.model.preprocessing.contrast:
         return None
-    fix = "[patches] remove_mean = true" if run.model._patch_shape() else '[whitening] method = "scale"'
-    return (
-        f"The mean row is {run.findings.mean_share:.0%} of the rows' energy, and the atoms are spent on it. Set {fix}."
-    )
+    fix = "[patches] remove_mean = true" if recorded_patch_shape(run.model) else '[whitening] method = "scale"'
+    share = run.diagnostics.mean_share
+    return f"The mean row is {share:.0%} of the rows' energy, and the atoms are spent on it. Set {fix}."
 
 
-def _one_feature_rules(run: Evidence) -> str | None:
-    variances = run.findings.variances
-    if run.is_white or run.method == "ica" or len(variances) < 4 or variances.max() <= 0.9 * variances.sum():
+def _one_feature_rules(run: ReviewedRun) -> str | None:
+    variances = run.diagnostics.variances
+    if run.is_white or run.traits.ignores_units or len(variances) < 4 or variances.max() <= 0.9 * variances.sum():
         return None
-    column, names = int(variances.argmax()), run.metrics["source"].get("columns")
+    column, names = int(variances.argmax()), run.source.get("columns")
     return (
         f"Column {names[column] if names else column} holds {variances.max() / variances.sum():.0%} of the variance. "
         'If it is in other units, set [whitening] method = "zca"; if it is no feature, name it in [rows] ignore.'
     )
 
 
-def _unused_atoms(run: Evidence) -> str | None:
-    uses = run.tally.uses
+def _unused_atoms(run: ReviewedRun) -> str | None:
+    uses = run.totals.uses
     if (unused := int((uses == 0).sum())) <= 0.1 * len(uses) or uses.sum() < 20 * len(uses):
         return None
     return f"No row uses {unused:,} of the {len(uses):,} atoms. Lower n_components, or train for longer."
 
 
-def _duplicates(run: Evidence) -> str | None:
-    cosines = run.findings.cosines
+def _duplicates(run: ReviewedRun) -> str | None:
+    cosines = run.diagnostics.cosines
     if (count := int((cosines > DUPLICATE).sum())) <= 0.1 * len(cosines):
         return None
     return f"{count:,} of the {len(cosines):,} atoms nearly equal another. Lower n_components, or whiten the rows."
 
 
-def _empty_codes(run: Evidence) -> str | None:
-    if (share := run.tally.n_empty / max(run.tally.n_coded, 1)) <= 0.5:
+def _empty_codes(run: ReviewedRun) -> str | None:
+    if (share := run.totals.n_empty / max(run.totals.n_coded, 1)) <= 0.5:
         return None
     return f"{share:.0%} of the codes are all zeros. Unless those rows are blank, lower alpha, tol or penalty."
 
 
-def _explains_little(run: Evidence) -> str | None:
-    if (explained := run.metrics["held_out"]["explained_variance"]) is None or explained >= 0.25:
+def _explains_little(run: ReviewedRun) -> str | None:
+    if (explained := run.held_out["explained_variance"]) is None or explained >= 0.25:
         return None
-    if run.method == "dictionary" and isinstance(run.model.coder, SoftThreshold):
-        return None  # whose codes are features, and are not meant to reconstruct
+    if not run.traits.reconstructs:
+        return None
     share = f"only {explained:.0%}" if explained > 0 else "none"
     change = ", or raise [whitening] epsilon, so that faint directions count for less" if run.is_white else ""
     return f"The model explains {share} of the scored rows' variance. Allow it more non-zeros or components{change}."
 
 
-def _no_better_than_untrained(run: Evidence) -> str | None:
-    is_sparse = run.method == "dictionary" or run.model.settings.get("learner", {}).get("penalty") == "topk"
+def _no_better_than_untrained(run: ReviewedRun) -> str | None:
+    is_sparse = run.traits.seeks_sparse_atoms
     if not (is_sparse and run.is_telling) or run.error("scored") <= max(0.9 * run.error("untrained"), 1e-6):
         return None
     return (
@@ -114,9 +124,9 @@ def _no_better_than_untrained(run: Evidence) -> str | None:
     )
 
 
-def _learned_by_heart(run: Evidence) -> str | None:
+def _learned_by_heart(run: ReviewedRun) -> str | None:
     held, trained = run.error("scored"), run.error("training")
-    if not (run.metrics["held_out"]["kept_out_of_training"] and run.is_telling) or held <= 1.5 * trained + 0.01:
+    if not (run.held_out["kept_out_of_training"] and run.is_telling) or held <= 1.5 * trained + 0.01:
         return None
     return (
         f"The atoms miss {held:.0%} of the held-out rows' energy, and only {trained:.0%} of the training rows'. "
@@ -124,15 +134,15 @@ def _learned_by_heart(run: Evidence) -> str | None:
     )
 
 
-def _still_improving(run: Evidence) -> str | None:
-    history = run.metrics.get("history", {})
+def _still_improving(run: ReviewedRun) -> str | None:
+    history = run.history
     rows, values = (np.array(history.get(key, [])) for key in ("held_out_rows", "held_out_objective"))
     if len(rows) < 3 or (before := np.interp(0.75 * rows[-1], rows, values)) <= 1.02 * values[-1] + 1e-3 * values[0]:
         return None
     return f"The held-out objective still fell by {1 - values[-1] / before:.0%} in the last quarter. Raise max_epochs."
 
 
-_RULES: list[Callable[[Evidence], str | None]] = [
+_RULES: list[Callable[[ReviewedRun], str | None]] = [
     _few_rows_hold_the_variance,
     _one_feature_rules,
     _the_mean_takes_the_atoms,
@@ -146,5 +156,5 @@ _RULES: list[Callable[[Evidence], str | None]] = [
 ]
 
 
-def advice(run: Evidence) -> list[str]:
+def advise(run: ReviewedRun) -> list[str]:
     return [text for rule in _RULES if (text := rule(run))]

@@ -33,7 +33,7 @@ class Chart:
 
 class _Scale:
     def __init__(self, values: np.ndarray, log: bool, ends: tuple[float, float]) -> None:
-        self._log, self._ends = log, ends
+        self.log, self._ends = log, ends
         self._is_count = bool((values % 1 == 0).all() and np.ptp(values) > 1)
         low, high = self._stretched(np.array([values.min(), values.max()]))
         margin = 0.03 * (high - low) if high - low > 1e-9 * abs(high) else abs(high) / 10 or 0.5
@@ -43,16 +43,16 @@ class _Scale:
         return np.interp(self._stretched(values), self._range, self._ends).round(1)
 
     def ticks(self, percent: bool = False) -> list[tuple[float, str]]:
-        low, high = np.power(10.0, self._range) if self._log else self._range
+        low, high = np.power(10.0, self._range) if self.log else self._range
         values = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10], integer=self._is_count).tick_values(low, high))
-        if self._log and high > 8 * low:
+        if self.log and high > 8 * low:
             powers = np.arange(np.floor(self._range[0]), np.ceil(self._range[1]) + 1)
             values = np.outer(10 ** powers[:: len(powers) // 7 + 1], [1] if high > 200 * low else [1, 3]).ravel()
         values = values[(low <= values) & (values <= high)]
         return [(float(self(value)), f"{100 * value:.4g}%" if percent else short(value)) for value in values]
 
     def _stretched(self, values: Any) -> np.ndarray:
-        return np.log10(values) if self._log else np.asarray(values, float)
+        return np.log10(values) if self.log else np.asarray(values, float)
 
 
 def short(value: float) -> str:
@@ -65,7 +65,10 @@ def short(value: float) -> str:
 def lines(
     title: str, caption: str, x_name: str, given: Sequence[Line], log: str = "", percent: bool = False
 ) -> Chart | None:
-    """``log`` names the axes that are logarithmic, which leave out what is not positive. With a 0, y starts there."""
+    """Lay out a line chart.
+
+    ``log`` names the axes that are logarithmic, which leave out what is not positive. With a 0, y starts there.
+    """
     drawn = []
     for line in given:
         x, y = np.asarray(line.x, float), np.asarray(line.y, float)
@@ -89,7 +92,7 @@ def lines(
 def histogram(
     title: str, caption: str, x_name: str, edges: np.ndarray, counts: np.ndarray, log: str = "", percent: bool = False
 ) -> Chart | None:
-    """On a logarithmic height, a lone outlier still shows."""
+    """Lay out a histogram. On a logarithmic height, a lone outlier still shows."""
     if not len(used := np.flatnonzero(counts)):
         return None
     across = _Scale(edges[used[0] : used[-1] + 2] if "x" in log else edges, "x" in log, _ACROSS)

@@ -24,7 +24,7 @@ def figures(metrics: dict[str, Any]) -> dict[str, str]:
 
 
 def changes(metrics: dict[str, Any]) -> dict[str, str]:
-    """A line each for the gate and the drift, if the run has them."""
+    """Word a line each for the gate and the drift, if the run has them."""
     found = {}
     if gate := metrics.get("gate"):
         scores = "squared error {squared_error:.4g} at {mean_nonzeros:,.1f} non-zeros"
@@ -42,7 +42,7 @@ def changes(metrics: dict[str, Any]) -> dict[str, str]:
 
 
 def rejection(metrics: dict[str, Any]) -> str | None:
-    """Why the version of these metrics is not the current one, if the gate is the reason."""
+    """Say why the version of these metrics is not the current one, if the gate is the reason."""
     if (reasons := metrics.get("gate", {}).get("reasons")) and metrics.get("current") != metrics["version"]:
         return f"version {metrics['version']} failed the gate, and is not published: {'; '.join(reasons)}"
     return None

@@ -1,0 +1,50 @@
+from ._base import (
+    DamagedFileError,
+    FeatcoreWarning,
+    FormatVersionError,
+    InputError,
+    MissingEntryError,
+    StoreUnavailableError,
+)
+from ._coding import MP, OMP, Coder, Lasso, Lp, SoftThreshold, encode
+from ._engine import Engine, Learner, Rows
+from ._images import PatchFeatures, denoise, estimate_sigma, features, inpaint
+from ._learners import ICA, PCA, RICA, DictionaryLearning, Estimator, SparseAutoencoder, Whitening
+from ._model import Model, export, load, save
+
+__version__: str
+
+__all__ = [
+    "ICA",
+    "MP",
+    "OMP",
+    "PCA",
+    "RICA",
+    "Coder",
+    "DamagedFileError",
+    "DictionaryLearning",
+    "Engine",
+    "Estimator",
+    "FeatcoreWarning",
+    "FormatVersionError",
+    "InputError",
+    "Lasso",
+    "Learner",
+    "Lp",
+    "MissingEntryError",
+    "Model",
+    "PatchFeatures",
+    "Rows",
+    "SoftThreshold",
+    "SparseAutoencoder",
+    "StoreUnavailableError",
+    "Whitening",
+    "denoise",
+    "encode",
+    "estimate_sigma",
+    "export",
+    "features",
+    "inpaint",
+    "load",
+    "save",
+]

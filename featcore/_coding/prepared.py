@@ -1,0 +1,116 @@
+"""A coder together with its atoms: the one way in which learners, models and runs code rows."""
+
+import threading
+from abc import ABC, abstractmethod
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from featcore._base import InputError, serial_blas
+from featcore._coding.atoms import writable_view
+from featcore._coding.batches import from_csr, to_csr
+from featcore._coding.coder import Coder, EncodeFunction
+from featcore._engine import ArrayRows
+from featcore._kernels import CodeBatch
+
+
+class Encoder(ABC):
+    """Codes rows against fixed atoms. It is the function that a built-in coder's `prepare` returns.
+
+    Beside the public call it has `code`, which trusts its rows and also says how each row ended.
+    """
+
+    def __init__(self, atoms: np.ndarray) -> None:
+        self.atoms = atoms
+
+    def __call__(self, rows: ArrayLike, mask: ArrayLike | None = None) -> sparse.csr_array:
+        given = ArrayRows.of(rows, mask)
+        if given.shape[1] != self.atoms.shape[1]:
+            raise InputError(f"the atoms have {self.atoms.shape[1]} features, and these rows have {given.shape[1]}")
+        return to_csr(self.code(given.read(0, given.shape[0]), given.has_missing), len(self.atoms))
+
+    @abstractmethod
+    def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        """Code rows that have been checked. With ``has_missing``, a NaN is a missing value."""
+
+
+class _CheckedEncoder(Encoder):
+    """Wraps any other function that `prepare` returns, and checks its codes before a kernel or a store trusts them."""
+
+    def __init__(self, atoms: np.ndarray, coder: Coder, encode: EncodeFunction) -> None:
+        super().__init__(atoms)
+        self._coder, self._encode = coder, encode
+
+    def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        shape = len(rows), len(self.atoms)
+        if len(rows) == 0:
+            return from_csr(sparse.csr_array(shape, dtype=rows.dtype))
+        if has_missing:
+            observed = ~np.isnan(rows)
+            found = self._encode(np.where(observed, rows, 0), mask=observed)
+        else:
+            found = self._encode(rows.copy())  # which may be the user's array
+        is_matrix = sparse.issparse(found) or isinstance(found, np.ndarray)
+        if not is_matrix or found.shape != shape or found.dtype.kind not in "biuf":
+            gave = f"{found.dtype} of the shape {found.shape}" if is_matrix else f"a {type(found).__name__}"
+            raise InputError(f"{self._coder} must give a csr_array of real numbers of the shape {shape}, not {gave}")
+        codes = sparse.csr_array(found, dtype=rows.dtype, copy=True)
+        try:
+            codes.check_format(full_check=True)
+        except ValueError as error:
+            raise InputError(f"{self._coder} gave a malformed csr_array: {error}") from None
+        codes.sum_duplicates()
+        if not np.isfinite(codes.data).all():
+            raise InputError(f"{self._coder} gave codes that hold NaN or infinity")
+        codes.eliminate_zeros()
+        return from_csr(codes)
+
+
+class PreparedCoder:
+    """Codes rows against fixed atoms. Threads may share it.
+
+    `Coder.prepare` is called on first use, and what it made is never pickled. So this travels to a worker at the size
+    of its atoms, and is prepared again there.
+    """
+
+    def __init__(self, atoms: np.ndarray, coder: Coder) -> None:
+        self.atoms, self.coder = writable_view(atoms), coder
+        self._encoder: Encoder | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PreparedCoder, (self.atoms, self.coder)
+
+    def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        """Code rows that have been checked. With ``has_missing``, a NaN is a missing value."""
+        with serial_blas():
+            return self.encoder().code(rows, has_missing)
+
+    def encoder(self) -> Encoder:
+        """Return what the coder has prepared."""
+        with self._lock:
+            if self._encoder is None:
+                made = self.coder.prepare(self.atoms if self.coder._is_built_in else self.atoms.copy())
+                if not callable(made):
+                    raise InputError(
+                        f"{type(self.coder).__name__}.prepare must return a function encode(rows, mask=None)"
+                    )
+                is_trusted = isinstance(made, Encoder) and made.atoms.shape == self.atoms.shape
+                self._encoder = cast(Encoder, made) if is_trusted else _CheckedEncoder(self.atoms, self.coder, made)
+            return self._encoder
+
+    def total_cost(self, codes: CodeBatch) -> float:
+        """Sum the coder's penalty over a batch."""
+        return self.coder._total_cost(codes, len(self.atoms))
+
+    def objective(self, rows: np.ndarray, codes: sparse.csr_array) -> float:
+        """Sum ``½‖x − decoded‖²`` and the penalty over the rows. A missing value has no error."""
+        error = float(np.nansum(np.square(rows - self.coder._decode(codes, self.atoms))))
+        return error / 2 + self.total_cost(from_csr(codes))
+
+    @property
+    def max_nonzeros(self) -> int:
+        """The most non-zeros in a row's code, as a rule."""
+        return self.coder._max_nonzeros(*self.atoms.shape)

@@ -1,0 +1,56 @@
+from .blocks import MergeTree, Task, all_blocks, block_rows, merge_tree, reduce_blocks
+from .engine import Engine, Selection, SelectionCache, ThreadEngine
+from .phases import Phases, TwoPhases
+from .rows import ArrayRows, Rows, RowsView, as_matrix, check_layout, checked, resolution, working_dtype
+from .sampling import (
+    MAX_HELD_OUT,
+    MIXED_BLOCKS,
+    BlockWindow,
+    Sample,
+    WithValidation,
+    generator,
+    given_held_out,
+    mixed_blocks,
+    sample_rows,
+    seed_of,
+)
+from .training import CHAIN_WORK, CheckpointStore, Learner, State, StateRecord, train
+
+__all__ = [
+    "CHAIN_WORK",
+    "MAX_HELD_OUT",
+    "MIXED_BLOCKS",
+    "ArrayRows",
+    "BlockWindow",
+    "CheckpointStore",
+    "Engine",
+    "Learner",
+    "MergeTree",
+    "Phases",
+    "Rows",
+    "RowsView",
+    "Sample",
+    "Selection",
+    "SelectionCache",
+    "State",
+    "StateRecord",
+    "Task",
+    "ThreadEngine",
+    "TwoPhases",
+    "WithValidation",
+    "all_blocks",
+    "as_matrix",
+    "block_rows",
+    "check_layout",
+    "checked",
+    "generator",
+    "given_held_out",
+    "merge_tree",
+    "mixed_blocks",
+    "reduce_blocks",
+    "resolution",
+    "sample_rows",
+    "seed_of",
+    "train",
+    "working_dtype",
+]

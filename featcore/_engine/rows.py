@@ -1,0 +1,148 @@
+"""Rows of data as the solvers read them: a range at a time, checked, in float32 or float64."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy import sparse
+
+from featcore._base import InputError
+
+
+class Rows(Protocol):
+    """Gives a 2-D dataset a range of rows at a time. In a run, it is a small handle that goes to the workers."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of features."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that `read` returns: float32 or float64."""
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        """The type that the values were stored in, which says how much of them is rounding."""
+
+    @property
+    def has_missing(self) -> bool:
+        """Whether NaN stands for a missing value. If not, `read` returns only finite values."""
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Return these rows, in C order. The caller must not change them."""
+
+
+def working_dtype(stored: DTypeLike) -> np.dtype:
+    """Return float32 where it holds every value of the stored type exactly, else float64."""
+    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
+
+
+def resolution(rows: Rows) -> float:
+    """Return the relative rounding error of a value, as stored or as read."""
+    return float(max(np.finfo(kind).eps for kind in (rows.dtype, rows.stored_dtype) if kind.kind == "f"))
+
+
+def as_matrix(values: ArrayLike, name: str) -> np.ndarray:
+    """Return a 2-D array of real numbers, without a copy where it is one already."""
+    if sparse.issparse(values):
+        raise InputError(f"{name} is a sparse matrix, but must be dense; call .toarray() on it")
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} is a masked array; pass its .data, and mask=~{name}.mask (True = observed)")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a 2-D array of numbers: {error}") from None
+    check_layout(array.shape, array.dtype, name)
+    return array
+
+
+def check_layout(shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not {dtype}")
+    if len(shape) != 2 or shape[1] == 0:
+        raise InputError(f"{name} must have the shape (rows, features), not {shape}")
+
+
+def checked(values: np.ndarray, dtype: np.dtype, name: str, first_row: int, has_missing: bool = False) -> np.ndarray:
+    """Return ``values`` as ``dtype`` in C order, or raise an error that names the first value that is not finite."""
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(values, dtype=dtype)
+    if values.dtype.kind != "f":
+        return rows
+    good = ~np.isinf(rows) if has_missing else np.isfinite(rows)
+    if good.all():
+        return rows
+    row, column = np.argwhere(~good)[0]
+    value = values[row, column]
+    found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large for {dtype},"
+    raise InputError(f"{name} has {found} in row {first_row + row}, column {column} (counted from 0)")
+
+
+@dataclass(frozen=True)
+class ArrayRows:
+    """Reads an array in memory, or mapped to it. It is converted a range at a time, and never changed."""
+
+    array: np.ndarray
+    mask: np.ndarray | None = None
+    name: str = "X"
+
+    @classmethod
+    def of(cls, X: ArrayLike, mask: ArrayLike | None = None) -> "ArrayRows":
+        array = as_matrix(X, "X")
+        if mask is None:
+            return cls(array)
+        observed: Any = np.asarray(mask)
+        if observed.shape not in (array.shape, array.shape[1:]):
+            raise InputError(f"mask must have the shape of X, {array.shape}, or of one row, not {observed.shape}")
+        if observed.dtype != bool and not np.isin(observed, (0, 1)).all():
+            raise InputError("mask must hold only True (observed) and False (missing)")
+        return cls(array, np.broadcast_to(observed.astype(bool, copy=False), array.shape))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape[0], self.array.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return working_dtype(self.array.dtype)
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def has_missing(self) -> bool:
+        return self.mask is not None
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        values = self.array[start:stop]
+        if self.mask is None:
+            return checked(values, self.dtype, self.name, start)
+        observed = self.mask[start:stop]
+        return np.where(observed, checked(np.where(observed, values, 0), self.dtype, self.name, start), np.nan)
+
+
+@dataclass(frozen=True)
+class RowsView:
+    """Gives rows that are made from other rows. It has their shape and type, unless a subclass says otherwise."""
+
+    source: Rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return self.source.stored_dtype
+
+    @property
+    def has_missing(self) -> bool:
+        return self.source.has_missing

@@ -1,0 +1,78 @@
+"""The `Learner` interface, and the loop that drives a learner from its start, or from a checkpoint, to its end."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from featcore._base import InputError, serial_blas
+from featcore._engine.engine import Engine
+
+State = dict[str, Any]
+"""All that a learner carries from one step to the next."""
+
+
+CHAIN_WORK = 2**34
+"""Steps on gathered rows are chained in one job, until rows times parameters come to this: a second or two."""
+
+
+class StateRecord:
+    """Converts a dataclass of arrays and numbers to a learner's `State`, and back."""
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        return cls(**{name: value if value.ndim else value.item() for name, value in state.items()})
+
+    def state(self) -> State:
+        return {name: np.asarray(value) for name, value in vars(self).items()}
+
+
+class Learner(Protocol):
+    """Trains in steps. All that it carries from one step to the next is its state: a dict of arrays and numbers.
+
+    A run stores the state as its checkpoint, and may go on from it in another process. So a learner keeps nothing in
+    itself, changes no state in place, and seeds its random draws from its arguments and the state.
+    """
+
+    def start(self, engine: Engine) -> State:
+        """Return the first state."""
+
+    def step(self, engine: Engine, state: State) -> State:
+        """Return the next state."""
+
+    def progress(self, state: State) -> tuple[int, int]:
+        """Return the work done and the work planned, in rows or in steps. Training ends when they are equal."""
+
+
+class CheckpointStore(Protocol):
+    """Keeps a learner's state beyond the life of its process."""
+
+    def last_state(self) -> State | None: ...
+
+    def keep_state(self, state: State) -> None:
+        """Take a state to store. It may be stored later, so no step changes a state's arrays in place."""
+
+
+def train(
+    learner: Learner,
+    engine: Engine,
+    watch: Callable[[int, int], None] | None = None,
+    store: CheckpointStore | None = None,
+) -> State:
+    with serial_blas():
+        state = store.last_state() if store else None
+        while True:
+            if state is not None:
+                done, planned = learner.progress(state)
+                if watch:
+                    watch(done, planned)
+                if done >= planned:
+                    return state
+            method = "start" if state is None else "step"
+            state = learner.start(engine) if state is None else learner.step(engine, state)
+            if not isinstance(state, dict):
+                raise InputError(
+                    f"{type(learner).__name__}.{method} must return its state as a dict, not {state!r:.80}"
+                )
+            if store:
+                store.keep_state(state)

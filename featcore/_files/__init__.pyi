@@ -1,0 +1,40 @@
+from .locations import absolute, is_url, is_within, join, real, refuse_secret
+from .operations import (
+    as_local,
+    children,
+    filesystem,
+    kind_of,
+    make_folder,
+    move,
+    open_file,
+    put,
+    read_bytes,
+    remove,
+    remove_drafts,
+    write_bytes,
+)
+from .outages import as_outage, http_status, reporting_outage
+
+__all__ = [
+    "absolute",
+    "as_local",
+    "as_outage",
+    "children",
+    "filesystem",
+    "http_status",
+    "is_url",
+    "is_within",
+    "join",
+    "kind_of",
+    "make_folder",
+    "move",
+    "open_file",
+    "put",
+    "read_bytes",
+    "real",
+    "refuse_secret",
+    "remove",
+    "remove_drafts",
+    "reporting_outage",
+    "write_bytes",
+]

@@ -1,0 +1,5 @@
+"""Models applied to images in memory: patch grids, pooled features, denoising and inpainting."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

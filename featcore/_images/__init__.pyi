@@ -1,0 +1,46 @@
+from .arrays import Box, ChannelAxis, Mix, channel_axis_of, full_scale, intensities
+from .grid import tile_shape, tiles
+from .patch_shape import Lengths
+from .pooled_features import ALL_ZERO, FeatureExtractor, ImageTooSmallError, InputImage, common_width, features
+from .restore import (
+    TILE_VALUES,
+    PatchSolver,
+    TiledImage,
+    check_arguments,
+    denoise,
+    denoise_tiled,
+    estimate_sigma,
+    inpaint,
+    inpaint_tiled,
+    model_of,
+)
+from .transformer import PatchFeatures
+
+__all__ = [
+    "ALL_ZERO",
+    "TILE_VALUES",
+    "Box",
+    "ChannelAxis",
+    "FeatureExtractor",
+    "ImageTooSmallError",
+    "InputImage",
+    "Lengths",
+    "Mix",
+    "PatchFeatures",
+    "PatchSolver",
+    "TiledImage",
+    "channel_axis_of",
+    "check_arguments",
+    "common_width",
+    "denoise",
+    "denoise_tiled",
+    "estimate_sigma",
+    "features",
+    "full_scale",
+    "inpaint",
+    "inpaint_tiled",
+    "intensities",
+    "model_of",
+    "tile_shape",
+    "tiles",
+]

@@ -1,0 +1,5 @@
+"""Denoising and inpainting: code every patch of an image, and average the overlaps."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

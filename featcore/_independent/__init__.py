@@ -1,1 +1,0 @@
-"""Linear filters whose outputs are sparse or independent: ICA, and reconstruction ICA."""

@@ -1,0 +1,3 @@
+from .estimator import SparseAutoencoder
+
+__all__ = ["SparseAutoencoder"]

@@ -1,0 +1,96 @@
+"""The checks on an autoencoder's arguments, and the defaults that follow from the others."""
+
+from typing import Any
+
+import numpy as np
+
+from featcore._base import InputError, check_choice, check_count, check_flag, check_number
+from featcore._coding import ACTIVATIONS
+from featcore._learners.autoencoder.architecture import Architecture
+from featcore._learners.autoencoder.weights import count_parameters
+
+MAX_PARAMETERS = 2**28
+
+_SMALL_ROWS, _SMALL_WORK = 2**15, 2**28
+"""A job is small, and so goes to L-BFGS, up to this many rows, and rows times parameters."""
+
+_PENALTY_OF = {"rho": "kl", "beta": "kl", "alpha": "l1", "k": "topk"}
+_SOLVER_OF = {"max_iter": "lbfgs", "max_epochs": "adam", "batch_size": "adam", "learning_rate": "adam"}
+
+
+def check(given: Any) -> None:
+    widths = _widths(given, 1)
+    for width in widths or [given.n_components]:
+        check_count("n_components, or each width in it,", width)
+    check_choice("penalty", "none" if given.penalty is None else given.penalty, ("none", "kl", "l1", "topk"))
+    check_choice("activation", "relu" if given.activation is None else given.activation, ACTIVATIONS)
+    check_choice("output_activation", given.output_activation, ACTIVATIONS)
+    check_choice("solver", given.solver, ("auto", "lbfgs", "adam"))
+    for name in ("k", "max_iter", "batch_size"):
+        check_count(name, getattr(given, name), optional=True)
+    for name in ("beta", "alpha", "weight_decay", "tol", "validation_fraction"):
+        check_number(name, getattr(given, name), optional=True)
+    for name in ("rho", "max_epochs", "learning_rate"):
+        check_number(name, getattr(given, name), zero=False, optional=True)
+    for name in ("tied", "bias", "revive", "fine_tune", "sparse_output"):
+        check_flag(name, getattr(given, name))
+    if (given.rho or 0) >= 1:
+        raise InputError(f"rho is a mean activation, and must be below 1, not {given.rho!r}")
+    if (given.learning_rate or 0) > 1:
+        raise InputError(
+            f"learning_rate is for rows of unit variance, and must be at most 1, not {given.learning_rate!r}"
+        )
+    if (given.validation_fraction or 0) > 0.5:
+        raise InputError(f"validation_fraction must be at most 0.5, not {given.validation_fraction!r}")
+    for name, penalty in _PENALTY_OF.items():
+        if getattr(given, name) is not None and given.penalty != penalty:
+            raise InputError(f"{name} needs penalty={penalty!r}, not {given.penalty!r}")
+    if given.penalty == "kl" and given.activation not in (None, "sigmoid"):
+        raise InputError(f"penalty='kl' needs activations from 0 to 1, which 'sigmoid' gives, not {given.activation!r}")
+    asked = _solvers_asked_for(given)
+    if len(asked) > 1:
+        raise InputError(f"{asked['lbfgs']} is for L-BFGS and {asked['adam']} is for Adam; take one of them out")
+
+
+def architecture_of(given: Any, n_features: int) -> Architecture:
+    widths, penalty = tuple(map(int, _widths(given, n_features))), None if given.penalty == "none" else given.penalty
+    k = int(given.k or min(max(n_features // 10, 1), *widths)) if penalty == "topk" else None
+    if k and k > min(widths):
+        raise InputError(f"k={k} units cannot be kept of a layer of {min(widths)}")
+    architecture = Architecture(
+        widths=widths,
+        activation=given.activation or ("relu" if penalty in ("l1", "topk") else "sigmoid"),
+        output_activation=given.output_activation,
+        tied=bool(given.tied),
+        bias=bool(given.bias),
+        penalty=penalty,
+        rho=float(given.rho or 0.05),
+        beta=_plain(given.beta),
+        alpha=_plain(given.alpha),
+        k=k,
+        weight_decay=_plain(given.weight_decay),
+        revive=bool(given.revive),
+    )
+    if (count := count_parameters(architecture, n_features)) > MAX_PARAMETERS:
+        raise InputError(f"this autoencoder has {count:,} parameters, and the limit is {MAX_PARAMETERS:,}")
+    return architecture
+
+
+def solver_of(given: Any, architecture: Architecture, shape: tuple[int, int]) -> str:
+    small = shape[0] <= _SMALL_ROWS and shape[0] * count_parameters(architecture, shape[1]) <= _SMALL_WORK
+    return next(iter(_solvers_asked_for(given)), "lbfgs" if small and architecture.k is None else "adam")
+
+
+def _solvers_asked_for(given: Any) -> dict[str, str]:
+    """Return the solvers that the arguments ask for, each with an argument that asks for it."""
+    asked = {solver: name for name, solver in _SOLVER_OF.items() if getattr(given, name) is not None}
+    return asked if given.solver == "auto" else {**asked, given.solver: f"solver={given.solver!r}"}
+
+
+def _widths(given: Any, n_features: int) -> list[Any]:
+    widths: Any = n_features if given.n_components is None else given.n_components
+    return list(widths) if isinstance(widths, list | tuple) or np.ndim(widths) == 1 else [widths]
+
+
+def _plain(number: Any) -> float | None:
+    return None if number is None else float(number)

@@ -1,0 +1,230 @@
+"""`SparseAutoencoder`: the arguments, and the fitted attributes."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from featcore._base import InputError
+from featcore._coding import Network
+from featcore._engine import Engine, Learner, Rows, Sample, State, given_held_out, seed_of
+from featcore._learners.autoencoder import arguments
+from featcore._learners.autoencoder.advice import about_rows, not_converged
+from featcore._learners.autoencoder.architecture import Architecture
+from featcore._learners.autoencoder.layerwise import LayerwiseTraining
+from featcore._learners.autoencoder.objective import AutoencoderProblem
+from featcore._learners.autoencoder.weights import Weights, count_parameters
+from featcore._learners.base import CodingEstimator, LearnerTraits, refuse_missing, sample_bytes
+from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, MiniBatchAdam
+from featcore._model import Affine, Model, Preprocessing
+
+
+class SparseAutoencoder(CodingEstimator):
+    """Learn an encoder ``h = activation(xW + b)`` and a decoder ``x̂ = output_activation(hD + c)``.
+
+    It lowers the mean of ``½‖x̂ − x‖²``, plus the penalty, plus ``½·weight_decay·(‖W‖² + ‖D‖²)``.
+    Strengths that are given are in the rows' own units; those left out follow the data's scale.
+
+    Parameters
+    ----------
+    n_components
+        The width of the code; by default, of a row. A tuple of widths stacks layers, the code's last.
+    penalty
+        ``None`` is plain compression. ``"kl"`` adds ``beta·Σ KL(rho ‖ mean of h_j)``. ``"l1"`` adds
+        ``alpha‖h‖₁``. ``"topk"`` keeps each row's ``k`` largest activations.
+    rho, beta, alpha, k
+        Each for its own penalty. By default ``rho`` is 0.05, and ``k`` a tenth of the features.
+    tied
+        Whether W is ``Dᵀ``. For sigmoid units and an unbounded output, that over the rows' mean variance.
+    activation
+        ``"sigmoid"``, ``"relu"`` or ``"identity"``. By default, ReLU for ``"l1"`` and ``"topk"``, else sigmoid.
+    output_activation
+        ``"identity"``; or ``"sigmoid"`` for rows within 0 and 1, or ``"relu"`` for rows that are never negative.
+    bias
+        Whether there are b and c.
+    weight_decay
+        By default none, but for sigmoid units under ``"kl"`` or ``"l1"``, which need some.
+    solver
+        ``"lbfgs"`` uses all rows for a step, and ``"adam"`` mini-batches. ``"auto"`` takes the one
+        whose arguments are given, and otherwise L-BFGS for a small job without top-k.
+    max_iter
+        For L-BFGS: the most iterations; 2,000 by default.
+    max_epochs, batch_size, learning_rate
+        For Adam. By default at most 100 passes, or 20,000 steps if that is more; batches of 256 rows
+        that grow on a long run; and a rate that suits the width of a row.
+    tol
+        L-BFGS stops when ten iterations lower the objective by less than this share (1e-5). Adam slows
+        to a stop once the last third of training has lowered the held-out objective by less (0.01).
+    validation_fraction
+        The share of rows that is held out, up to 16,384 rows. By default 0.1 for Adam, and none for L-BFGS.
+    revive
+        Point rarely used units at the rows that are reconstructed worst.
+    fine_tune
+        Train a stack as a whole, after its layers have been trained one by one.
+    sparse_output
+        Whether `transform` returns a ``csr_array``.
+    random_state, n_jobs
+        A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+        D. For a stack, the product of the decoder's matrices.
+    encoder_, decoder_ : lists of (weight, bias)
+        Layer by layer, ``activation(rows @ weight + bias)``, from ``X − mean_`` and back to it.
+    mean_ : (n_features,)
+        Zero without biases, or with a bounded output.
+    solver_ : str
+    history_ : dict of arrays
+        Of the last phase: ``rows`` seen and the ``objective``, which for Adam is on the held-out rows.
+        Adam also has a ``training_objective``, of 2,048 training rows.
+    n_components_, n_iter_, n_revived_ : int
+        The code's width; the last phase's iterations or steps; units that were started afresh.
+    converged_ : bool
+    """
+
+    def __init__(
+        self,
+        n_components: int | Sequence[int] | None = None,
+        *,
+        penalty: Literal["kl", "l1", "topk", "none"] | None = None,
+        rho: float | None = None,
+        beta: float | None = None,
+        alpha: float | None = None,
+        k: int | None = None,
+        tied: bool = False,
+        activation: Literal["sigmoid", "relu", "identity"] | None = None,
+        output_activation: Literal["identity", "sigmoid", "relu"] = "identity",
+        bias: bool = True,
+        weight_decay: float | None = None,
+        solver: Literal["auto", "lbfgs", "adam"] = "auto",
+        max_iter: int | None = None,
+        max_epochs: float | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        tol: float | None = None,
+        validation_fraction: float | None = None,
+        revive: bool = True,
+        fine_tune: bool = True,
+        sparse_output: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.penalty = penalty
+        self.rho = rho
+        self.beta = beta
+        self.alpha = alpha
+        self.k = k
+        self.tied = tied
+        self.activation = activation
+        self.output_activation = output_activation
+        self.bias = bias
+        self.weight_decay = weight_decay
+        self.solver = solver
+        self.max_iter = max_iter
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.revive = revive
+        self.fine_tune = fine_tune
+        self.sparse_output = sparse_output
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def check_arguments(self) -> None:
+        arguments.check(self)
+
+    def make_learner(self, rows: Rows) -> LayerwiseTraining:
+        refuse_missing(rows, "an autoencoder")
+        if rows.shape[0] < 2:
+            raise InputError(f"an autoencoder needs at least 2 rows, and there is {rows.shape[0]} sample to learn from")
+        architecture = arguments.architecture_of(self, rows.shape[1])
+        adam = arguments.solver_of(self, architecture, rows.shape) == "adam"
+        held = 0.1 * adam if self.validation_fraction is None else self.validation_fraction
+        seed = seed_of(self.random_state)
+        sample = Sample.for_learner(rows.shape, seed, max(architecture.widths), held, given_held_out(rows))
+        solver = partial(self._adam if adam else self._lbfgs, sample, rows.dtype)
+        start = cast(Network, self._start.coder) if self._start else None
+        return LayerwiseTraining(architecture, sample, bool(self.fine_tune), solver, start)
+
+    def continue_from(self, model: Model, replace_atoms: bool) -> None:
+        self._start_from(model)
+        self.revive, n_features = replace_atoms, model.atoms.shape[1]
+        wanted = Weights.zeros(arguments.architecture_of(self, n_features), n_features).network()
+        given = cast(Network, model.coder)
+        if _describe_layers(wanted) != _describe_layers(given):
+            raise InputError(f"its layers are {_describe_layers(given)}, and these would be {_describe_layers(wanted)}")
+
+    def memory_needed(self, learner: LayerwiseTraining, rows: Rows) -> int:
+        adam = arguments.solver_of(self, learner.architecture, rows.shape) == "adam"
+        each = 8 * rows.dtype.itemsize if adam else LBFGS_BYTES
+        return sample_bytes(learner.sample, rows) + each * count_parameters(learner.architecture, rows.shape[1])
+
+    def _lbfgs(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
+        return FullBatchLbfgs(
+            problem, sample, dtype, int(self.max_iter or 2_000), 1e-5 if self.tol is None else self.tol
+        )
+
+    def _adam(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
+        architecture: Architecture = problem.architecture
+        # A batch must see each unit fire several times, or its mean activation is mostly chance.
+        suited = max(256, math.ceil(10 / architecture.rho) if architecture.penalty == "kl" else 0)
+        size = min(int(self.batch_size or suited), sample.n_train)
+        budget = self.max_epochs * sample.n_train if self.max_epochs else max(100 * sample.n_train, 20_000 * size)
+        rate = self.learning_rate or (0.01 if self._start else 0.03) / math.sqrt(len(problem.scaling.mean))
+        tol = 0.01 if self.tol is None else self.tol
+        return MiniBatchAdam(problem, sample, dtype, math.ceil(budget), size, self.batch_size is None, float(rate), tol)
+
+    def set_fitted(self, learner: LayerwiseTraining, state: State, rows: Rows) -> None:
+        states = learner.states(state)
+        trainings, network = learner.trainings(states), learner.network(states)
+        self._network = Network(*(_as_type(layers, rows.dtype) for layers in (network.encoder, network.decoder)))
+        self.encoder_ = [(layer.weight, layer.bias) for layer in self._network.encoder]
+        self.decoder_ = [(layer.weight, layer.bias) for layer in self._network.decoder]
+        self.components_, self.mean_ = self._network._atoms(), learner.origin(states)
+        problem, last = trainings[-1]
+        self.solver_ = "adam" if "n_steps" in last else "lbfgs"
+        objectives = zip(
+            ("objective", "training_objective"), last["history"].T[1:] * problem.scaling.scale**2, strict=False
+        )
+        self.history_ = {"rows": last["history"][:, 0], **dict(objectives)}
+        self.n_components_, self.n_iter_ = len(self.components_), int(last.get("n_steps", len(last["history"])))
+        self.n_revived_ = sum(int(state["revived"]) for _, state in trainings)
+        self.converged_ = all(state["converged"] for _, state in (trainings[-1:] if problem.start else trainings))
+
+    def advice(self, learner: LayerwiseTraining, state: State, engine: Engine) -> list[Any]:
+        problem = learner.trainings(learner.states(state))[-1][0]
+        notes = engine.on_selection(learner.sample, partial(about_rows, self.make_model(), problem))
+        return [None if self.converged_ else not_converged(self.solver_, self.n_iter_), *notes]
+
+    def make_model(self) -> Model:
+        widths = {"n_components": [len(bias) for _, bias in self.encoder_]} if len(self.encoder_) > 1 else {}
+        centring = Preprocessing(affine=Affine.shift(self.mean_) if self.mean_.any() else None)
+        return Model(self.components_, self._network, settings={"learner": widths}, preprocessing=centring)
+
+    def _history(self) -> dict[str, np.ndarray]:
+        return self.history_
+
+    def _n_replaced(self) -> int:
+        return self.n_revived_
+
+    @classmethod
+    def _traits(cls, model: Model) -> LearnerTraits:
+        return LearnerTraits(seeks_sparse_atoms=model.settings["learner"].get("penalty") == "topk")
+
+
+def _describe_layers(network: Network) -> str:
+    return ", ".join(f"{len(layer.bias)} {layer.activation}" for layer in network.encoder + network.decoder)
+
+
+def _as_type(layers: tuple[Any, ...], dtype: np.dtype) -> tuple[Any, ...]:
+    return tuple(
+        dataclasses.replace(layer, weight=layer.weight.astype(dtype, order="C"), bias=layer.bias.astype(dtype))
+        for layer in layers
+    )

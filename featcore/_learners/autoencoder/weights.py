@@ -1,0 +1,138 @@
+"""An autoencoder's parameters, as views of one flat vector; where they start; and their value in the rows' units."""
+
+import dataclasses
+import math
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from featcore._coding import Layer, Network, dense
+from featcore._learners.autoencoder.architecture import Architecture, Scaling
+from featcore._learners.descent import to_unit_rows
+
+
+class Weights:
+    """Gives an autoencoder's matrices and biases as views of one flat vector.
+
+    Each list runs from the input inwards. Both of a layer's matrices have one row for each of its units.
+    """
+
+    def __init__(self, architecture: Architecture, n_features: int, x: np.ndarray) -> None:
+        self.architecture, self.x, self._used = architecture, x, 0
+        sizes = list(pairwise((n_features, *architecture.widths)))
+        self.encoding = [self._next(units, inputs) for inputs, units in sizes]
+        self.decoding = self.encoding if architecture.tied else [self._next(units, inputs) for inputs, units in sizes]
+        self.code_biases = [self._next(units) for _, units in sizes]
+        self.output_biases = [self._next(inputs) for inputs, _ in sizes]
+
+    def _next(self, *shape: int) -> np.ndarray:
+        start, self._used = self._used, self._used + math.prod(shape)
+        return self.x[start : self._used].reshape(shape)
+
+    @classmethod
+    def zeros(cls, architecture: Architecture, n_features: int) -> Self:
+        return cls(architecture, n_features, np.zeros(count_parameters(architecture, n_features)))
+
+    def network(self) -> Network:
+        architecture = self.architecture
+        encoder = [
+            Layer(matrix.T, bias, architecture.activation, architecture.k)
+            for matrix, bias in zip(self.encoding, self.code_biases, strict=True)
+        ]
+        decoder = [
+            Layer(matrix, bias, architecture.activation if number else architecture.output_activation)
+            for number, (matrix, bias) in enumerate(zip(self.decoding, self.output_biases, strict=True))
+        ]
+        return Network(tuple(encoder), tuple(reversed(decoder)))
+
+    def add(self, number: int, inputs: Any, delta: Any) -> None:
+        """Add one layer's share to this gradient.
+
+        Layers are numbered through the encoder, and on through the decoder.
+        """
+        depth = len(self.encoding)
+        if number < depth:
+            self.encoding[number] += delta.T @ inputs
+            bias = self.code_biases[number]
+        else:
+            self.decoding[2 * depth - 1 - number] += inputs.T @ delta
+            bias = self.output_biases[2 * depth - 1 - number]
+        if self.architecture.bias:
+            bias += np.ones(delta.shape[0], delta.dtype) @ delta
+
+    def draw(self, rows: np.ndarray, target: np.ndarray, random: np.random.Generator) -> None:
+        """Draw a start for one layer. The encoder is the decoder's copy, and the output is the mean row."""
+        architecture, [encoding], [decoding] = self.architecture, self.encoding, self.decoding
+        decoding[:] = encoding[:] = to_unit_rows(random.standard_normal(decoding.shape))
+        if architecture.penalty == "kl" and architecture.bias:
+            self.code_biases[0][:] = _logit(np.array(architecture.rho))
+        if architecture.activation != "sigmoid" and not (architecture.tied and architecture.unit_atoms):
+            output = dense(self.network().encoder[0](rows)) @ decoding
+            gain = min(float(np.vdot(output, rows) / (np.vdot(output, output) or 1)), 1) or 1
+            encoding *= math.sqrt(abs(gain)) if architecture.tied else abs(gain)
+        elif (
+            architecture.output_activation == "sigmoid" and not architecture.tied
+        ):  # such rows are not scaled to unit variance
+            encoding /= float(rows.std()) or 1
+        if architecture.bias:
+            mean = target.mean(axis=0, dtype=np.float64)
+            made = dense(self.network().encoder[0](rows)).mean(axis=0) @ decoding
+            self.output_biases[0][:] = (_logit(mean) if architecture.output_activation == "sigmoid" else mean) - made
+
+    def restart(self, units: np.ndarray, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Point some units of one layer along these directions. Returns the places in ``x`` that changed."""
+        [encoding], [decoding], [biases] = self.encoding, self.decoding, self.code_biases
+        others = np.delete(np.arange(len(biases)), units)
+        for matrix in (encoding, decoding):
+            matrix[units] = directions * (np.median(np.linalg.norm(matrix[others], axis=1)) if len(others) else 1)
+        biases[units] = np.median(biases[others]) if len(others) else 0
+        marks = Weights(self.architecture, rows.shape[1], np.zeros(len(self.x), bool))
+        marks.encoding[0][units] = marks.decoding[0][units] = marks.code_biases[0][units] = True
+        return np.flatnonzero(marks.x)
+
+    def unscaled(self, scaling: Scaling) -> Network:
+        """Return the same network for rows that are not scaled, and still hold the offset."""
+        copy = Weights(dataclasses.replace(self.architecture, tied=False), len(scaling.mean), self._untied())
+        copy._rescale(scaling, 1)
+        if self.architecture.output_activation == "identity":
+            copy.output_biases[0] += scaling.offset
+        copy.code_biases[0] -= copy.encoding[0] @ scaling.offset
+        return copy.network()
+
+    def take(self, network: Network, scaling: Scaling) -> None:
+        """Set these weights from a network, which is the reverse of `unscaled`."""
+        architecture, encoder, decoder = self.architecture, network.encoder, network.decoder[::-1]
+        parts = [layer.weight.T for layer in encoder] + [layer.weight for layer in decoder]
+        parts += [layer.bias for layer in encoder + decoder]
+        flat = np.concatenate([part.ravel() for part in parts], dtype=np.float64)
+        copy = Weights(dataclasses.replace(architecture, tied=False), len(scaling.mean), flat)
+        copy.code_biases[0] += copy.encoding[0] @ scaling.offset
+        if architecture.output_activation == "identity":
+            copy.output_biases[0] -= scaling.offset
+        copy._rescale(scaling, -1)
+        for mine, theirs in zip(self._parts(), copy._parts(), strict=True):
+            mine[:] = theirs
+
+    def _parts(self) -> list[np.ndarray]:
+        return [*self.encoding, *self.decoding, *self.code_biases, *self.output_biases]
+
+    def _untied(self) -> np.ndarray:
+        return np.concatenate([part.ravel() for part in self._parts()], dtype=np.float64)
+
+    def _rescale(self, scaling: Scaling, power: int) -> None:
+        outer, hidden = scaling.scale**power, scaling.hidden(self.architecture) ** power
+        self.encoding[0] *= hidden / outer
+        self.decoding[0] *= outer / hidden
+        self.output_biases[0] *= outer
+        for bias in self.code_biases + self.output_biases[1:]:
+            bias *= hidden
+
+
+def count_parameters(architecture: Architecture, n_features: int) -> int:
+    return sum((2 - architecture.tied) * a * b + a + b for a, b in pairwise((n_features, *architecture.widths)))
+
+
+def _logit(shares: np.ndarray) -> np.ndarray:
+    shares = np.clip(shares, 1e-3, 1 - 1e-3)
+    return np.log(shares / (1 - shares))

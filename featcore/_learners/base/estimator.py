@@ -1,0 +1,246 @@
+"""The `Estimator` interface: a learner's arguments and its fitted model, as a scikit-learn transformer."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from featcore._base import FeatcoreWarning, InputError, construct, serial_blas, thread_count, warn_of
+from featcore._coding import Coder, check_coder
+from featcore._engine import (
+    ArrayRows,
+    CheckpointStore,
+    Engine,
+    Learner,
+    Rows,
+    Sample,
+    State,
+    ThreadEngine,
+    as_matrix,
+    train,
+)
+from featcore._learners.base.registry import LEARNERS
+from featcore._model import Model, prepared_coder
+
+
+class LearnerTraits(NamedTuple):
+    """Says what may be expected of a learner's models, which decides the advice that a report gives."""
+
+    spends_atoms_on_mean: bool = False  # unless the rows are centred
+    ignores_units: bool = False  # whether the scale of each feature makes no difference
+    seeks_sparse_atoms: bool = False  # so that they should beat rows picked at random
+    reconstructs: bool = True  # whether the codes are meant to give the rows back
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+    """Fits a `Model`, in memory or in a run. To write one, subclass it and implement `make_learner` and `make_model`.
+
+    Its constructor's arguments are its keys in ``[learner]``, and a run passes its seed as ``random_state``. As in
+    scikit-learn, the constructor only stores them, so a dataclass will do. Run files name an estimator by its entry in
+    the entry-point group ``featcore.learners``.
+    """
+
+    n_jobs: int | None = None
+    components_: np.ndarray
+
+    def check_arguments(self) -> None:
+        """Raise an `InputError` for arguments that suit no data. By default, all pass."""
+
+    @abstractmethod
+    def make_learner(self, rows: Rows) -> Learner:
+        """Return the `Learner` for such rows, or raise an `InputError` if they do not suit.
+
+        A run also calls it before the rows exist, so it may use their shape and type, but must not read them.
+        """
+
+    def set_fitted(self, learner: Any, state: State, rows: Rows) -> None:
+        """Set the fitted attributes from the last state. By default each entry becomes one, with ``_`` appended."""
+        for name, value in state.items():
+            setattr(self, f"{name}_", value)
+        self.components_ = self._checked_model(rows).atoms
+        self.n_components_ = len(self.components_)
+
+    @abstractmethod
+    def make_model(self) -> Model:
+        """Build the `Model` from the fitted attributes.
+
+        `to_model` adds the arguments to its ``settings``, and chooses a missing ``alpha`` from the training rows.
+        """
+
+    def memory_needed(self, learner: Any, rows: Rows) -> int:
+        """Estimate the bytes that a worker needs beside a block of rows, so that a run can refuse early."""
+        return 0
+
+    def advice(self, learner: Any, state: State, engine: Engine) -> Sequence[str | FeatcoreWarning | None]:
+        """Return warnings about what was learned. By default there are none."""
+        return []
+
+    def continue_from(self, model: Model, replace_atoms: bool) -> None:
+        """Arrange for the next fit to go on from a model, each atom keeping its number, or raise an `InputError`.
+
+        Keep what the first state needs in an attribute, and refuse a model that does not suit the arguments, such as
+        one of another size. The rows then come preprocessed by that model. Without this method, ``[warm_start]`` is
+        refused.
+        """
+        raise InputError(f"{type(self).__name__} cannot start from an earlier model")
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored."""
+        return self._fit_rows(self._rows(X, reset=True))
+
+    def transform(self, X: ArrayLike) -> Any:
+        """Return the rows' codes, (n_samples, n_components)."""
+        return self.to_model().encode(self._rows(X, reset=False).array, n_jobs=self.n_jobs).toarray()
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Reconstruct rows from their sparse or dense codes."""
+        return self.to_model().decode(X)
+
+    def to_model(self) -> Model:
+        """Return what was learned as a `Model`, which needs neither scikit-learn nor this object."""
+        check_is_fitted(self)
+        model = self.make_model()
+        if model.coder._open_arguments and self._settled_coder:
+            settled = {name: self._settled_coder._arguments()[name] for name in model.coder._open_arguments}
+            model = replace(model, coder=replace(model.coder, **settled))
+        if method := LEARNERS.name_of(*type(self).__mro__):
+            own = model.settings.get("learner", {})
+            model.settings["learner"] = {"method": method, **self._recorded_arguments(), **own}
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, which `featcore.load` reads."""
+        self.to_model().save(path)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the arguments, as in scikit-learn, with a coder's own as ``coder__alpha`` and so on."""
+        params = super().get_params(deep)
+        if deep and isinstance(coder := params.get("coder"), Coder):
+            params.update({f"coder__{name}": value for name, value in coder._arguments().items()})
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments, as in scikit-learn.
+
+        Coders are frozen, so ``coder__alpha=...`` puts a new coder in the old one's place.
+        """
+        keys = [key for key in params if key.startswith("coder__") and "coder" in self.get_params(deep=False)]
+        nested = {key.removeprefix("coder__"): params.pop(key) for key in keys}
+        super().set_params(**params)
+        if nested:
+            coder = self._given_coder()
+            super().set_params(coder=construct(type(coder), {**coder._arguments(), **nested}))
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._is_fitted or "n_components_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    # What follows suits any estimator, and the built-in ones refine it.
+
+    _is_fitted = False
+
+    _settled_coder: Coder | None = None
+    """The model's coder with the defaults that the training rows gave it, if `make_model` leaves any open."""
+
+    _in_run = False
+    """Whether it is worth some time or memory to keep what a run reports, such as a curve of held-out scores."""
+
+    _start: Model | None = None
+    """The model that a built-in learner goes on from."""
+
+    _uses_validation = False
+    """Whether its learner scores held-out rows as it goes, and so takes a run's validation rows."""
+
+    _unrecorded: tuple[str, ...] = ("n_jobs",)
+    """The arguments that a model file leaves out."""
+
+    @classmethod
+    def _traits(cls, model: Model) -> LearnerTraits:
+        return LearnerTraits()
+
+    def _given_coder(self) -> Coder:
+        """Return the ``coder`` argument of an estimator that has one."""
+        check_coder(coder := self.get_params(deep=False)["coder"])
+        return coder
+
+    def _check_out_of_core(self) -> None:
+        """Refuse arguments that need all rows in memory at once."""
+
+    def _model_files(self) -> dict[str, str | os.PathLike[str]]:
+        """Return the arguments that name a model file."""
+        return {}
+
+    def _held_out(self, rows: Rows) -> Sample | None:
+        """Return the sample whose held-out rows a seeded fit on these never sees, if there are any."""
+        return None
+
+    def _history(self) -> dict[str, np.ndarray]:
+        """Return the curves of the last fit, which have at least ``rows`` and ``objective``, if there are any."""
+        return {}
+
+    def _n_replaced(self) -> int:
+        """Count the atoms that the last fit started afresh."""
+        return 0
+
+    def _start_from(self, model: Model) -> None:
+        """Set `_start`, unless the model has another size than ``n_components`` asks for."""
+        wanted = self.get_params()["n_components"]
+        if isinstance(wanted, Integral) and wanted != len(model.atoms):
+            raise InputError(f"it has {len(model.atoms):,} atoms, and n_components is {wanted:,}")
+        self._start = model
+
+    def _fit_rows(self, rows: Rows) -> Self:
+        return self._fit_on(ThreadEngine(rows, thread_count(self.n_jobs)))
+
+    def _fit_on(
+        self, engine: Engine, watch: Callable[[int, int], None] | None = None, store: CheckpointStore | None = None
+    ) -> Self:
+        self.check_arguments()
+        learner = self.make_learner(engine.rows)
+        state = train(learner, engine, watch, store)
+        with serial_blas():
+            self.set_fitted(learner, state, engine.rows)
+            self._is_fitted, model = True, self._checked_model(engine.rows)
+            if model.coder._open_arguments:
+                self._settled_coder = prepared_coder(model, engine.rows).coder
+            warn_of(self.advice(learner, state, engine))
+        self.n_features_in_ = engine.rows.shape[1]
+        return self
+
+    def _checked_model(self, rows: Rows) -> Model:
+        """Call `make_model`, and refuse anything but a model for such rows."""
+        if not isinstance(model := self.make_model(), Model) or model.n_features != rows.shape[1]:
+            gave = model if isinstance(model, Model) else f"a {type(model).__name__}"
+            raise InputError(
+                f"{type(self).__name__}.make_model must return a Model for rows of {rows.shape[1]} features, not {gave}"
+            )
+        return model
+
+    def _rows(self, X: Any, *, reset: bool, mask: ArrayLike | None = None) -> ArrayRows:
+        if np.ma.is_masked(X):
+            as_matrix(X, "X")  # refuses it; scikit-learn would drop the mask without a word
+        array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
+        return ArrayRows.of(array, mask)
+
+    def _recorded_arguments(self) -> dict[str, Any]:
+        """Return the arguments that a model file records: plain values that bear on the result."""
+        values = {name: value for name, value in self.get_params(deep=False).items() if name not in self._unrecorded}
+        values = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
+        return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
+
+    @property
+    def _n_features_out(self) -> int:
+        check_is_fitted(self)
+        return len(self.make_model().atoms)

@@ -1,0 +1,128 @@
+"""An objective that is a mean over rows, and the two ways to sum it: over rows at hand, or over blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featcore._base import threaded_map
+from featcore._engine import Engine, Sample, merge_tree
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Holds sums over some rows."""
+
+    n_rows: int
+    parts: tuple[Any, ...]
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.n_rows + other.n_rows, tuple(a + b for a, b in zip(self.parts, other.parts, strict=True)))
+
+    def means(self) -> list[Any]:
+        return [part / self.n_rows for part in self.parts]
+
+
+Summand = Callable[[np.ndarray], tuple[Any, ...]]
+"""From a tile of prepared rows to sums over them."""
+
+Average = Callable[[Summand], list[Any]]
+"""One map round: the means of a summand over all rows of a step."""
+
+
+class Evaluation(NamedTuple):
+    """Holds the objective at one place.
+
+    It is ``terms @ signs``; only ICA has several terms, and chooses their signs.
+    """
+
+    terms: np.ndarray
+    signs: np.ndarray
+    gradient: np.ndarray  # flat, and along the constraints
+    curvature: np.ndarray  # the Hessian's diagonal, if it is known; else empty
+
+    @classmethod
+    def of(cls, value: float, gradient: np.ndarray) -> "Evaluation":
+        return cls(np.array([value], np.float64), np.ones(1), gradient, np.empty(0))
+
+    @property
+    def value(self) -> float:
+        return float(self.terms @ self.signs)
+
+
+class Problem:
+    """Defines an objective that is a mean over rows.
+
+    Its parameters are one flat vector, in units that make them about 1.
+    """
+
+    @property
+    def width(self) -> int:
+        """The most values that are made of one row at a time."""
+        raise NotImplementedError
+
+    @property
+    def enough_rows(self) -> int:
+        """The number of rows that `first` and `revive` need."""
+        return max(4_096, 16 * self.width)
+
+    def prepare(self, rows: np.ndarray) -> np.ndarray:
+        """Do to rows what does not depend on the parameters, so that rows in memory need it only once."""
+        return rows
+
+    def first(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Choose where to start, given some prepared rows."""
+        raise NotImplementedError
+
+    def evaluate(self, x: np.ndarray, average: Average) -> Evaluation:
+        raise NotImplementedError
+
+    def moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Return the parameters after a step, back within their constraints."""
+        raise NotImplementedError
+
+    def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:
+        """Start afresh, in place, the units that these prepared rows hardly use. Returns how many, and their places."""
+        return 0, np.empty(0, int)
+
+    def unsettled(self, point: Evaluation, recent: np.ndarray) -> float:
+        """Return what ``tol`` bounds: the share by which the objective fell over its recent values, oldest first."""
+        return float(recent[0] - recent[-1]) / (abs(recent[-1]) + FLOOR) if len(recent) > WINDOW else np.inf
+
+    def rough_tol(self, tol: float, n_rows: int) -> float:
+        """Return the tolerance that is close enough on a sample of this size."""
+        return tol
+
+
+WINDOW = 10
+"""The iterations over which a fall in the objective is measured."""
+
+FLOOR = 1e-3
+"""An objective that tends to zero always falls by a large share, so this much is added to it."""
+
+
+def tiles_of(problem: Problem, rows: np.ndarray, threads: int = 1) -> list[np.ndarray]:
+    """Prepare rows, in pieces whose working arrays stay in cache."""
+    size = min(max(2**16 // problem.width, 256), 8_192)
+    pieces = [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
+    return list(threaded_map(problem.prepare, pieces, threads))
+
+
+def over_rows(problem: Problem, rows: np.ndarray, threads: int) -> Average:
+    tiles = tiles_of(problem, rows, threads)
+    return lambda summand: _sum(summand, tiles, threads).means()
+
+
+def over_blocks(problem: Problem, engine: Engine, blocks: Sequence[int], sample: Sample) -> Average:
+    """Average over these blocks, less the sample's held-out rows."""
+    return lambda summand: engine.reduce(partial(_sum_block, problem, sample, summand), blocks).means()
+
+
+def _sum(summand: Summand, tiles: list[np.ndarray], threads: int) -> Sums:
+    return merge_tree(threaded_map(lambda tile: Sums(len(tile), summand(tile)), tiles, threads))
+
+
+def _sum_block(problem: Problem, sample: Sample, summand: Summand, rows: np.ndarray, start: int) -> Sums:
+    return _sum(summand, tiles_of(problem, sample.without(rows, start, held=True) if sample.n_held else rows), 1)

@@ -1,0 +1,279 @@
+"""`DictionaryLearning`: the arguments, their checks, and the fitted attributes."""
+
+import dataclasses
+import os
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from featcore import _files
+from featcore._base import (
+    InputError,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    check_square,
+    serial_blas,
+    thread_count,
+)
+from featcore._coding import GRAM_LIMIT, Coder, Lasso, SoftThreshold, check_coder
+from featcore._engine import Engine, Rows, State, as_matrix, checked, given_held_out, seed_of
+from featcore._learners.base import CodingEstimator, Estimator, LearnerTraits, sample_bytes
+from featcore._learners.dictionary.gradient_statistics import MAX_QUADRATIC_ATOMS
+from featcore._learners.dictionary.initial_atoms import dct
+from featcore._learners.dictionary.learner import DictionaryLearner
+from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
+from featcore._learners.dictionary.schedule import Schedule
+from featcore._model import Model, load
+
+
+class DictionaryLearning(CodingEstimator):
+    """Learn atoms D that give each row a sparse code z, with ``x ≈ zD``.
+
+    It lowers the mean of the coder's objective, ``½‖x − zD‖²`` plus its penalty, by coding some
+    rows with D fixed and refitting D to their codes, again and again.
+
+    Parameters
+    ----------
+    n_components
+        The number of atoms. By default, as many as ``init`` has, or else as many as there are features.
+    coder
+        Any `Coder`; `Lasso` by default, with an ``alpha`` chosen from the rows. ``set_params(coder__alpha=...)`` works.
+    update
+        ``"constrained"`` minimises ``‖X − ZD‖²`` with each atom's norm at most ``max_norm``.
+        ``"ridge"`` minimises ``‖X − ZD‖² + (ridge/2)‖D‖²``; with ``ridge=0`` it is MOD.
+        ``"ksvd"`` refits each atom together with its coefficients, from all rows at once.
+    ridge
+        For the ridge update. It weighs against the whole dataset.
+    max_norm
+        For the constrained update: one bound, or one for each atom.
+    positive_atoms
+        For the constrained update: keep every entry of the atoms at or above zero.
+    init
+        ``"rows"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
+    max_epochs
+        The most passes over the rows. A fraction is allowed.
+    batch_size
+        Rows in a step. ``"auto"`` grows with the rows seen. ``"full"`` is one update for each pass.
+    tol
+        Stop once the held-out objective has not fallen by this share for an epoch, or for the last
+        third of training if that is longer. ``None`` or 0 always runs ``max_epochs``.
+    validation_fraction
+        The share of rows that is held out, up to 16,384 rows.
+    replace_atoms
+        Replace unused and duplicate atoms by splitting overworked ones.
+    sparse_output
+        Whether `transform` returns a ``csr_array``.
+    random_state, n_jobs
+        A seed, and a number of threads (all cores by default). The atoms do not depend on ``n_jobs``.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+    coder_
+        The coder, with its defaults settled.
+    history_ : dict of arrays
+        For each step: ``rows`` seen, the ``objective`` of its rows and their mean ``n_nonzero``.
+        For the start and each epoch: ``held_out_rows`` seen and the ``held_out_objective``.
+    n_components_, n_iter_, n_replaced_ : int
+        Atoms, steps taken, and atoms replaced or split.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        coder: Coder | None = None,
+        update: Literal["constrained", "ridge", "ksvd"] = "constrained",
+        ridge: float = 0.0,
+        max_norm: ArrayLike = 1.0,
+        positive_atoms: bool = False,
+        init: Any = "rows",
+        max_epochs: float = 100,
+        batch_size: int | Literal["auto", "full"] = "auto",
+        tol: float | None = 1e-3,
+        validation_fraction: float = 0.1,
+        replace_atoms: bool = True,
+        sparse_output: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.coder = coder
+        self.update = update
+        self.ridge = ridge
+        self.max_norm = max_norm
+        self.positive_atoms = positive_atoms
+        self.init = init
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.replace_atoms = replace_atoms
+        self.sparse_output = sparse_output
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
+        """Learn from ``X``, (n_samples, n_features). ``mask`` is True where a value was observed."""
+        return self._fit_rows(self._rows(X, reset=True, mask=mask))
+
+    def partial_fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
+        """Learn from the next rows of a stream, once each, going on from `fit` or from earlier calls."""
+        self.check_arguments()
+        fitted = self.__sklearn_is_fitted__()
+        rows = self._rows(X, reset=not fitted, mask=mask)
+        if rows.shape[0] == 0:
+            return self
+        learner = self.make_learner(rows, self._seed if fitted else None)
+        if self.update == "ksvd":
+            raise InputError("update='ksvd' needs all rows at once, so it cannot learn from a stream")
+        if fitted and learner.schedule.n_atoms != self.n_components_:
+            raise InputError(f"the stream began with n_components={self.n_components_}; use fit to start again")
+        state, new_coder = (self._state, self._coder != learner.rules.coder) if fitted else (None, False)
+        with serial_blas():
+            state = learner.stream(state, rows, thread_count(self.n_jobs), new_coder)
+        self.set_fitted(learner, state, rows)
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Any:
+        return self.fit(X, mask=mask).transform(X, mask=mask)
+
+    def _given_coder(self) -> Coder:
+        coder = Lasso() if self.coder is None else self.coder
+        check_coder(coder)
+        return coder
+
+    def make_learner(self, rows: Rows, seed: int | None = None) -> DictionaryLearner:
+        if rows.shape[0] == 0:
+            raise InputError("there is nothing to learn from: there are no rows")
+        given = self._given_atoms(rows.shape[1])
+        n_atoms = int(self.n_components or (rows.shape[1] if given is None else len(given)))
+        check_square(n_atoms, "atoms", "Learn fewer.")
+        if given is not None and len(given) != n_atoms:
+            raise InputError(f"init has {len(given)} atoms, but n_components is {n_atoms}")
+        if isinstance(self.init, str) and self.init == "dct":
+            given = dct(n_atoms, rows.shape[1])
+        rules = UpdateRules(
+            coder=self._given_coder(),
+            update=self.update,
+            ridge=float(self.ridge),
+            bounds=self._bounds(n_atoms),
+            positive_atoms=bool(self.positive_atoms),
+            init=given,
+            replace_atoms=bool(self.replace_atoms),
+            n_features=rows.shape[1],
+            dtype=rows.dtype,
+            has_missing=rows.has_missing,
+            diagonal=n_atoms > MAX_QUADRATIC_ATOMS and self.update == "constrained" and self.batch_size != "full",
+        )
+        whole = self.update == "ksvd"
+        batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
+        seed = seed_of(self.random_state) if seed is None else seed
+        share, n_given = self.validation_fraction, given_held_out(rows)
+        schedule = Schedule(
+            rows.shape, n_atoms, seed, batch_size, self.max_epochs, share, whole, n_given, self._start is not None
+        )
+        return DictionaryLearner(rules, schedule, self.tol or None, self._in_run)
+
+    def continue_from(self, model: Model, replace_atoms: bool) -> None:
+        self._start_from(model)
+        self.init, self.replace_atoms, coder = model.atoms, replace_atoms, self._given_coder()
+        if coder._open_arguments and type(model.coder) is type(coder):
+            settled = model.coder._arguments()
+            self.coder = dataclasses.replace(coder, **{name: settled[name] for name in coder._open_arguments})
+
+    def memory_needed(self, learner: DictionaryLearner, rows: Rows) -> int:
+        n_atoms = learner.schedule.n_atoms
+        gram = n_atoms**2 * rows.dtype.itemsize
+        squares = gram * (gram <= GRAM_LIMIT) if learner.rules.diagonal else 6 * 8 * n_atoms**2
+        return sample_bytes(learner.schedule.sample, rows) + squares + 8 * 8 * n_atoms * rows.shape[1]
+
+    def check_arguments(self) -> None:
+        check_count("n_components", self.n_components, optional=True)
+        check_square(self.n_components or 0, "atoms", "Learn fewer.")
+        check_choice("update", self.update, ("constrained", "ridge", "ksvd"))
+        check_number("ridge", self.ridge)
+        check_number("max_epochs", self.max_epochs, zero=False)
+        check_number("tol", self.tol, optional=True)
+        check_number("validation_fraction", self.validation_fraction)
+        for name in ("positive_atoms", "replace_atoms", "sparse_output"):
+            check_flag(name, getattr(self, name))
+        if isinstance(self.batch_size, str):
+            check_choice("batch_size, unless it is a count,", self.batch_size, ("auto", "full"))
+        else:
+            check_count("batch_size", self.batch_size)
+        if self.validation_fraction > 0.5:
+            raise InputError(f"validation_fraction must be at most 0.5, not {self.validation_fraction!r}")
+        if self.ridge and self.update != "ridge":
+            raise InputError(f"ridge={self.ridge!r} needs update='ridge', not {self.update!r}")
+        if self.update != "constrained" and (self.positive_atoms or not np.array_equal(self.max_norm, 1)):
+            raise InputError(f"max_norm and positive_atoms need update='constrained', not {self.update!r}")
+        if self.update == "ksvd" and not isinstance(self.batch_size, str):
+            raise InputError("update='ksvd' refits from all rows at once, so it takes no batch_size")
+
+    def _check_out_of_core(self) -> None:
+        if self.update == "ksvd":
+            raise InputError(
+                "update='ksvd' is sequential and works only in memory, in DictionaryLearning; use 'constrained' here"
+            )
+
+    def _model_files(self) -> dict[str, str | os.PathLike[str]]:
+        is_path = isinstance(self.init, str | os.PathLike) and self.init not in ("rows", "dct")
+        return {"init": self.init} if is_path else {}
+
+    def _bounds(self, n_atoms: int) -> np.ndarray:
+        bounds = np.asarray(self.max_norm, dtype=object)
+        if bounds.shape not in ((), (n_atoms,)):
+            raise InputError(f"max_norm must be one number, or one for each of the {n_atoms} atoms")
+        for bound in bounds.flat:
+            check_number("max_norm", bound, zero=False)
+        return np.full(n_atoms, bounds, np.float64)
+
+    def _given_atoms(self, n_features: int) -> np.ndarray | None:
+        init = self.init
+        if isinstance(init, str) and init in ("rows", "dct"):
+            return None
+        if isinstance(init, str | os.PathLike):
+            if not _files.kind_of(_files.absolute(init)):
+                raise InputError(
+                    f"init must be 'rows', 'dct', atoms or a model file, and there is no file {str(init)!r}"
+                )
+            init = load(init)
+        if isinstance(init, Estimator):
+            init = init.to_model()
+        atoms = as_matrix(init.atoms if isinstance(init, Model) else init, "init")
+        if len(atoms) == 0 or atoms.shape[1] != n_features:
+            raise InputError(f"init must have the shape (n_components, {n_features}), not {atoms.shape}")
+        return checked(atoms, np.dtype(np.float64), "init", 0)
+
+    def set_fitted(self, learner: DictionaryLearner, state: State, rows: Rows) -> None:
+        now = DictionaryState.of(state)
+        self._state, self._seed = state, learner.schedule.seed
+        self.components_ = now.atoms.astype(rows.dtype)
+        self._coder, self.coder_ = learner.rules.coder, learner.rules.settled_coder(now)
+        self.n_components_, self.n_iter_, self.n_replaced_ = len(now.atoms), len(now.steps), now.replaced
+        names = "rows", "objective", "n_nonzero", "held_out_rows", "held_out_objective"
+        self.history_ = dict(zip(names, [*now.steps.T, *now.scores.T], strict=True))
+
+    def advice(self, learner: DictionaryLearner, state: State, engine: Engine) -> list[str | None]:
+        return learner.advice(engine, state)
+
+    def make_model(self) -> Model:
+        return Model(self.components_, self.coder_)
+
+    def _history(self) -> dict[str, np.ndarray]:
+        return self.history_
+
+    def _n_replaced(self) -> int:
+        return self.n_replaced_
+
+    @classmethod
+    def _traits(cls, model: Model) -> LearnerTraits:
+        return LearnerTraits(
+            spends_atoms_on_mean=not model.settings["learner"].get("positive_atoms"),
+            seeks_sparse_atoms=True,
+            reconstructs=not isinstance(model.coder, SoftThreshold),
+        )

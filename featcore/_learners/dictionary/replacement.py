@@ -1,0 +1,101 @@
+"""Moving atoms from where they do least to where they would do most.
+
+An unused atom, or a copy of another, costs nothing to lose. An atom that stands in for two
+features leaves its rows an error along one direction, and gains from being split along it.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from featcore._coding import reciprocal
+from featcore._learners.dictionary.updates import leading_directions
+
+_MOST_SPLITS = 512
+
+
+def propose(
+    atoms: np.ndarray,
+    usage: np.ndarray,
+    settled: np.ndarray,
+    rows: np.ndarray,
+    codes: sparse.csr_array,
+    signed: bool,
+    split_gain_factor: float,
+) -> dict[int, np.ndarray]:
+    """Propose new directions for some atoms, by number.
+
+    ``usage`` is each atom's mean squared coefficient in training, and only ``settled`` atoms may be
+    given up. ``codes`` are those of ``rows``. With ``signed`` codes, an atom's negative is a copy of it.
+    """
+    norms = np.linalg.norm(atoms, axis=1)
+    unit = atoms * reciprocal(norms)[:, None]
+    nearest = _nearest(unit, signed)
+    cosines = np.where(nearest == np.arange(len(unit)), 0, np.vecdot(unit, unit[nearest]))
+    cosines = np.abs(cosines) if signed else np.maximum(cosines, 0)
+    # Without an atom, its rows would move to its nearest neighbour, and lose what that one lacks.
+    losses = len(rows) * usage * norms**2 * np.maximum(1 - cosines**2, 0)
+    losses[~settled] = np.inf
+
+    residuals = np.nan_to_num(rows - codes @ atoms)
+    errors = np.square(residuals).sum(axis=1)
+    by_atom = codes.tocsc()
+    splits = _splits(unit, by_atom * norms, residuals, errors, _n_splits(losses))
+    # When nothing is left to split, the rows that fit worst become atoms.
+    worst = iter(i for i in np.argsort(-errors, kind="stable") if errors[i] > 0)
+
+    new: dict[int, np.ndarray] = {}
+    needed: set[int] = set()
+    for replaced in np.argsort(losses, kind="stable").tolist():
+        if replaced in new or (replaced in needed and losses[replaced] > 0) or not settled[replaced]:
+            continue
+        splits = [split for split in splits if split[1] != replaced and split[1] not in new]
+        spare = usage[replaced] == 0 or losses[replaced] <= 1e-6 * errors.sum() / len(atoms)
+        if splits and (spare or split_gain_factor * splits[0][0] > losses[replaced]):
+            _, parent, offset = splits.pop(0)
+            new[parent], new[replaced] = unit[parent] + offset, unit[parent] - offset
+        elif spare and (row := next(worst, None)) is not None:
+            new[replaced] = residuals[row]
+        else:
+            break
+        needed.add(int(nearest[replaced]))
+    return new
+
+
+def _nearest(unit: np.ndarray, signed: bool) -> np.ndarray:
+    """Find, for each atom, the number of the other that is most like it."""
+    unit, found = unit.astype(np.float32), []
+    for start in range(0, len(unit), 1_024):
+        cosines = unit[start : start + 1_024] @ unit.T
+        cosines = np.abs(cosines, out=cosines) if signed else cosines
+        np.fill_diagonal(cosines[:, start:], -2)
+        found.append(cosines.argmax(axis=1))
+    return np.concatenate(found)
+
+
+def _n_splits(losses: np.ndarray) -> int:
+    """Choose how many splits to try.
+
+    Each costs an eigendecomposition, so it is a few more than there are weak atoms.
+    """
+    finite = losses[np.isfinite(losses)]
+    weak = int((finite <= 0.1 * np.median(finite)).sum()) + 8 if len(finite) else 0
+    return min(weak, len(losses) // 4 + 1, _MOST_SPLITS)
+
+
+def _splits(
+    unit: np.ndarray, codes: sparse.sparray, residuals: np.ndarray, errors: np.ndarray, count: int
+) -> list[tuple[float, int, np.ndarray]]:
+    """Try splitting the atoms whose rows fit worst. Returns each split's gain, its atom, and its halves' offset."""
+    by_atom = sparse.csc_array(codes)
+    uses = by_atom.astype(bool).T
+    splits = []
+    for j in np.argsort(-(uses @ (errors - errors.mean() / 2)), kind="stable")[:count].tolist():
+        entries = slice(by_atom.indptr[j], by_atom.indptr[j + 1])
+        left = residuals[by_atom.indices[entries]]
+        left = left - np.outer(left @ unit[j], unit[j])  # a lasso's shrinkage is no reason to split
+        if len(left) > 1 and left.any():
+            (first, second), direction = leading_directions(left)
+            spread = np.sqrt(first / np.square(by_atom.data[entries]).sum())
+            # The second direction shows what noise alone would give.
+            splits.append((float(first - second), j, direction * min(spread, 1.0)))
+    return sorted(splits, key=lambda split: -split[0])

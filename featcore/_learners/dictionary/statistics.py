@@ -1,0 +1,106 @@
+"""The map and the reduce: from a block of rows to what the update needs of it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from featcore._base import threaded_map
+from featcore._coding import PreparedCoder, concatenate_codes, to_csr, writable_view
+from featcore._engine import Sample, merge_tree
+from featcore._kernels import CUT_SHORT, CodeBatch, accumulate, aligned, padded
+from featcore._learners.dictionary.gradient_statistics import GradientStatistics
+
+
+@dataclass(frozen=True)
+class QuadraticStatistics:
+    """Holds sums over rows X and their codes Z, which give the squared error of any atoms."""
+
+    lower: np.ndarray  # the lower triangle of A = ZᵀZ
+    B: np.ndarray  # ZᵀX
+    energy: float  # ‖X‖²
+
+    @classmethod
+    def of(cls, rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> Self:
+        width = padded(rows.shape[1], np.float64)
+        lower, B = np.zeros((len(atoms), len(atoms))), aligned((len(atoms), width), np.float64, np.zeros)
+        energy = accumulate(writable_view(rows), codes, lower, B, aligned((width,), np.float64, np.zeros))
+        return cls(lower, B[:, : rows.shape[1]], energy)
+
+    def __add__(self, other: "QuadraticStatistics") -> "QuadraticStatistics":
+        return QuadraticStatistics(self.lower + other.lower, self.B + other.B, self.energy + other.energy)
+
+    def squared_error(self, atoms: np.ndarray) -> float:
+        fitted = 2 * np.vdot(self.lower @ atoms, atoms) - np.diag(self.lower) @ np.square(atoms).sum(axis=1)
+        return float(max(self.energy - 2 * np.vdot(self.B, atoms) + fitted, 0))
+
+    def quadratic(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return A and B."""
+        A = self.lower + self.lower.T
+        np.fill_diagonal(A, np.diag(self.lower))
+        return A, self.B
+
+
+@dataclass(frozen=True)
+class StepStatistics:
+    n_rows: int
+    sums: QuadraticStatistics | GradientStatistics
+    penalty: float
+    n_nonzero: int
+    n_unfinished: int
+
+    def __add__(self, other: "StepStatistics") -> "StepStatistics":
+        return StepStatistics(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def objective(self, atoms: np.ndarray) -> float:
+        """Return the mean of ½‖x − zD‖² and the coder's penalty, for the atoms that gave these codes."""
+        return (self.sums.squared_error(atoms) / 2 + self.penalty) / max(self.n_rows, 1)
+
+
+@dataclass(frozen=True)
+class StatisticsMapper:
+    """Codes rows and sums their statistics. A missing value counts as what the row's code puts there."""
+
+    prepared: PreparedCoder
+    has_missing: bool
+    diagonal: bool = False  # `GradientStatistics`, in place of `QuadraticStatistics`
+
+    def __call__(self, rows: np.ndarray) -> StepStatistics:
+        return self.sum(rows, self.prepared.code(rows, self.has_missing))
+
+    def sum(self, rows: np.ndarray, codes: CodeBatch) -> StepStatistics:
+        atoms = self.prepared.atoms
+        if self.has_missing:
+            rows = np.where(np.isnan(rows), to_csr(codes, len(atoms)) @ atoms, rows).astype(rows.dtype)
+        sums = (GradientStatistics if self.diagonal else QuadraticStatistics).of(rows, codes, atoms)
+        penalty, unfinished = self.prepared.total_cost(codes), int((codes.status == CUT_SHORT).sum())
+        return StepStatistics(len(rows), sums, penalty, len(codes.data), unfinished)
+
+    def codes(self, rows: np.ndarray, threads: int) -> CodeBatch:
+        return concatenate_codes(
+            list(threaded_map(partial(self.prepared.code, has_missing=self.has_missing), self._parts(rows), threads))
+        )
+
+    def threaded(self, rows: np.ndarray, threads: int) -> StepStatistics:
+        """Code rows that are in memory on threads, and sum their statistics."""
+        return merge_tree(threaded_map(self, self._parts(rows), threads))
+
+    def _parts(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Split rows into parts that are large beside the cost of merging their statistics."""
+        size = 2_048 if self.diagonal else max(1_024, 8 * len(self.prepared.atoms))
+        return [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
+
+
+@dataclass(frozen=True)
+class BlockTask:
+    """Calls `StatisticsMapper` for a block of the dataset, less its rows that this pass must not use."""
+
+    mapper: StatisticsMapper
+    sample: Sample
+    reuse_sample: bool
+
+    def __call__(self, rows: np.ndarray, start: int) -> StepStatistics:
+        return self.mapper(self.sample.without(rows, start, held=self.reuse_sample))

@@ -1,0 +1,169 @@
+"""Independent component analysis."""
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from featcore._base import InputError, check_choice, check_count, check_flag, check_number
+from featcore._engine import Engine, Learner, Rows, Sample, State, TwoPhases, seed_of
+from featcore._learners.base import (
+    LearnerTraits,
+    LinearEstimator,
+    NotConvergedWarning,
+    covariance_bytes,
+    refuse_missing,
+)
+from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, LbfgsState, over_rows
+from featcore._learners.independent.ica_objective import IcaProblem
+from featcore._learners.independent.linear_model import filters_of, linear_model
+from featcore._learners.linear import CovarianceLearner, check_components, count_components, leading_signs
+from featcore._model import Affine, Model
+
+
+class ICA(LinearEstimator):
+    """Whiten the rows, then rotate them so that the outputs are as independent as can be.
+
+    It minimises the mean of ``‖Wx‖₁``, smoothed to ``log cosh``, subject to ``WWᵀ = I``.
+    Sources have unit variance, and come in the order of the variance that they explain.
+
+    Parameters
+    ----------
+    n_components
+        A count, or a share of the variance between 0 and 1. By default, and at most, the data's rank.
+    solver
+        ``"picard"`` is Picard-O. It maximises the term of a source that is flatter than a Gaussian,
+        and so separates both kinds. ``"gradient"`` is the textbook's projected gradient: slower,
+        and for peaked sources only.
+    reduce
+        With fewer components than the rank: look for them among the leading principal components,
+        or, if false, in all whitened directions.
+    smoothing
+        ``|y|`` becomes ``smoothing · log cosh(y / smoothing)``. Smaller is nearer to ℓ1, and slower.
+    max_iter, tol
+        It stops when no entry of the gradient, a matrix of angles, is above ``tol``. By default
+        that is 1e-5, or 1e-4 for rows too many to keep at hand, where each iteration reads them all again.
+    random_state, n_jobs
+        A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+        The unmixing matrix, ``rotation_ @ whitening_``. Sources are ``(X − mean_) @ components_.T``.
+    mixing_ : (n_features, n_components)
+        ``X ≈ sources @ mixing_.T + mean_``. The largest entry of each column is positive.
+    rotation_ : (n_components, n_whitened)
+        W, in float64.
+    whitening_ : (n_whitened, n_features)
+    mean_ : (n_features,)
+    history_ : dict of arrays
+        After each iteration: the ``rows`` visited so far, and the ``objective``.
+    n_components_, n_iter_ : int
+    converged_ : bool
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        solver: Literal["picard", "gradient"] = "picard",
+        reduce: bool = True,
+        smoothing: float = 1.0,
+        max_iter: int = 2_000,
+        tol: float | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.solver = solver
+        self.reduce = reduce
+        self.smoothing = smoothing
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def check_arguments(self) -> None:
+        check_choice("solver", self.solver, ("picard", "gradient"))
+        check_flag("reduce", self.reduce)
+        check_number("smoothing", self.smoothing, zero=False)
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol, optional=True)
+        if not 1e-3 <= self.smoothing <= 10:
+            raise InputError(f"smoothing must be from 0.001 to 10, not {self.smoothing!r}")
+
+    def make_learner(self, rows: Rows) -> TwoPhases:
+        check_components(self.n_components, rows.shape[1])
+        refuse_missing(rows, "ICA")
+        sample = Sample.for_learner(rows.shape, seed_of(self.random_state), rows.shape[1])
+        return TwoPhases(CovarianceLearner(rows.shape), partial(self._descent, sample, rows.dtype))
+
+    def continue_from(self, model: Model, replace_atoms: bool) -> None:
+        self._start_from(model)
+
+    def memory_needed(self, learner: TwoPhases, rows: Rows) -> int:
+        count = int(self.n_components or rows.shape[1])  # a share of the variance counts as none
+        return max(covariance_bytes(rows), LBFGS_BYTES * count**2)
+
+    def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
+        real = np.flatnonzero(found["real"])
+        count = min(count_components(self.n_components, found["variances"]), len(real))
+        start = filters_of(self._start) if self._start else None
+        if start is not None and (count := len(start)) > len(real):
+            raise InputError(f"the rows vary in only {len(real)} directions, and the model has {count} components")
+        kept = real[:count] if self.reduce else real
+        axes, spread = found["axes"][kept], np.sqrt(found["variances"][kept, None])
+        whitening = Affine(found["mean"], np.ascontiguousarray((axes / spread).T), axes * spread)
+        fast = self.solver == "picard"
+        problem = IcaProblem(whitening, count, float(self.smoothing), fast, start)
+        usual = 1e-5 if sample.is_whole else 1e-4
+        tol = usual if self.tol is None else float(self.tol)
+        return FullBatchLbfgs(problem, sample, dtype, int(self.max_iter), tol, 10 if fast else 0)
+
+    def set_fitted(self, learner: TwoPhases, state: State, rows: Rows) -> None:
+        descent, last = learner.last(state)
+        now, whitening = LbfgsState.of(last), descent.problem.whitening
+        W = now.x.reshape(whitening.n_outputs, -1)[: descent.problem.n_sources]
+        if self._start is None:
+            W = W[np.argsort(-np.linalg.norm(W @ whitening.backward, axis=1), kind="stable")]
+            W *= leading_signs(W @ whitening.backward)[:, None]
+        self.rotation_, self.whitening_, self.mean_ = W, whitening.forward.T, whitening.mean
+        self.components_ = (W @ self.whitening_).astype(rows.dtype)
+        self.mixing_ = (W @ whitening.backward).astype(rows.dtype).T
+        self._affine = Affine(self.mean_, np.ascontiguousarray(self.components_.T), self.mixing_.T)
+        self.n_components_, self.n_iter_, self.converged_ = len(W), len(now.history), now.converged
+        self.history_ = dict(zip(("rows", "objective"), now.history.T, strict=True))
+
+    def advice(self, learner: TwoPhases, state: State, engine: Engine) -> list[Any]:
+        descent, last = learner.last(state)
+        notes: list[Any] = []
+        if self.n_components_ < (self.n_components or 0):
+            notes.append(f"The rows vary in only {self.n_components_} directions, so there are that many components.")
+        if not self.converged_:
+            change = "Raise max_iter, or lower n_components" if descent.memory else "Use solver='picard'"
+            notes.append(
+                NotConvergedWarning(
+                    f"ICA did not converge in {self.n_iter_:,} iterations: its gradient is "
+                    f"{np.abs(last['gradient']).max():.1g}, and tol is {descent.tol:g}. {change}."
+                )
+            )
+        if not descent.memory and engine.on_selection(descent.sample, partial(_has_flat, descent.problem, last["x"])):
+            notes.append("Some sources are flatter than a Gaussian. Only solver='picard' can separate those.")
+        return notes
+
+    def make_model(self) -> Model:
+        return linear_model(self._affine, {}, mean_as_bias=self._start is not None)
+
+    def _history(self) -> dict[str, np.ndarray]:
+        return self.history_
+
+    @classmethod
+    def _traits(cls, model: Model) -> LearnerTraits:
+        return LearnerTraits(ignores_units=True)
+
+
+def _has_flat(problem: IcaProblem, x: np.ndarray, rows: np.ndarray, threads: int) -> bool:
+    signed = IcaProblem(problem.whitening, problem.n_sources, problem.smoothing, adaptive=True)
+    point = signed.evaluate(x, over_rows(signed, rows, threads))
+    peakedness = point.signs * np.diag(point.curvature.reshape(signed.width, -1))[: signed.n_sources]
+    return bool((peakedness < -max(0.02, 3 / np.sqrt(len(rows)))).any())

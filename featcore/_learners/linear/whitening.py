@@ -1,0 +1,131 @@
+"""Whitening: PCA, ZCA, or centring and one common scale."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from featcore._base import check_choice, check_count, check_flag, check_number, warn_of
+from featcore._engine import Rows, State
+from featcore._learners.base import LinearEstimator, covariance_bytes, refuse_missing
+from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
+from featcore._model import PROJECTION, Affine, Model, Preprocessing
+
+_EPSILON_SHARE = 1e-5
+
+
+class Whitening(LinearEstimator):
+    """Centre the rows, and give them the identity as their covariance ``C = U diag(λ) Uᵀ``.
+
+    Directions with no variance are dropped, never amplified.
+
+    Parameters
+    ----------
+    method
+        ``"pca"`` maps to the eigenvectors and scales by ``1/√(λ+ε)``. ``"zca"`` then rotates back,
+        and so stays as close to the input as a whitening can. ``"scale"`` only divides by one
+        number, which brings the mean variance of a feature to 1.
+    n_components
+        The directions to keep: a count, or a share of the variance between 0 and 1. By default, all.
+        With it, ``"scale"`` maps to those directions first.
+    epsilon
+        ε, in the units of a variance. By default, 1e-5 of the mean eigenvalue.
+    center, ddof, random_state, n_jobs
+        As for `PCA`.
+
+    Attributes
+    ----------
+    components_ : (n_outputs, n_features)
+        ``transform(X)`` is ``(X − mean_) @ components_.T``.
+    explained_variance_ : (n_components_,)
+        λ for the directions kept; for plain ``"scale"``, each feature's variance.
+    mean_ : (n_features,)
+    epsilon_ : float
+    n_components_ : int
+    """
+
+    def __init__(
+        self,
+        method: Literal["zca", "pca", "scale"] = "zca",
+        *,
+        n_components: float | None = None,
+        epsilon: float | None = None,
+        center: bool = True,
+        ddof: int = 1,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.method = method
+        self.n_components = n_components
+        self.epsilon = epsilon
+        self.center = center
+        self.ddof = ddof
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @property
+    def components_(self) -> np.ndarray:  # type: ignore[override]
+        forward = self._affine.forward  # "scale" keeps one number, since it must suit very wide rows
+        return forward.T if forward.ndim else forward * np.eye(len(self.mean_), dtype=forward.dtype)
+
+    def check_arguments(self) -> None:
+        check_choice("method", self.method, ("zca", "pca", "scale"))
+        check_number("epsilon", self.epsilon, optional=True)
+        check_flag("center", self.center)
+        check_count("ddof", self.ddof, least=0)
+
+    def make_learner(self, rows: Rows) -> CovarianceLearner:
+        check_components(self.n_components, rows.shape[1])
+        refuse_missing(rows, "whitening")
+        diagonal = self.method == "scale" and self.n_components is None
+        return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof), diagonal)
+
+    def memory_needed(self, learner: CovarianceLearner, rows: Rows) -> int:
+        return 0 if learner.diagonal else covariance_bytes(rows)
+
+    def set_fitted(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
+        variances = state["variances"]
+        self.mean_, self._covariance = state["mean"], state if self._in_run else {}
+        self.epsilon_ = float(_EPSILON_SHARE * variances.mean() if self.epsilon is None else self.epsilon)
+        if learner.diagonal:
+            backward = np.sqrt(variances.mean() + self.epsilon_)
+            forward = 1 / backward
+        else:
+            wanted = count_components(self.n_components, variances)
+            kept = np.flatnonzero(state["real"])[:wanted]
+            if len(kept) < (self.n_components or 0):
+                warn_of([f"The rows vary in only {len(kept)} directions, so those are kept, not {wanted}."])
+            variances, axes = variances[kept], state["axes"][kept]
+            spread = np.sqrt((variances.mean() if self.method == "scale" else variances[:, None]) + self.epsilon_)
+            forward, backward = (axes / spread).T, axes * spread
+            if self.method == "zca":
+                forward, backward = forward @ axes, axes.T @ backward
+        self._affine = Affine(self.mean_, *(np.asarray(m, rows.dtype, order="C") for m in (forward, backward)))
+        self.explained_variance_ = variances
+        self.n_components_ = len(variances)
+
+    def make_model(self) -> Model:
+        atoms = np.eye(self._affine.n_outputs, dtype=self._affine.forward.dtype)
+        return Model(
+            atoms,
+            PROJECTION,
+            preprocessing=Preprocessing(affine=self._affine),
+            settings={"whitening": self._recorded_arguments()},
+        )
+
+
+def least_width(whitening: Whitening) -> int | None:
+    """Return the fewest features that a row can have afterwards, or None if it is sure to keep its width."""
+    if whitening.method == "zca" or (whitening.method == "scale" and whitening.n_components is None):
+        return None
+    return max(int(whitening.n_components or 1), 1)
+
+
+def affine_of(whitening: Whitening) -> Affine:
+    """Return a fitted whitening's map."""
+    return whitening._affine
+
+
+def eigendecomposition_of(whitening: Whitening) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return all eigenvalues and eigenvectors of the centred covariance, if a fit in a run has found them."""
+    found = whitening._covariance
+    return (found["variances"], found["axes"]) if whitening.center and "axes" in found else None

@@ -1,0 +1,5 @@
+"""A trained `Model`: its preprocessing, its file, and export to other programs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,57 @@
+"""Taking away each patch's own brightness and contrast, and giving them back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featcore._engine import RowsView
+
+EPSILON_SHARE = 0.01
+"""The default ε, as a share of the patches' mean square: enough to keep a flat patch's noise small."""
+
+
+@dataclass(frozen=True)
+class ContrastNormalization:
+    """Computes ``y = (x − m) / √(s + ε)``, where m is the row's mean and s the mean of ``(x − m)²``.
+
+    Without ``remove_mean``, m is 0. Without an ``epsilon``, nothing is divided.
+    Missing values count in neither.
+    """
+
+    remove_mean: bool
+    epsilon: float | None
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        return self._measure(rows)[0].astype(rows.dtype, copy=False)
+
+    def undo(self, rows: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """Give rows back the means and the contrasts of the raw rows ``like``."""
+        _, mean, spread = self._measure(like)
+        return (rows * spread + mean).astype(rows.dtype, copy=False)
+
+    def _measure(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | float, np.ndarray | float]:
+        # In float64, or the rounding of a large mean would come back as a direction with variance.
+        values = rows.astype(np.float64)
+        mean: np.ndarray | float = 0.0
+        spread: np.ndarray | float = 1.0
+        if self.remove_mean:
+            values -= (mean := _row_means(values))
+        if self.epsilon is not None:
+            spread = np.sqrt(_row_means(np.square(values)) + self.epsilon)
+            values /= np.where(spread > 0, spread, 1)
+        return values, mean, spread
+
+
+def _row_means(values: np.ndarray) -> np.ndarray:
+    means = values.mean(axis=1, keepdims=True)
+    if not np.isnan(means).any():
+        return means
+    return np.nansum(values, axis=1, keepdims=True) / np.maximum((~np.isnan(values)).sum(axis=1, keepdims=True), 1)
+
+
+@dataclass(frozen=True)
+class ContrastNormalizedRows(RowsView):
+    contrast: ContrastNormalization
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.contrast.apply(self.source.read(start, stop))

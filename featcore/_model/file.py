@@ -1,0 +1,66 @@
+"""The model file: tensors and a JSON description in safetensors, with a digest of both."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from featcore import _files
+from featcore._base import DamagedFileError, InputError, check_version
+
+FORMAT_VERSION = 3
+"""Version 2 adds ``contrast``, and 3 other packages' coders. A model is written in the lowest one that holds it."""
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """Holds a stored model without interpreting it, so it serves even where the model's coder is not installed."""
+
+    description: dict[str, Any]
+    tensors: dict[str, np.ndarray]
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of everything in the file."""
+        digest = hashlib.sha256(json.dumps(self.description, sort_keys=True).encode())
+        for name, tensor in sorted(self.tensors.items()):
+            digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode() + tensor.tobytes())
+        return digest.hexdigest()[:16]
+
+    def description_text(self) -> str:
+        """Return the description and the id as JSON."""
+        return json.dumps({**self.description, "id": self.id}, sort_keys=True)
+
+    def to_bytes(self) -> bytes:
+        # One key, because safetensors writes several in a random order and equal models should be equal files.
+        return safetensors.numpy.save(self.tensors, {"featcore": self.description_text()})
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Read and verify a model file, or the one in a run's output folder."""
+        file = _files.absolute(path)
+        file = _files.join(file, "model.safetensors") if _files.kind_of(file) == "folder" else file
+        if _files.kind_of(file) != "file":
+            raise InputError(f"there is no model at {file}", path=file)
+        try:
+            with _files.as_local(file) as local, safetensors.safe_open(local, "numpy") as stored:
+                text = (stored.metadata() or {}).get("featcore")
+                tensors = {name: stored.get_tensor(name) for name in stored.keys()} if text else {}  # noqa: SIM118
+            description = json.loads(text) if text else None
+        except ConnectionError:
+            raise
+        except (safetensors.SafetensorError, OSError, ValueError) as error:
+            raise DamagedFileError(file, f"is not a safetensors file, or is damaged: {error}") from None
+        if not isinstance(description, dict):
+            raise InputError(f"{file} is a safetensors file, but not a featcore model", path=file)
+        check_version(file, description.get("format_version"), FORMAT_VERSION)
+        stored_id, found = description.pop("id", None), cls(description, tensors)
+        if stored_id != found.id:
+            raise DamagedFileError(file, "is damaged: its contents do not match its digest")
+        return found

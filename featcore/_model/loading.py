@@ -1,0 +1,89 @@
+"""Getting one `Model` from what users have: a file, a fitted estimator, or a pipeline of estimators."""
+
+import os
+from typing import Any, Protocol, runtime_checkable
+
+from featcore import _files
+from featcore._base import InputError, add_context, serial_blas
+from featcore._model.affine import Affine
+from featcore._model.file import ModelFile
+from featcore._model.model import Model, from_file, with_preprocessing
+from featcore._model.preprocessing import Preprocessing
+
+
+@runtime_checkable
+class _FittedEstimator(Protocol):
+    def to_model(self) -> Model: ...
+
+
+@runtime_checkable
+class _LinearStep(Protocol):
+    def _as_preprocessing(self) -> tuple[Affine, dict[str, Any]]: ...
+
+
+@runtime_checkable
+class _Pipeline(Protocol):
+    """Stands for scikit-learn's, whose import would slow a program that only encodes."""
+
+    steps: list[tuple[str, Any]]
+
+
+@runtime_checkable
+class _ModelHolder(Protocol):
+    """Stands for a fitted `PatchFeatures`."""
+
+    model_: Model
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model file, or the ``model.safetensors`` in a run's output folder, from a path or a URL.
+
+    If its coder comes from a package that is not installed, a `MissingEntryError` names the entry.
+    """
+    file = ModelFile.read(path)
+    try:
+        return from_file(file)
+    except InputError as error:
+        add_context(error, f"the model at {os.fspath(path)} cannot be used: ")
+        error.path = _files.absolute(path)
+        raise
+
+
+def as_model(fitted: Any) -> Model:
+    """Make one model from its file, from a fitted estimator, or from a list or a `Pipeline` of them."""
+    if isinstance(fitted, str | os.PathLike):
+        return load(fitted)
+    if isinstance(fitted, Model):
+        return fitted
+    if isinstance(fitted, _Pipeline) and not isinstance(fitted, _FittedEstimator):
+        fitted = [step for _, step in fitted.steps if step not in (None, "passthrough")]
+    elif isinstance(fitted, _ModelHolder) and not isinstance(fitted, _FittedEstimator):
+        fitted = fitted.model_
+    *first, last = fitted if isinstance(fitted, list | tuple) and fitted else [fitted]
+    if not isinstance(last, Model | _FittedEstimator):
+        raise InputError(f"a model comes only from featcore's own estimators, not from {type(last).__name__}")
+    model = last if isinstance(last, Model) else last.to_model()
+    for step in reversed(first):
+        if not isinstance(step, _LinearStep):
+            raise InputError(
+                f"only linear steps, such as Whitening, can be saved before the last, not {type(step).__name__}"
+            )
+        model = _preceded_by(model, *step._as_preprocessing())
+    return model
+
+
+def _preceded_by(model: Model, affine: Affine, settings: dict[str, Any]) -> Model:
+    """Return the model for rows that go through ``affine`` first."""
+    own = model.preprocessing
+    if own.contrast is not None:
+        raise InputError("this model starts with each raw patch's mean or contrast, so no step can go before it")
+    if affine.n_outputs != model.n_features:
+        raise InputError(f"one step gives {affine.n_outputs} features, and the next takes {model.n_features}")
+    with serial_blas():
+        whole = affine if own.affine is None else affine.then(own.affine)
+    return with_preprocessing(model, Preprocessing(affine=whole), {**settings, **model.settings})
+
+
+def save(fitted: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator as a model file; or a list or `Pipeline` of them, such as whitening and a dictionary."""
+    as_model(fitted).save(path)

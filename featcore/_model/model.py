@@ -1,0 +1,207 @@
+"""A trained `Model`, and turning it into its file and back."""
+
+import dataclasses
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from featcore import _files
+from featcore._base import InputError, serial_blas
+from featcore._coding import (
+    CODERS,
+    Coder,
+    PreparedCoder,
+    SoftThreshold,
+    check_coder,
+    check_coder_class,
+    checked_atoms,
+    encode_rows,
+    prepare_for,
+)
+from featcore._engine import ArrayRows, Rows, as_matrix, working_dtype
+from featcore._model.affine import Affine
+from featcore._model.contrast import ContrastNormalization
+from featcore._model.file import ModelFile
+from featcore._model.preprocessing import Preprocessing
+
+PROJECTION = SoftThreshold(alpha=0.0)
+"""The coder of a linear model: ``z = xDᵀ``."""
+
+_AFFINE_TENSORS = ("mean", "whiten", "unwhiten")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Holds preprocessing, atoms and a coder, and codes raw rows with them. Its parts are checked when it is made.
+
+    Attributes
+    ----------
+    atoms : (n_components, n_features after preprocessing)
+    coder
+        Any `Coder`. A trained model's has every default settled, so that it codes new rows as it coded the training
+        rows. In one that is built by hand, an ``alpha`` that is left out is chosen from the rows of each call. For
+        ICA, RICA and autoencoders it is a network, whose ``encoder`` and ``decoder`` are tuples of layers.
+    settings
+        How the model was made, by section of a run file.
+    preprocessing
+        What `preprocess` does. `save` makes it from the steps of a list or a `Pipeline`.
+    extras : dict of arrays
+        Stored with the model and not used in coding, such as PCA's ``explained_variance``.
+    """
+
+    atoms: np.ndarray
+    coder: Coder
+    _: KW_ONLY
+    settings: dict[str, Any] = field(default_factory=dict)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    # The id rests on the parts as they were given or stored, so that no default, of today or later, can change it.
+    _given_dtype: np.dtype = field(init=False)
+    _given_coder: Coder = field(init=False)
+    _stored_coder: dict[str, Any] | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.preprocessing, Preprocessing):
+            raise InputError(f"preprocessing must be that of another model, not {self.preprocessing!r}")
+        atoms, coder, affine = checked_atoms(self.atoms), self.coder, self.preprocessing.affine
+        if not isinstance(coder, Coder):
+            check_coder(coder)
+        check_coder_class(type(coder))
+        coder._check_atoms(atoms)
+        if affine is not None and affine.n_outputs != atoms.shape[1]:
+            raise InputError(
+                f"the preprocessing gives {affine.n_outputs} features, and the atoms have {atoms.shape[1]}"
+            )
+        if not isinstance(self.settings, dict):
+            raise InputError(f"settings must be a dict, not {self.settings!r}")
+        if taken := [name for name in self.extras if name in ("atoms", *_AFFINE_TENSORS) or "." in name]:
+            raise InputError(f"extras cannot be named {taken[0]!r}: such names are kept for the model's own tensors")
+        given = np.asarray(self.atoms).dtype.newbyteorder("=")
+        object.__setattr__(self, "_given_dtype", given if np.can_cast(given, atoms.dtype) else atoms.dtype)
+        object.__setattr__(self, "atoms", atoms)
+        object.__setattr__(self, "_given_coder", coder)
+        object.__setattr__(self, "coder", coder._with_defaults(atoms.shape[1]))
+
+    @property
+    def n_features(self) -> int:
+        """The width of a raw row."""
+        affine = self.preprocessing.affine
+        return self.atoms.shape[1] if affine is None else len(affine.mean)
+
+    @property
+    def id(self) -> str:
+        """A digest of everything in the model. Stored codes name their model by it."""
+        return to_file(self).id
+
+    def preprocess(self, X: ArrayLike) -> np.ndarray:
+        """Take raw rows to the space of the atoms."""
+        rows = preprocessed(self, ArrayRows.of(X))
+        with serial_blas():
+            return np.array(rows.read(0, rows.shape[0]))
+
+    def encode(self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None) -> sparse.csr_array:
+        """Preprocess raw rows, (n_samples, n_features), and code them. See `featcore.encode`."""
+        raw = ArrayRows.of(X, mask)
+        return encode_rows(preprocessed(self, raw), prepared_coder(self, raw), n_jobs)
+
+    def decode(self, codes: Any, *, like: ArrayLike | None = None) -> np.ndarray:
+        """Reconstruct raw rows from sparse or dense codes: ``codes @ atoms`` or a network's decoder, then unwhitening.
+
+        If the model takes away each patch's mean or contrast, the codes do not hold them. Give the raw
+        rows as ``like`` to get them back.
+        """
+        contrast, affine = self.preprocessing.contrast, self.preprocessing.affine
+        if not sparse.issparse(codes):
+            codes = as_matrix(codes, "codes")
+        if codes.ndim != 2 or codes.shape[1] != len(self.atoms):
+            raise InputError(f"codes must have the shape (rows, {len(self.atoms)}), not {codes.shape}")
+        with serial_blas():
+            rows = self.coder._decode(codes.astype(working_dtype(codes.dtype), copy=False), self.atoms)
+            rows = rows if affine is None else affine.undo(rows)
+        if like is None:
+            return rows
+        if (raw := as_matrix(like, "like")).shape != rows.shape:
+            raise InputError(f"like must have the shape {rows.shape}, one raw row for each code, not {raw.shape}")
+        return rows if contrast is None else contrast.undo(rows, raw)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, to a path or a URL. A reader finds the old file or the new one, whole."""
+        target, content = _files.absolute(path), to_file(self).to_bytes()
+        _files.make_folder(os.path.dirname(target))
+        _files.write_bytes(target, content, durable=True)
+
+    def __repr__(self) -> str:
+        return f"Model({len(self.atoms)} atoms, {self.n_features} features, {self.coder})"
+
+
+def with_preprocessing(model: Model, preprocessing: Preprocessing, settings: dict[str, Any]) -> Model:
+    """Return a model with other preprocessing and settings, whose atoms and coder are stored as this one's are."""
+    atoms = model.atoms.astype(model._given_dtype, copy=False)
+    return Model(atoms, model._given_coder, settings=settings, preprocessing=preprocessing, extras=model.extras)
+
+
+def check_rows(model: Model, raw: Rows) -> None:
+    """Refuse rows that the model cannot code, from their shape alone."""
+    if raw.shape[1] != model.n_features:
+        raise InputError(f"the model takes rows of {model.n_features} features, and these have {raw.shape[1]}")
+    projects = model.preprocessing.affine is not None and model.coder == PROJECTION
+    if raw.has_missing and (model.preprocessing.mixes_features or projects or not model.coder._takes_any_atoms):
+        raise InputError("this model mixes all features of a row as it codes, so it cannot take missing values")
+
+
+def preprocessed(model: Model, raw: Rows) -> Rows:
+    """Return raw rows as the model's coder sees them."""
+    check_rows(model, raw)
+    return model.preprocessing.view(raw)
+
+
+def prepared_coder(model: Model, raw: Rows) -> PreparedCoder:
+    """Prepare the model's coder for these raw rows. Every path codes through this, so all settle defaults alike."""
+    return prepare_for(preprocessed(model, raw), model.atoms, model.coder)
+
+
+def recorded_patch_shape(model: Model) -> tuple[tuple[int, ...], int] | None:
+    """Return the area and the number of channels that a raw row is a patch of, if the model's run cut it."""
+    if not (patches := model.settings.get("patches")):
+        return None
+    return tuple(patches["shape"][: -1 if patches["channels"] > 1 else None]), patches["channels"]
+
+
+def to_file(model: Model) -> ModelFile:
+    """Return a model as its file holds it."""
+    kind, contrast, affine = type(model.coder), model.preprocessing.contrast, model.preprocessing.affine
+    if (method := CODERS.name_of(kind)) is None:
+        raise InputError(
+            f"a model file names its coder, and {kind.__name__} has no name; "
+            f"register it in your package's entry points, under {CODERS.group}"
+        )
+    arguments, coder_tensors = model._given_coder._to_stored()
+    if "method" in arguments:
+        raise InputError(f"{kind.__name__} cannot have an argument named method, since that key names the coder")
+    tensors = {"atoms": model.atoms.astype(model._given_dtype, copy=False), **model.extras, **coder_tensors}
+    if affine is not None:
+        tensors.update(zip(_AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
+    description = {
+        "format_version": 3 if not CODERS.is_built_in(method) else 2 if contrast else 1,
+        **({"contrast": dataclasses.asdict(contrast)} if contrast else {}),
+        "coder": model._stored_coder or {"method": method, **arguments},
+        "settings": model.settings,
+    }
+    return ModelFile(description, {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
+
+
+def from_file(file: ModelFile) -> Model:
+    """Rebuild the model that a file holds."""
+    description, tensors = file.description, dict(file.tensors)
+    arguments = dict(description["coder"])
+    coder = CODERS.load(arguments.pop("method"))._from_stored(arguments, tensors)
+    affine = Affine(*map(tensors.pop, _AFFINE_TENSORS)) if "mean" in tensors else None
+    contrast = ContrastNormalization(**description["contrast"]) if "contrast" in description else None
+    atoms, preprocessing = tensors.pop("atoms"), Preprocessing(contrast, affine)
+    model = Model(atoms, coder, settings=description["settings"], preprocessing=preprocessing, extras=tensors)
+    object.__setattr__(model, "_stored_coder", description["coder"])
+    return model

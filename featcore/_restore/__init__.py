@@ -1,1 +1,0 @@
-"""Denoising and inpainting: code every patch of an image, and average the overlaps."""

@@ -1,0 +1,105 @@
+"""The command's entry point: the list of commands, its log, its signals, and its exit statuses."""
+
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import featcore
+from featcore._base import InputError
+from featflows._logs import logging_to
+from featflows._text import printable
+from featflows.cli import data, images, runs
+from featflows.cli.hints import with_flags
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"featcore {featcore.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Learn dictionaries and sparse codes from photos, volumes, sound or rows, on a laptop or a Dask cluster."""
+
+
+for command in (
+    *(runs.demo, runs.run, runs.serve, runs.versions, runs.rollback),
+    *(data.init, data.patches, data.encode, data.report),
+    *(images.denoise, images.inpaint, images.features, images.export),
+    data.inspect,
+):
+    app.command()(command)
+
+
+class _Stopped(BaseException):
+    """Unwinds the run on Ctrl-C, SIGTERM or a closed terminal, which stops whatever the run has started."""
+
+
+def _stop(number: int, frame: Any) -> NoReturn:
+    raise _Stopped(number)
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(self.format(record))
+
+
+def _say(text: str) -> None:
+    """Print one line, on whatever standard error is now."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _logging_to_standard_error() -> Iterator[None]:
+    """Print the pipeline's log, and each warning, as single lines."""
+    handler, log = _ToStandardError(), logging.getLogger("featpipe")
+    handler.setFormatter(logging.Formatter("%(message)s" if sys.stderr.isatty() else "%(asctime)s %(message)s"))
+    with logging_to(handler, logging.INFO), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where, **more: log.warning("warning: %s", message)
+        yield
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    hangs_up = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN  # which it is under nohup
+    numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hangs_up]
+    before = {number: signal.signal(number, _stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _flags_of(name: str) -> list[str]:
+    """List the flags of a command."""
+    group: Any = typer.main.get_command(app)
+    return [flag for each in group.commands[name].params for flag in each.opts] if name in group.commands else []
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command with these arguments, or the process's. It always ends with `SystemExit`."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with _logging_to_standard_error(), _stopping_on_signals():
+            app(arguments, prog_name="featcore")
+    except _Stopped as stop:
+        _say("featcore: stopped")
+        sys.exit(128 + stop.args[0])
+    except InputError as error:
+        _say(f"featcore: {with_flags(error, _flags_of(arguments[0]), arguments)}")
+        sys.exit(2)
+    except OSError as error:
+        _say(f"featcore: {error}")
+        sys.exit(2)

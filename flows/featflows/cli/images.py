@@ -1,0 +1,186 @@
+"""The commands that put a model to work. Each imports what it needs, so that ``--help`` answers at once."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, cast
+
+import typer
+
+import featcore
+from featflows._text import printable
+from featflows.cli.options import AllowMissingChunks, Array, ModelPath, Processes, Replace, Scheduler, Tls
+
+ImageSources = Annotated[list[str], typer.Argument(help="Photos or arrays: files, folders, globs or URLs.")]
+ImageOutput = Annotated[
+    str, typer.Option("--output", "-o", metavar="PATH", help="A new file for one image; otherwise a folder.")
+]
+Atoms = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help="A model, or dct. Default: learn from each image.")
+]
+PatchSize = Annotated[str | None, typer.Option(metavar="N[,N]", help="A patch's side, or one for each axis.")]
+ChannelAxisOption = Annotated[str, typer.Option(metavar="N|none", help="Where an array's channels are.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For learning.")]
+SkipExisting = Annotated[bool, typer.Option("--skip-existing", help="Pass over images whose output exists.")]
+SkipUnreadable = Annotated[bool, typer.Option("--skip-unreadable", help="Pass over damaged files.")]
+
+
+def denoise(
+    source: ImageSources,
+    output: ImageOutput,
+    sigma: Annotated[
+        str | None,
+        typer.Option(
+            metavar="S[,S]", help="The noise, in the file's units (25 is strong in 8 bits). Default: estimated."
+        ),
+    ] = None,
+    model: Atoms = None,
+    recipe: Annotated[str, typer.Option(metavar="default|paper", help="The paper is Elad & Aharon's.")] = "default",
+    patch_size: PatchSize = None,
+    channel_axis: ChannelAxisOption = "auto",
+    seed: Seed = 0,
+    skip_existing: SkipExisting = False,
+    skip_unreadable: SkipUnreadable = False,
+    array: Array = None,
+    allow_missing_chunks: AllowMissingChunks = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Take white noise out of photos or volumes."""
+    import featpipe
+
+    results = featpipe.denoise(
+        source,
+        output,
+        _numbers("--sigma", sigma, float),
+        model,
+        recipe=cast(Any, recipe),
+        seed=seed,
+        skip_existing=skip_existing,
+        patch_size=_numbers("--patch-size", patch_size),
+        channel_axis=_axis(channel_axis),
+        array=array,
+        skip_unreadable=skip_unreadable,
+        allow_missing_chunks=allow_missing_chunks,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    for done in results:
+        print(printable(f"{done['output']}: sigma {', '.join(f'{each:.3g}' for each in done['sigma'])}"))
+
+
+def inpaint(
+    source: ImageSources,
+    output: ImageOutput,
+    mask: Annotated[
+        str | None, typer.Option(metavar="PATH", help="One image for all, or a folder with one for each. Default: NaN.")
+    ] = None,
+    missing: Annotated[str, typer.Option(metavar="black|white", help="The mask's colour where to fill in.")] = "black",
+    model: Atoms = None,
+    patch_size: PatchSize = None,
+    channel_axis: ChannelAxisOption = "auto",
+    seed: Seed = 0,
+    skip_existing: SkipExisting = False,
+    skip_unreadable: SkipUnreadable = False,
+    array: Array = None,
+    allow_missing_chunks: AllowMissingChunks = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Fill in the missing pixels of photos or volumes."""
+    import featpipe
+
+    results = featpipe.inpaint(
+        source,
+        output,
+        mask,
+        model,
+        missing=cast(Any, missing),
+        seed=seed,
+        skip_existing=skip_existing,
+        patch_size=_numbers("--patch-size", patch_size),
+        channel_axis=_axis(channel_axis),
+        array=array,
+        skip_unreadable=skip_unreadable,
+        allow_missing_chunks=allow_missing_chunks,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    for done in results:
+        print(printable(f"{done['output']}: {done['missing']:.1%} filled in"))
+
+
+def features(
+    model: ModelPath,
+    source: ImageSources,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="A .parquet or an .npz file.")],
+    grid: Annotated[str, typer.Option(metavar="N[,N]", help="Cells along each axis.")] = "3",
+    pooling: Annotated[str, typer.Option(metavar="max|mean", help="What a cell keeps of each atom.")] = "max",
+    signs: Annotated[str, typer.Option(metavar="split|abs", help="Pool the two signs apart or together.")] = "split",
+    stride: Annotated[str, typer.Option(metavar="N[,N]", help="The distance between patches.")] = "1",
+    patch_size: PatchSize = None,
+    channel_axis: ChannelAxisOption = "auto",
+    replace: Replace = False,
+    skip_unreadable: SkipUnreadable = False,
+    array: Array = None,
+    allow_missing_chunks: AllowMissingChunks = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Write one row of pooled codes for each image."""
+    import featpipe
+
+    n_rows, width = featpipe.features(
+        model,
+        source,
+        output,
+        grid=_numbers("--grid", grid),
+        pooling=cast(Any, pooling),
+        signs=cast(Any, signs),
+        stride=_numbers("--stride", stride),
+        replace=replace,
+        patch_size=_numbers("--patch-size", patch_size),
+        channel_axis=_axis(channel_axis),
+        array=array,
+        skip_unreadable=skip_unreadable,
+        allow_missing_chunks=allow_missing_chunks,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    print(printable(f"{width:,} features for each of {n_rows:,} images are in {output}"))
+
+
+def export(
+    model: ModelPath,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="An .npz, .mat or .onnx file.")],
+    soft_threshold: Annotated[
+        float | None, typer.Option(metavar="ALPHA", help="Put this coder in place of a dictionary's own, for ONNX.")
+    ] = None,
+    replace: Replace = False,
+) -> None:
+    """Write a model for NumPy, MATLAB or ONNX Runtime."""
+    from featcore import _files
+    from featpipe._storage import check_new_file
+
+    check_new_file(_files.absolute(output), replace)
+    featcore.export(model, output, coder=None if soft_threshold is None else featcore.SoftThreshold(soft_threshold))
+    print(printable(f"The model is in {output}"))
+
+
+def _numbers(flag: str, text: str | None, kind: Callable[[str], Any] = int) -> Any:
+    """Parse one number, or several with commas or × between them."""
+    if text is None:
+        return None
+    try:
+        numbers = list(map(kind, text.lower().replace("x", ",").replace("×", ",").split(",")))
+    except ValueError:
+        raise featcore.InputError(f"{flag} takes a number, or several with commas, not {text!r}") from None
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _axis(text: str) -> Any:
+    try:
+        return text if text == "auto" else None if text.lower() == "none" else int(text)
+    except ValueError:
+        raise featcore.InputError(f"--channel-axis takes an axis's number, or none, not {text!r}") from None

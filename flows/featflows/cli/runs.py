@@ -1,0 +1,95 @@
+"""The commands that make, schedule and manage an output's versions."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import featcore
+from featflows.cli.options import Direct, RunToml, Scheduler, Tls, WorkerCount
+
+_REJECTED = 3
+
+Output = Annotated[str, typer.Argument(help="A run's output folder, or its run file.")]
+
+
+def demo(
+    output: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("featcore-demo"),
+    workers: WorkerCount = None,
+    direct: Direct = False,
+) -> None:
+    """Learn a dictionary from sample photos. Nothing is downloaded."""
+    from featflows._demo import demo_run_file
+
+    with demo_run_file(output) as run_file:
+        run(run_file, workers, direct=direct)
+
+
+def run(
+    run_file: RunToml,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+    direct: Direct = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Use no earlier work, and start from no earlier model.")
+    ] = False,
+) -> None:
+    """Learn what a run file describes, and publish the model. It goes on from where a stopped run was."""
+    _check_one_cluster(workers, scheduler)
+    from featflows._launch import launch
+    from featflows._summaries import outcome, summary
+    from featpipe._report import rejection
+
+    output, metrics = launch(run_file, workers, scheduler, direct, fresh)
+    if "unchanged" not in metrics:
+        print(summary(metrics))
+    print(outcome(output, metrics))
+    if rejection(metrics):
+        raise typer.Exit(_REJECTED)
+
+
+def serve(
+    run_file: RunToml,
+    cron: Annotated[str | None, typer.Option(metavar="TIMES", help='Such as "0 2 * * *", for 2 a.m. each day.')] = None,
+    every: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30m, 6h or 1d, starting now.")] = None,
+    timezone: Annotated[str | None, typer.Option(metavar="NAME", help="For --cron. Default: this machine's.")] = None,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Run a run file on a schedule, until this process is stopped."""
+    _check_one_cluster(workers, scheduler)
+    from featflows._schedule import schedule_of
+    from featflows._schedule import serve as serve_schedule
+
+    serve_schedule(run_file, schedule_of(cron, every, timezone), workers, scheduler)
+
+
+def versions(
+    output: Output,
+    keep: Annotated[int | None, typer.Option(min=1, metavar="N", help="First remove all but so many.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with settings, packages and metrics.")] = False,
+) -> None:
+    """List the versions of an output."""
+    import featpipe
+    from featflows._summaries import as_table
+
+    found = featpipe.versions(output, keep)
+    print(json.dumps(found, indent=2) if as_json else "\n".join(as_table(found)))
+
+
+def rollback(
+    output: Output,
+    version: Annotated[int | None, typer.Argument(min=1, help="Default: the last good one before the current.")] = None,
+) -> None:
+    """Publish an earlier version again, or one that failed the gate."""
+    import featpipe
+
+    print(f"Version {featpipe.rollback(output, version)} is the current one")
+
+
+def _check_one_cluster(workers: int | None, scheduler: str | None) -> None:
+    if workers and scheduler:
+        raise featcore.InputError("give either --workers to start a cluster, or --scheduler to join one, not both")

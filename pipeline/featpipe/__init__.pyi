@@ -1,0 +1,28 @@
+from ._base import LockLostError, OutputBusyError, UnfitWorkerError
+from ._commands import denoise, encode, features, inpaint, report, rollback, versions, write_patches
+from ._config import ReadOptions, Settings
+from ._data import Reader, StoredArray
+from ._run import run
+from ._storage import read_codes, read_labels, read_origins
+
+__all__ = [
+    "LockLostError",
+    "OutputBusyError",
+    "ReadOptions",
+    "Reader",
+    "Settings",
+    "StoredArray",
+    "UnfitWorkerError",
+    "denoise",
+    "encode",
+    "features",
+    "inpaint",
+    "read_codes",
+    "read_labels",
+    "read_origins",
+    "report",
+    "rollback",
+    "run",
+    "versions",
+    "write_patches",
+]

@@ -1,1 +1,0 @@
-"""Putting a model to work on image files: denoising, inpainting, and pooled features."""

@@ -1,0 +1,32 @@
+from .errors import (
+    AmbiguousFileError,
+    ClusterClosedError,
+    DamagedWorkError,
+    LockLostError,
+    MissingChunkError,
+    OutputBusyError,
+    UnfitWorkerError,
+    WriteConflictError,
+    as_damage,
+    reporting_damage,
+    reworded,
+)
+from .logger import log
+from .phrases import abbreviate, shape_text
+
+__all__ = [
+    "AmbiguousFileError",
+    "ClusterClosedError",
+    "DamagedWorkError",
+    "LockLostError",
+    "MissingChunkError",
+    "OutputBusyError",
+    "UnfitWorkerError",
+    "WriteConflictError",
+    "abbreviate",
+    "as_damage",
+    "log",
+    "reporting_damage",
+    "reworded",
+    "shape_text",
+]

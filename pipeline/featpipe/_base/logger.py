@@ -1,0 +1,5 @@
+"""The one logger of the pipeline."""
+
+import logging
+
+log = logging.getLogger("featpipe")

@@ -1,0 +1,9 @@
+"""Phrases that many messages share."""
+
+
+def abbreviate(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def shape_text(shape: tuple[object, ...]) -> str:
+    return "×".join(map(str, shape))

@@ -1,0 +1,62 @@
+"""Refusing a cluster that would hang, or would fail only after minutes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import PackageNotFoundError, version
+from operator import call
+from typing import Any
+
+from distributed import Client
+from distributed.comm import CommClosedError
+from distributed.system import MEMORY_LIMIT
+
+import featcore
+from featpipe._base import UnfitWorkerError, log
+from featpipe._cluster.requirements import WorkerRequirements, packages
+from featpipe._cluster.workers import Workers
+
+
+def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[str, str] | None = None) -> Workers:
+    """Check that all workers have the driver's packages and see these paths. Returns them with their number and memory.
+
+    ``extensions`` are the versions of the other packages whose coders, learners or readers the work uses.
+    """
+    client, wanted = workers.client, {"featcore": featcore.__version__, **(extensions or {})}
+    # At first only functions of the standard library are sent, since a machine may lack these packages.
+    for name in wanted:
+        found = None
+        with suppress(PackageNotFoundError):
+            found = client.run_on_scheduler(call, version, name)
+        _check_version(client.scheduler.address, "scheduler", name, wanted[name], found)
+    if not client.nthreads():
+        log.info("waiting for a worker to join the scheduler")
+    workers.wait_for_a_worker()
+    for name in wanted:
+        for address, found in _answers(client, call, version, name).items():
+            _check_version(address, "worker", name, wanted[name], found)
+    requirements = WorkerRequirements(tuple(paths), tuple((packages() | wanted).items()))
+    limits = _answers(client, _check_here, requirements)
+    for limit in limits.values():
+        if isinstance(limit, Exception):
+            raise limit
+    return replace(workers, requirements=requirements, memory=min(limits.values(), default=None), count=len(limits))
+
+
+def _answers(client: Client, *function_and_arguments: Any) -> dict[str, Any]:
+    """Call a function on each worker, and return the answers of those that have not left meanwhile."""
+    answers = client.run(*function_and_arguments, on_error="return")
+    present = client.nthreads()
+    return {at: each for at, each in answers.items() if at in present and not isinstance(each, CommClosedError)}
+
+
+def _check_version(address: str, role: str, name: str, wanted: str, found: object) -> None:
+    if found != wanted:
+        has = f"{name} {found}" if isinstance(found, str) else f"no {name}"
+        raise UnfitWorkerError(address, f"has {has}, and this is {name} {wanted}", role)
+
+
+def _check_here(requirements: WorkerRequirements, dask_worker: Any) -> int:
+    """Check the requirements on a worker, and return its memory."""
+    requirements.check_here(dask_worker.address)
+    return dask_worker.memory_manager.memory_limit or MEMORY_LIMIT

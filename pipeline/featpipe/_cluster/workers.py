@@ -1,0 +1,175 @@
+"""Giving tasks to a Dask cluster, and waiting for them."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
+from typing import Any, TypeVar
+
+from distributed import Client, Future, get_worker
+from distributed.protocol.pickle import dumps
+
+from featcore import _files
+from featcore._base import InputError, serial_blas
+from featpipe._cluster.requirements import WorkerRequirements
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+WAIT_SECONDS = 120
+"""For a cluster that has no worker."""
+
+_POLL_SECONDS = 2
+_TASKS_PER_THREAD = 2
+MAX_TASK_BLOCKS = 64
+"""In one task, so that progress shows and a lost task is soon done again."""
+_IDLE_BYTES = 200 * 2**20
+"""What a worker takes with its libraries loaded."""
+HEAVY_BYTES = 2**19
+FAN_OUT = 4
+"""Workers that fetch something heavy from each one that has it."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Gives tasks to a Dask client's workers, and waits for them. `check_workers` fills in the last three fields."""
+
+    client: Client
+    patience: float = WAIT_SECONDS
+    check_lock: Callable[[], None] = lambda: None  # called while waiting; it raises if the run has lost its output
+    requirements: WorkerRequirements | None = None  # which a worker that joins later checks for itself
+    memory: int | None = None  # of the smallest worker
+    count: int = 0
+
+    @property
+    def _n_threads(self) -> int:
+        return max(sum(self.client.nthreads().values()), 1)
+
+    @property
+    def n_tasks(self) -> int:
+        """The number of tasks that keeps every thread busy."""
+        return _TASKS_PER_THREAD * self._n_threads
+
+    def check_memory(self, n_bytes: int, what: str) -> None:
+        if self.memory and (needed := n_bytes + _IDLE_BYTES) > self.memory:
+            raise InputError(
+                f"{what} needs at least {needed / 2**30:,.2f} GiB on a worker, and one has {self.memory / 2**30:,.2f}; "
+                "use fewer or larger workers"
+            )
+
+    def group_size(self, n_items: int, most: int, n_tasks: int | None = None) -> int:
+        """Choose how many items a task should take: a power of two that keeps every thread busy."""
+        return 1 << (min(max(n_items // (n_tasks or self.n_tasks), 1), most).bit_length() - 1)
+
+    def share(self, n_blocks: int) -> int:
+        """Choose the blocks in a task: the largest power of two with which the threads still end nearly together."""
+        threads, size = self._n_threads, MAX_TASK_BLOCKS
+        while size > 1 and math.ceil(n_blocks / size / threads) * size > 1.15 * math.ceil(n_blocks / threads):
+            size //= 2
+        return size
+
+    def submit(self, name: str, calls: Sequence[Callable[[], T]]) -> list[Future]:
+        return self.client.map(_Task.run, [_Task(call, self.requirements) for call in calls], key=name, pure=False)
+
+    def submit_on(self, call: Callable[..., Any], *inputs: Future, **options: Any) -> Future:
+        return self.client.submit(_Task.run, _Task(call, self.requirements), *inputs, pure=False, **options)
+
+    def map(self, name: str, function: Callable[[S], T], items: Sequence[S]) -> list[Future]:
+        """Submit a task for each item.
+
+        A heavy function crosses the scheduler once. Workers hand it on, and each one's tasks share its copy.
+        """
+        if len(items) < 2 or pickled_size(function) < HEAVY_BYTES or not (threads := self.client.nthreads()):
+            return self.submit(name, [partial(function, item) for item in items])
+        slots = [address for address, count in threads.items() for _ in range(count)][: len(items)]
+        near: dict[str, dict[str, Any]] = {
+            address: {"workers": [address], "allow_other_workers": True} for address in slots
+        }
+        copies: list[Future] = []
+        for number, where in enumerate(near.values()):
+            source = (_itself, copies[(number - 1) // FAN_OUT]) if copies else (partial(_itself, function),)
+            copies.append(self.submit_on(*source, priority=2, **where))
+        copy_at = dict(zip(near, copies, strict=True))
+        return [
+            self.submit_on(partial(_apply, item), copy_at[at], key=f"{name}-{uuid.uuid4().hex}", **near[at])
+            for item, at in zip(items, cycle(slots))
+        ]
+
+    def wait_for_a_worker(self) -> None:
+        began = time.monotonic()
+        while not self.client.nthreads():
+            if time.monotonic() - began > self.patience:
+                raise ConnectionError(f"no worker joined the Dask scheduler within {self.patience:,.0f} seconds")
+            self.check_lock()
+            time.sleep(_POLL_SECONDS / 10)
+
+    def wait_for(self, future: Future) -> None:
+        """Wait for a task, and raise what it raised. Dask alone would wait for ever once all workers have left."""
+        while future.status in ("pending", "lost"):
+            with suppress(TimeoutError):
+                future.exception(_POLL_SECONDS)  # which waits, and fetches no result
+                break
+            self.check_lock()
+            self.wait_for_a_worker()
+        if future.status != "finished":
+            future.result()
+
+    def result(self, future: Future) -> Any:
+        with self.failing_cleanly([future]):
+            self.wait_for(future)
+            return future.result()
+
+    def each(self, name: str, calls: Sequence[Callable[[], T]]) -> Generator[T, None, None]:
+        """Run the calls as tasks, and yield their results in order."""
+        futures = self.submit(name, [partial(OpaqueResult, call) for call in calls])
+        with self.failing_cleanly(futures):
+            for future in futures:
+                yield self.result(future).value
+                future.release()
+
+    @contextmanager
+    def failing_cleanly(self, futures: list[Future]) -> Iterator[None]:
+        """Leave no task behind on a cluster that outlives this run."""
+        try:
+            yield
+        except BaseException:
+            for future in futures:
+                future.release()
+            raise
+
+
+class _Task:
+    """Wraps a call that Dask passes on whole. It would search a list, a dict or a tuple for tasks of its own."""
+
+    def __init__(self, call: Callable[..., Any], requirements: WorkerRequirements | None) -> None:
+        self._call, self._requirements = call, requirements
+
+    def run(self, *inputs: Any) -> Any:
+        with serial_blas(), _files.reporting_outage():
+            if self._requirements:
+                self._requirements.check_here(get_worker().address)
+            return self._call(*inputs)
+
+
+class OpaqueResult:
+    """Wraps a result so that it is pickled whole. Dask would send a dict or a list an item at a time, which is slow."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.value = call()
+
+
+def pickled_size(value: object) -> int:
+    buffers: list[Any] = []
+    return len(dumps(value, buffer_callback=buffers.append)) + sum(memoryview(each).nbytes for each in buffers)
+
+
+def _itself(value: T) -> T:
+    return value
+
+
+def _apply(item: S, function: Callable[[S], T]) -> T:
+    return function(item)

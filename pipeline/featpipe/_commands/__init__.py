@@ -1,0 +1,5 @@
+"""The functions behind every command but ``run``."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

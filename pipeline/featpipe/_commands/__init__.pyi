@@ -1,0 +1,20 @@
+from .encoding import encode
+from .history import rollback, versions
+from .images import denoise, features, inpaint
+from .init import suggest
+from .inspecting import inspect_path
+from .patches import write_patches
+from .reporting import report
+
+__all__ = [
+    "denoise",
+    "encode",
+    "features",
+    "inpaint",
+    "inspect_path",
+    "report",
+    "rollback",
+    "suggest",
+    "versions",
+    "write_patches",
+]

@@ -1,0 +1,51 @@
+"""Coding stored rows with a finished model."""
+
+import os
+
+from distributed import Client
+
+from featcore import _files
+from featcore._base import warn_of
+from featcore._coding import empty_message, nearly_empty, spread_sample, unfinished_message
+from featcore._model import Model, prepared_coder, preprocessed
+from featpipe._cluster import cluster, shown_stage
+from featpipe._commands.model_and_rows import ModelAndRows
+from featpipe._config import Settings
+from featpipe._scoring import code_all
+from featpipe._storage import add_codes, check_store, is_codes, keep_only, scratch_beside
+
+
+def encode(
+    model: Model | str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    client: Client | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    settings: Settings | str | os.PathLike[str] | None = None,
+    mask_nan: bool = False,
+    allow_missing_chunks: bool = False,
+) -> None:
+    """Code every raw row of a source of rows, in the model's type, for `read_codes` to read.
+
+    ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
+    are as for `run`, or ``scheduler`` is the address of a cluster. Files are read as the run file
+    ``settings`` says, if there is one; the last two arguments are two of its keys.
+    """
+    store = _files.real(_files.absolute(output))
+    given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
+    check_store(store, is_codes, "a store of codes")
+    with scratch_beside(store) as folder, cluster(client, workers, scheduler) as unchecked:
+        checked, dataset = given.load(unchecked, folder)
+        rows, codes, model_id = dataset.rows, _files.join(folder, "codes"), given.model.id
+        with shown_stage(checked, "coding") as context:
+            context.progress.set(0, rows.shape[0])
+            totals = code_all(context, given.model, rows, codes, None)
+        dataset.files.save(codes)
+        add_codes(store, codes, os.path.basename(folder).lstrip("."), model_id, None)
+        keep_only(store, model_id)
+        warn_of([unfinished_message(given.model.coder, totals.n_unfinished)])
+        if nearly_empty(totals.n_coded - totals.n_empty, totals.n_coded):
+            sample = spread_sample(preprocessed(given.model, rows))
+            warn_of([empty_message(prepared_coder(given.model, rows), sample, rows.has_missing)])

@@ -1,0 +1,5 @@
+"""Putting a model to work on image files: denoising, inpainting, and pooled features."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,77 @@
+"""One image file as an array that can be sliced."""
+
+import math
+
+import numpy as np
+
+from featcore._base import InputError, add_context
+from featcore._images import Box, ChannelAxis, channel_axis_of
+from featpipe._data import StoredArray, named_channel_axis, read_box
+
+_HELD_BYTES = 2**27
+"""An image of up to so many bytes is read once, and held."""
+
+
+def channel_axis_in(stored: StoredArray, given: ChannelAxis) -> int | None:
+    """Find an image's channel axis.
+
+    A photo knows its own. Another file may name it, or else it is as for an array in memory.
+    """
+    named = named_channel_axis(stored)
+    if stored.kind != "array" and (named is not None or given == "auto" or len(stored.shape) < 3):
+        return named
+    if given == "auto" and any(stored.axes):
+        return named
+    try:
+        return channel_axis_of(stored.shape, given)
+    except InputError as error:
+        name_the_image(error, stored)
+        raise
+
+
+def dtype_in(stored: StoredArray) -> np.dtype:
+    """Return the type that an image is restored in. A picture of fewer than 8 bits has 8."""
+    return np.dtype(np.uint8) if stored.is_shallow else stored.dtype
+
+
+def is_picture(stored: StoredArray, given: ChannelAxis) -> bool:
+    """Say whether its channels are colours and alpha. A guessed channel axis is taken so, as it is in memory."""
+    if stored.kind == "photo":
+        return stored.axes[-1] == "c" or channel_axis_in(stored, given) is None
+    return stored.kind == "array" and given == "auto" and not any(stored.axes)
+
+
+class ImageArray:
+    """Gives one image's values.
+
+    A photo's alpha, which its header leaves out, is a last channel; a grey one has none.
+    """
+
+    def __init__(self, stored: StoredArray, channel_axis: ChannelAxis) -> None:
+        self.stored, self.axis, self.dtype = stored, channel_axis_in(stored, channel_axis), dtype_in(stored)
+        self.white = 255 if stored.is_shallow else stored.white
+        n_bytes = math.prod(stored.shape) * stored.dtype.itemsize
+        self._held = read_box(stored, stored.whole) if n_bytes <= max(_HELD_BYTES, stored.chunk_bytes) else None
+        self.shape = stored.shape
+        if stored.kind == "photo" and stored.axes[-1] == "c":
+            first = read_box(stored, tuple(slice(0, 1) for _ in stored.shape)) if self._held is None else self._held
+            self.shape = (*stored.shape[:-1], first.shape[-1])
+            if self.shape[-1] == 1:
+                self.shape, self.axis = self.shape[:-1], None
+        with_alpha = (2, 4) if stored.kind == "photo" else (4,)
+        self.has_alpha = self.axis is not None and is_picture(stored, channel_axis) and self.shape[-1] in with_alpha
+        self.axes = stored.axes[: len(self.shape)]
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        whole = box + self.stored.whole[len(box) :]
+        values = read_box(self.stored, whole) if self._held is None else self._held[whole]
+        if self.white != self.stored.white:
+            values = np.rint(values * np.float32(self.white / self.stored.white)).astype(self.dtype)
+        return values[..., 0] if len(whole) > len(box) else values
+
+
+def name_the_image(error: InputError, stored: StoredArray) -> None:
+    """Put the image's name before an error's message, unless the error is already about that file."""
+    if error.path not in (stored.path, stored.name):
+        add_context(error, f"{stored.name}: ")
+        error.path = error.path or stored.path

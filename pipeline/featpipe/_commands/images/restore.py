@@ -1,0 +1,211 @@
+"""Denoising and inpainting files."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from distributed import Client
+
+from featcore import _files
+from featcore._base import Hint, InputError, check_choice, check_count, warn_of
+from featcore._images import (
+    ChannelAxis,
+    Lengths,
+    PatchSolver,
+    TiledImage,
+    check_arguments,
+    denoise_tiled,
+    inpaint_tiled,
+    model_of,
+)
+from featcore._model import PROJECTION
+from featpipe._base import abbreviate, log
+from featpipe._commands.images.image_array import ImageArray, channel_axis_in, dtype_in
+from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls, image_tasks
+from featpipe._commands.images.masks import Mask, Masks
+from featpipe._commands.images.writing import check_holds, format_name, name_for, sink
+from featpipe._config import ReadOptions
+from featpipe._data import ZARR, StoredArray
+from featpipe._storage import check_place, scratch_beside
+
+Restorer = Callable[[ImageArray, Any, PatchSolver], dict[str, Any]]
+"""Given an image and where its new values go. It says what it found."""
+
+
+def denoise(
+    source: PathsOrUrls,
+    output: PathOrUrl,
+    sigma: float | Sequence[float] | None = None,
+    model: Any = None,
+    *,
+    channel_axis: ChannelAxis = "auto",
+    patch_size: Lengths | None = None,
+    recipe: Literal["default", "paper"] = "default",
+    seed: int = 0,
+    skip_existing: bool = False,
+    array: str | None = None,
+    skip_unreadable: bool = False,
+    allow_missing_chunks: bool = False,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> list[dict[str, Any]]:
+    """Apply `featcore.denoise` to a file, or to each file of a folder, a glob or a list.
+
+    Returns each one's ``source``, ``output`` and ``sigma``, which is in the units that the file stores.
+
+    Other Parameters
+    ----------------
+    skip_existing
+        Pass over images whose output exists. Otherwise they are refused: no file is ever replaced.
+    array, skip_unreadable, allow_missing_chunks
+        As in a run file.
+    client, workers, scheduler
+        As for `encode`. A file is one task, and a lone file is done by threads in this process.
+    """
+    check_arguments(sigma, recipe)
+    restorer = partial(_denoise, sigma, _loaded(model), patch_size, recipe)
+    options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
+    choice = ClusterChoice(client, workers, scheduler)
+    done = _restore(
+        "denoising", lambda name: restorer, source, output, channel_axis, seed, skip_existing, options, choice
+    )
+    if sigma is None and (clean := [each["source"] for each in done if not any(each["sigma"])]):
+        warn_of([f"No noise was found in {abbreviate(clean)}, so the output is a copy. To smooth it, give sigma."])
+    return done
+
+
+def inpaint(
+    source: PathsOrUrls,
+    output: PathOrUrl,
+    mask: PathOrUrl | None = None,
+    model: Any = None,
+    *,
+    missing: Literal["black", "white"] = "black",
+    channel_axis: ChannelAxis = "auto",
+    patch_size: Lengths | None = None,
+    seed: int = 0,
+    skip_existing: bool = False,
+    array: str | None = None,
+    skip_unreadable: bool = False,
+    allow_missing_chunks: bool = False,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> list[dict[str, Any]]:
+    """Apply `featcore.inpaint` to files, as `denoise` does.
+
+    Returns each one's ``source``, ``output`` and share ``missing``.
+
+    ``mask`` is one image for all, or a folder with one for each, under the same name but for the suffix.
+    Its ``missing`` pixels are filled in, and so is NaN.
+    """
+    check_choice("missing", missing, ("black", "white"))
+    masks = None if mask is None else Masks.of(_files.absolute(mask), missing == "white")
+    model = _loaded(model)
+
+    def restorer(name: str) -> Restorer:
+        return partial(_inpaint, masks.for_image(name) if masks else None, model, patch_size)
+
+    options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
+    choice = ClusterChoice(client, workers, scheduler)
+    done = _restore("inpainting", restorer, source, output, channel_axis, seed, skip_existing, options, choice)
+    if masks and (mostly := [each["source"] for each in done if each["missing"] > 0.9]):
+        other = "white" if missing == "black" else "black"
+        advice = f"If the mask's holes are {other}, set missing to {other}."
+        warn_of([f"Over 90% of {abbreviate(mostly)} was filled in. {advice}"])
+    return done
+
+
+def _loaded(model: Any) -> Any:
+    """Load a model once, on the driver. Only its atoms are used, so the workers need not have its coder."""
+    if model is None or (isinstance(model, str) and model == "dct"):
+        return model
+    return replace(model_of(model), coder=PROJECTION)
+
+
+def _denoise(
+    sigma: Any, model: Any, size: Lengths | None, recipe: str, image: ImageArray, out: Any, solver: PatchSolver
+) -> dict[str, Any]:
+    tiled = TiledImage.of(image, image.axis, solver.threads, alpha=image.has_alpha)
+    return {"sigma": denoise_tiled(tiled, sigma, model, size, recipe, out, solver)[1].tolist()}
+
+
+def _inpaint(
+    mask: Mask | None, model: Any, size: Lengths | None, image: ImageArray, out: Any, solver: PatchSolver
+) -> dict[str, Any]:
+    observed = mask.observed(image) if mask else None
+    tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
+    inpaint_tiled(tiled, model, size, out, solver)
+    return {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
+
+
+def _restore(
+    stage: str,
+    restorer_for: Callable[[str], Restorer],
+    source: PathsOrUrls,
+    output: PathOrUrl,
+    channel_axis: ChannelAxis,
+    seed: int,
+    skip_existing: bool,
+    options: ReadOptions,
+    choice: ClusterChoice,
+) -> list[dict[str, Any]]:
+    """Restore each image of a source into a new file, and return what was found for each."""
+    check_count("seed", seed, least=0)
+    images = ImageFiles.find(source, options, but=(place := _files.absolute(output)))
+    names_a_file = images.is_one and not os.fspath(output).endswith("/")
+    targets = _targets(images, place, names_a_file)
+    if taken := [target for target in targets.values() if _files.kind_of(target)]:
+        if not skip_existing:
+            hint = Hint("skip_existing", "name a new output, or set skip_existing")
+            raise InputError(f"{abbreviate(taken)} would be replaced", hint=hint)
+        images = replace(images, files=[file for file in images.files if not _files.kind_of(targets[file.path])])
+        log.info("passing over %s images whose output exists", f"{len(taken):,}")
+    if not images.files:
+        return []
+    restorers = {file.path: restorer_for(images.name(file.path)) for file in images.files}
+    with scratch_beside(targets[images.files[0].path]) as seen, image_tasks(images, choice, {}, [seen]) as tasks:
+        jobs = []
+        for stored in tasks.headers():
+            _check_image(stored, target := targets[stored.path], channel_axis)
+            jobs.append((stored, partial(_one, restorers[stored.path], stored, target, channel_axis, seed)))
+        return list(tasks.each(stage, jobs))
+
+
+def _targets(images: ImageFiles, place: str, names_a_file: bool) -> dict[str, str]:
+    """Name the output of each file of the source."""
+    if names_a_file and os.path.splitext(place)[1] and (format_name(place) or _files.kind_of(place) != "folder"):
+        check_place(os.path.dirname(place))
+        targets = {images.files[0].path: place}
+    else:
+        if format_name(place) and not _files.kind_of(place):
+            raise InputError(f"the source is a folder or several files, so the output is a folder, not {place}")
+        check_place(place)
+        names = [name_for(images.name(file.path), file.reader == ZARR) for file in images.files]
+        targets = {file.path: _files.join(place, name) for file, name in zip(images.files, names, strict=True)}
+    if twice := [target for target, count in Counter(targets.values()).items() if count > 1]:
+        raise InputError(f"two files of the source would both be written to {twice[0]}")
+    if same := [path for path, target in targets.items() if _files.real(path) == _files.real(target)]:
+        raise InputError(f"the output would replace its own input, {same[0]}; name another")
+    return targets
+
+
+def _check_image(stored: StoredArray, target: str, channel_axis: ChannelAxis) -> None:
+    if stored.kind == "sound":
+        raise InputError(f"{stored.path} is sound, which is not written; restore its samples in memory")
+    if stored.name != stored.path:
+        raise InputError(f"{stored.path} holds pictures of several sizes; save each in a file of its own")
+    check_holds(target, stored.shape, dtype_in(stored), channel_axis_in(stored, channel_axis))
+
+
+def _one(
+    restorer: Restorer, stored: StoredArray, target: str, channel_axis: ChannelAxis, seed: int, threads: int
+) -> dict[str, Any]:
+    image = ImageArray(stored, channel_axis)
+    with sink(target, image) as out:
+        return {"source": stored.path, "output": target, **restorer(image, out, PatchSolver(seed, threads))}

@@ -1,0 +1,5 @@
+"""``featcore init``: preview a source, and write a run file that suits it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

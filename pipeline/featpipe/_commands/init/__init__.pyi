@@ -1,0 +1,3 @@
+from .run_file import suggest
+
+__all__ = ["suggest"]

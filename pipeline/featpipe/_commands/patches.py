@@ -1,0 +1,71 @@
+"""Cutting a run file's patches and nothing more, so that several runs can share them."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from distributed import Client
+
+from featcore import _files
+from featcore._base import InputError
+from featpipe._cluster import check_workers, cluster
+from featpipe._config import Settings, as_settings, read_settings
+from featpipe._data import PatchInput, load_in_stages
+from featpipe._run import training_source
+from featpipe._storage import (
+    MODEL,
+    PATCHES,
+    STATE,
+    check_output,
+    check_store,
+    check_stores,
+    is_dataset,
+    output_lock,
+    private_folder,
+    replace_dataset,
+    scratch_beside,
+)
+from featpipe._versions import Publisher
+
+
+def write_patches(
+    settings: Settings | str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    client: Client | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Write the patches that a run would cut, to the dataset ``output``, or to ``patches.zarr`` in the run's output.
+
+    Returns the dataset's ``path``, and what the metrics would say under ``source``. The rest is as for `encode`.
+    """
+    settings = as_settings(settings)
+    if settings.patches is None:
+        raise InputError("the run file has no [patches] section, so there is nothing to cut")
+    cutting = PatchInput.open(training_source(settings)[0], read_settings(settings), settings.patches, settings.seed)
+    usual = _files.join(settings.output, PATCHES)
+    target = usual if output is None else _files.absolute(output)
+    if target != usual:
+        check_store(target, is_dataset, "a dataset of patches")
+    elif _files.kind_of(_files.join(settings.output, MODEL)):
+        raise InputError(f"{settings.output} holds a model, whose codes go with its own patches; name another output")
+    else:
+        check_output(settings.output)
+        check_stores(settings.output, cuts_patches=True)
+    with ExitStack() as stack:
+        publisher = (
+            Publisher(settings.output, stack.enter_context(output_lock(settings.output))) if target == usual else None
+        )
+        if publisher:
+            publisher.recover()
+        folder = stack.enter_context(
+            private_folder(_files.join(settings.output, STATE), "") if publisher else scratch_beside(target)
+        )
+        unchecked = stack.enter_context(cluster(client, workers, scheduler))
+        checked = check_workers(unchecked, [cutting.source.files[0].path, folder], cutting.source.extensions)
+        dataset = load_in_stages(cutting, checked, _files.join(folder, PATCHES))
+        if publisher:
+            publisher.claim()
+        replace_dataset(_files.join(folder, PATCHES), target)
+    return {"path": target, **dataset.summary}

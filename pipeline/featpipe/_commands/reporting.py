@@ -1,0 +1,67 @@
+"""A report on any model and any rows: one that was fitted in memory, or last month's on today's data."""
+
+import os
+from typing import Any
+
+from distributed import Client
+
+import featcore
+from featcore import _files
+from featcore._base import InputError
+from featcore._engine import Sample
+from featcore._model import Model
+from featpipe._cluster import cluster, noting_warnings, shown_stage
+from featpipe._commands.model_and_rows import ModelAndRows
+from featpipe._config import Settings
+from featpipe._report import ScoredModel, draw_atoms, render_page, review_model
+from featpipe._scoring import code_all
+from featpipe._storage import check_new_file, scratch_beside
+
+
+def report(
+    model: Model | str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    client: Client | None = None,
+    *,
+    replace: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    settings: Settings | str | os.PathLike[str] | None = None,
+    mask_nan: bool = False,
+    allow_missing_chunks: bool = False,
+) -> dict[str, Any]:
+    """Score a model on a source of raw rows, and write the page that a run would. Returns what its metrics would be.
+
+    ``output`` must be a new ``.html`` file, unless ``replace`` is set. The rest is as for `encode`.
+    """
+    if not (target := _files.absolute(output)).lower().endswith((".html", ".htm")):
+        raise InputError(f"{target} must end in .html")
+    check_new_file(target, replace)
+    given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
+    loaded, history, warned = given.model, given.run_metrics.get("history", {}), list[str]()
+    with scratch_beside(target) as folder, cluster(client, workers, scheduler) as unchecked, noting_warnings(warned):
+        checked, dataset = given.load(unchecked, folder)
+        with shown_stage(checked, "report") as context:
+            context.progress.set(0, (rows := dataset.rows).shape[0])
+            totals = code_all(context, loaded, rows, None, Sample.to_score(rows.shape, 0), noting=True)
+            scores = {**totals.scores(), "kept_out_of_training": False}
+            scored = ScoredModel(loaded, totals, dataset.summary, scores, history)
+            review = review_model(context, scored, rows, None, None, 0)
+    metrics = {
+        "featcore": featcore.__version__,
+        "model": loaded.id,
+        "source": dataset.summary,
+        "validation": {"by": "given"},
+        "warnings": warned,
+        "seconds": {},
+        "history": history,
+        "held_out": scores,
+        **totals.usage(),
+        **review.metrics(),
+    }
+    title, origins = os.path.basename(_files.absolute(source)), dataset.original_files()
+    page = render_page(title, loaded, metrics, totals, review.diagnostics, origins, draw_atoms(loaded))
+    _files.make_folder(os.path.dirname(target))
+    _files.write_bytes(target, page)
+    return metrics

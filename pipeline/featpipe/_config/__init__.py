@@ -1,0 +1,5 @@
+"""The run file: its sections, their checks, and the estimators that they describe."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

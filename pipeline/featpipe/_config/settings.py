@@ -1,0 +1,231 @@
+"""The run file, and the estimators that it describes."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from featcore import _files
+from featcore._base import InputError, MissingEntryError, add_context, unknown_key
+from featcore._coding import CODERS, coder_from_run_file
+from featcore._learners import DEFAULT_LEARNER, LEARNERS, Estimator, Whitening, can_warm_start, model_files
+from featpipe._config.methods import NOT_IN_RUN_FILES, accepted_keys, choose_method, make_estimator
+from featpipe._config.reading import ReadOptions, ReadSettings
+from featpipe._config.sections import (
+    SECTIONS,
+    Csv,
+    Gate,
+    Location,
+    Locations,
+    Patches,
+    RowKeys,
+    Section,
+    Slurm,
+    Validation,
+    WarmStart,
+    in_section,
+)
+
+
+class Settings(Section):
+    """Holds a run file as an object: the same keys, with each section as a dict.
+
+    Relative paths start from the current folder; in `from_file`, from the file's folder.
+    """
+
+    source: Locations
+    output: Location
+    seed: int = Field(default=0, ge=0)
+    dtype: Literal["float32", "float64"] = "float32"
+    codes: bool = True
+    mask_nan: bool = False
+    allow_missing_chunks: bool = False
+    skip_unreadable: bool = False
+    array: str | None = Field(default=None, min_length=1)
+    patches: Patches | None = None
+    rows: RowKeys = RowKeys()
+    csv: Csv = Csv()
+    validation: Validation | None = None
+    whitening: dict[str, Any] | None = None
+    learner: dict[str, Any] = Field(default_factory=dict)
+    coder: dict[str, Any] | None = None
+    gate: Gate | None = None
+    warm_start: WarmStart | None = None
+    slurm: Slurm | None = None
+    keep_versions: int | None = Field(default=None, ge=1)
+    retry_minutes: float = Field(default=10, ge=0)
+
+    def __init__(self, /, **values: Any) -> None:
+        _refuse_secrets(values)  # first, since other messages repeat what was given
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(_explain(error)) from None
+        for name in ("whitening", "learner", "coder"):
+            with in_section(name):
+                _check_placed(name, getattr(self, name) or {})
+        self._check_together()
+        whitening_of(self)
+        self._check_warm_start(learner_of(self))
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read and check a run file."""
+        with _keys_in(path) as (file, keys):
+            settings = cls(**keys)
+        return settings._anchored(file.parent)
+
+    def _anchored(self, folder: Path) -> Self:
+        """Return the settings with absolute paths, which mean the same to every worker."""
+        files = model_files(learner_of(self))
+        learner = {key: _files.absolute(each, folder) if key in files else each for key, each in self.learner.items()}
+        source, output = [_files.absolute(entry, folder) for entry in self.source], _files.absolute(self.output, folder)
+        validation = self.validation
+        if validation and validation.source:
+            validation = Validation(source=[_files.absolute(entry, folder) for entry in validation.source], files=None)
+        changes = {"source": source, "output": output, "learner": learner, "validation": validation}
+        slurm = self.slurm and self.slurm.model_copy(update={"folder": _files.absolute(self.slurm.folder, folder)})
+        return self.model_copy(update={**changes, "slurm": slurm})
+
+    def _check_together(self) -> None:
+        if self.validation and (self.validation.source is None) == (self.validation.files is None):
+            raise InputError("[validation] takes either a source, or files: the share of the files to hold out")
+        if self.validation and "validation_fraction" in self.learner:
+            raise InputError("[learner] validation_fraction has no effect beside [validation]; take one of them out")
+        if self.patches and self.patches.contrast_epsilon is not None and not self.patches.normalize_contrast:
+            raise InputError("[patches] contrast_epsilon needs normalize_contrast = true")
+        if self.patches and (keys := self.rows.model_dump(exclude_defaults=True, exclude={"norm_ratio"})):
+            raise InputError(f"[rows] {min(keys)} is for a source of rows, and cannot go with [patches]")
+
+    def _check_warm_start(self, learner: Estimator) -> None:
+        if self.warm_start is None:
+            return
+        with in_section("warm_start"):
+            if not can_warm_start(learner):
+                raise InputError(f"the {learner_method(self)} learner cannot go on from a model; take this section out")
+            if self.warm_start.max_epochs and "max_epochs" not in learner.get_params():
+                raise InputError(f"max_epochs has no effect on the {learner_method(self)} learner")
+            if self.warm_start.max_epochs and "max_iter" in self.learner:
+                raise InputError("max_epochs has no effect beside [learner] max_iter; take one of them out")
+
+
+@contextmanager
+def _keys_in(path: str | os.PathLike[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Parse a run file, and name it in any refusal of its keys."""
+    _files.refuse_secret(os.fspath(path))
+    file = Path(path).expanduser()
+    try:
+        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the run file {file}: {error.strerror}", path=str(file)) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8", path=str(file)) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}", path=str(file)) from None
+    try:
+        yield file, keys
+    except InputError as error:
+        add_context(error, f"{file}: ")
+        error.path = error.path or str(file)
+        raise
+
+
+def output_named_in(path: str | os.PathLike[str]) -> str:
+    """Return a run file's output, even where the package of its learner or its coder is not installed."""
+    with _keys_in(path) as (file, keys), suppress(MissingEntryError):
+        Settings(**keys)  # which checks the output before it looks for any entry
+    return _files.absolute(keys["output"], file.parent)
+
+
+def as_settings(given: Settings | str | os.PathLike[str]) -> Settings:
+    """Return the settings of a run file, or the given ones, with absolute paths."""
+    return given._anchored(Path()) if isinstance(given, Settings) else Settings.from_file(given)
+
+
+def read_settings(settings: Settings) -> ReadSettings:
+    """Gather the keys that say how files are read."""
+    keys = settings.model_dump(include={"array", "mask_nan", "allow_missing_chunks", "skip_unreadable"})
+    keys |= settings.rows.model_dump(exclude={"norm_ratio"}) | settings.csv.model_dump()
+    return ReadSettings(ReadOptions(**keys), np.dtype(settings.dtype))
+
+
+def whitening_of(settings: Settings) -> Whitening | None:
+    """Make the estimator of ``[whitening]``."""
+    with in_section("whitening"):
+        return None if settings.whitening is None else make_estimator(Whitening, settings.whitening, settings.seed)
+
+
+def learner_method(settings: Settings) -> str:
+    return settings.learner.get("method", DEFAULT_LEARNER)
+
+
+def learner_of(settings: Settings) -> Estimator:
+    """Make the estimator of ``[learner]``, with the coder of ``[coder]``."""
+    with in_section("learner"):
+        kind, arguments = choose_method(LEARNERS, {"method": DEFAULT_LEARNER, **settings.learner})
+        learner = make_estimator(kind, arguments, settings.seed)
+    if settings.coder is not None:
+        with in_section("coder"):
+            if "coder" not in learner.get_params():
+                raise InputError(f"the {learner_method(settings)} learner has no coder; take this section out")
+            learner.set_params(coder=coder_from_run_file(*choose_method(CODERS, settings.coder)))
+    return learner
+
+
+def extensions_of(settings: Settings) -> dict[str, str]:
+    """Return the names and versions of the other packages that the learner and the coder come from."""
+    return LEARNERS.package_of(learner_method(settings)) | CODERS.package_of((settings.coder or {}).get("method", ""))
+
+
+def _refuse_secrets(value: Any) -> None:
+    if isinstance(value, str):
+        _files.refuse_secret(value)
+    elif isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            _refuse_secrets(inner)
+
+
+def _home_of(key: str) -> str | None:
+    """Say where a key belongs that was put elsewhere."""
+    if key in Settings.model_fields:
+        return f"{key} goes at the top of the run file, above the first [section]"
+    if key in WarmStart.SHARED:
+        return f"{key} goes in [learner]"
+    return next((f"{key} goes in [{name}]" for name, kind in SECTIONS.items() if key in kind.model_fields), None)
+
+
+def _check_placed(name: str, section: Mapping[str, Any]) -> None:
+    """Catch the keys that look right, and would get a misleading message further on."""
+    accepted = accepted_keys(name, section)
+    for key in section:
+        if key in NOT_IN_RUN_FILES and not (name == "coder" and key in accepted):
+            raise InputError(f"{key} cannot be set here; {NOT_IN_RUN_FILES[key]}")
+        if key in accepted:
+            continue
+        if key not in WarmStart.SHARED and (home := _home_of(key)):
+            raise InputError(home)
+        if key != "method" and difflib.get_close_matches(key.lower(), ["method"], cutoff=0.8):
+            raise InputError(unknown_key(key, ["method"]))
+
+
+def _explain(error: ValidationError) -> str:
+    # A mistyped key is also a missing one, and the typo is the cause.
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    *sections, key = [str(part) for part in first["loc"] if not isinstance(part, int)]
+    where = "".join(f"[{section}] " for section in sections)
+    if first["type"] == "extra_forbidden":
+        return where + (
+            _home_of(key) or unknown_key(key, (SECTIONS[sections[0]] if sections else Settings).model_fields)
+        )
+    if first["type"] == "missing":
+        return f"{where}the key {key!r} is missing" + "; it goes at the top, above the first [section]" * (not where)
+    if first["type"] in ("dict_type", "model_type"):
+        return f"{key} must be a section, [{key}], not {first['input']!r}"
+    given = "a table" if isinstance(first["input"], Mapping) else repr(first["input"])  # which may hold credentials
+    return f"{where}{key} {first['msg'].split(' ', 1)[1]}, not {given}"

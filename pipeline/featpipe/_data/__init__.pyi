@@ -1,0 +1,53 @@
+from .formats import (
+    CHANNEL_NAMES,
+    ZARR,
+    Family,
+    Photo,
+    Reader,
+    StoredArray,
+    StoredTable,
+    colour_profile,
+    read_box,
+    read_headers,
+    reader_for,
+    reader_packages,
+)
+from .inputs import Dataset, Input, PatchInput, RowInput, load_in_stages
+from .patches import PLANES, layouts_of, named_channel_axis
+from .rows import RowFilter, ShardRows, estimated_norms, filter_rows
+from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
+
+__all__ = [
+    "CHANNEL_NAMES",
+    "PLANES",
+    "ZARR",
+    "Dataset",
+    "Family",
+    "Input",
+    "PatchInput",
+    "Photo",
+    "Reader",
+    "RowFilter",
+    "RowInput",
+    "ShardRows",
+    "Skipped",
+    "Source",
+    "SourceFile",
+    "StoredArray",
+    "StoredTable",
+    "colour_profile",
+    "estimated_norms",
+    "filter_rows",
+    "find_files",
+    "find_source",
+    "headers_of",
+    "headers_on_workers",
+    "layouts_of",
+    "load_in_stages",
+    "named_channel_axis",
+    "read_box",
+    "read_headers",
+    "reader_for",
+    "reader_packages",
+    "skip_or_raise",
+]

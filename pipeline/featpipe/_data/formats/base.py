@@ -1,0 +1,181 @@
+"""The interface of a file format: a `Reader` parses a header, and the `StoredArray` that it gives reads values."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from featcore._base import DamagedFileError, Hint, InputError
+from featcore._images import Box, full_scale
+from featpipe._base import AmbiguousFileError, abbreviate, as_damage, shape_text
+from featpipe._config import ReadOptions
+
+Family = Literal["photos", "sound", "arrays", "tables"]
+
+CHANNEL_NAMES = ("c", "ch", "channel", "channels", "band", "bands", "wavelength", "rgb")
+"""Axes that a file gives one of these names hold the channels."""
+
+
+@dataclass(frozen=True)
+class StoredArray(ABC):
+    """Describes an array in a file, from its header, and reads parts of it. A `Reader` gives a frozen subclass of it.
+
+    It goes to the workers and into checkpoints, so its fields are a few plain values, such as an offset, and never an
+    open file or the values. Only `read` must be written, and `chunks`, `axes` and `white` may be. Its other members
+    serve the built-in readers, and may change.
+
+    Attributes
+    ----------
+    path : str
+        A local path or a URL.
+    shape : tuple of int
+    dtype : numpy.dtype
+        Of the values that `read` gives.
+    """
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        # As plain values, which a checkpoint can hold, though a reader may give NumPy's integers or a type's name.
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+
+    @abstractmethod
+    def read(self, box: Box) -> np.ndarray:
+        """Return the values in a box: one ``slice(start, stop)`` for each axis. Any error counts as a damaged file."""
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """The shape of the least that is decoded at once. By default the whole, so a file is read once and copied."""
+        return self.shape
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The names of the axes in lower case, such as ``("y", "x", "c")``, if the file gives any."""
+        return ()
+
+    @property
+    def white(self) -> float:
+        """The value that stands for 1 in a patch. By default the full scale of 8- and 16-bit integers, and else 1."""
+        return full_scale(self.dtype)
+
+    # What follows suits any array, and the built-in readers refine it.
+
+    kind: ClassVar[Literal["photo", "sound", "array"]] = "array"
+    """A photo's channels are read whole, and may be followed by alpha."""
+
+    @property
+    def name(self) -> str:
+        """The name in messages and origins, which tells several arrays of one file apart."""
+        return self.path
+
+    @property
+    def inner_name(self) -> str:
+        """The array's name within its file, if it has one."""
+        return ""
+
+    @property
+    def dataset_notes(self) -> dict[str, Any]:
+        """The notes that featcore left on it, if it is one of featcore's own datasets."""
+        return {}
+
+    @property
+    def sample_rate(self) -> int | None:
+        return None
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether its channels are stored as slices would be."""
+        return False
+
+    @property
+    def is_shallow(self) -> bool:
+        """Whether 8 bits hold all that it shows, though its values have another full scale."""
+        return False
+
+    @property
+    def opens_quickly(self) -> bool:
+        """Whether it is worth opening for a few chunks."""
+        return True
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(map(min, self.chunks, self.shape)) * self.dtype.itemsize
+
+    @property
+    def whole(self) -> Box:
+        return tuple(slice(0, length) for length in self.shape)
+
+    def lacks_chunks(self) -> bool:
+        return False
+
+    def allowing_missing_chunks(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads one file format. Register it in the entry-point group ``featcore.readers``, under each of its suffixes.
+
+    Attributes
+    ----------
+    name
+        Of the format, for messages.
+    read_headers
+        ``read_headers(path, options)`` returns a list of the file's `StoredArray`s, as a rule one, without reading
+        their values. ``path`` is a local path or a URL, both of which ``fsspec.open`` takes, and ``options`` is a
+        `ReadOptions`. An `InputError` refuses the file, and any other error counts as a damaged file.
+    family
+        ``"arrays"`` serve as rows, or are cut into patches. The other families are those of built-in readers.
+    """
+
+    name: str
+    read_headers: Callable[[str, ReadOptions], Sequence[Any]]
+    family: Family = "arrays"
+
+
+def read_box(stored: StoredArray, box: Box, where: str = "") -> np.ndarray:
+    """Read a box of an array, and check that all of it came."""
+    try:
+        values = np.asarray(stored.read(box))
+    except Exception as error:
+        hint = Hint(
+            "allow_missing_chunks", "if it was left out for holding only the fill value, set allow_missing_chunks"
+        )
+        raise as_damage(error, stored.path, where, None if stored.dataset_notes else hint) from None
+    for part, length in zip(
+        box[:-1] if stored.kind == "photo" and stored.axes[-1] == "c" else box, values.shape, strict=False
+    ):
+        if length != part.stop - part.start:
+            asked = shape_text(tuple(each.stop - each.start for each in box))
+            found = f"{type(stored).__name__}.read gave {shape_text(values.shape)} values for a box of {asked}"
+            raise DamagedFileError(stored.path, f"is cut short, or it changed while it was being read ({found})")
+    return values
+
+
+def choose_array(path: str, shapes: Mapping[str, tuple[int, ...]], options: ReadOptions) -> str:
+    """Choose a file's array of numbers: the one that the run file names, or the only one that can be the data."""
+    if options.array is not None:
+        if (name := options.array.strip("/")) not in shapes:
+            raise InputError(f"{path} has no array of numbers named {options.array!r}; it has {listed(shapes)}")
+        return name
+    shapes = {name: shape for name, shape in shapes.items() if name != options.labels}
+    # Vectors and single numbers beside a matrix describe it: coordinates, labels, a sample rate.
+    ranks = {name: (min(sum(n != 1 for n in shape), 2), len(shape) > 1) for name, shape in shapes.items()}
+    best = {name: shape for name, shape in shapes.items() if ranks[name] == max(ranks.values())}
+    if not best:
+        raise DamagedFileError(path, "holds no array of real numbers")
+    largest = max(best, key=lambda name: math.prod(best[name]))
+    if len(best) > 1:
+        hint = Hint("array", f"name one in the run file, such as array = {largest!r}", largest)
+        raise AmbiguousFileError(f"{path} holds several arrays: {listed(best)}", path, hint, {"array": largest})
+    return largest
+
+
+def listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return abbreviate([f"{name} ({shape_text(shape) or 'one value'})" for name, shape in shapes.items()], 8) or "none"

@@ -1,0 +1,42 @@
+"""What arrays in Zarr and in HDF5 have in common: chunks, names for their axes, and perhaps a packing."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from featcore._images import Box
+from featpipe._data.formats.base import StoredArray
+from featpipe._data.formats.packing import ScaleOffset
+
+
+@dataclass(frozen=True)
+class ChunkedArray(StoredArray):
+    inner: str  # the array's path within the file
+    chunk_shape: tuple[int, ...]
+    axis_names: tuple[str, ...]
+    packing: ScaleOffset | None
+
+    def read(self, box: Box) -> np.ndarray:
+        values = self._values(box)
+        return self.packing.unpack(values) if self.packing else values
+
+    @property
+    def inner_name(self) -> str:
+        return self.inner
+
+    @abstractmethod
+    def _values(self, box: Box) -> np.ndarray:
+        """Read a box as it is stored."""
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return self.chunk_shape
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.axis_names
+
+    @property
+    def white(self) -> float:
+        return self.packing.white if self.packing else super().white

@@ -1,0 +1,158 @@
+"""CSV, read from start to end by one task. Every cell is a number, or the message names its line."""
+
+import gzip
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+
+from featcore import _files
+from featcore._base import InputError
+from featpipe._base import reporting_damage
+from featpipe._config import ReadOptions
+from featpipe._data.formats import csv_layout
+from featpipe._data.formats.base import Reader
+from featpipe._data.formats.csv_layout import MISSING, CsvRecord, filled, is_number, is_text, records
+from featpipe._data.formats.table import RowBatch, StoredTable, choose_columns, refuse_counters, refuse_text
+
+_HEAD_LINES, _LEAST_LINES, _HEAD_BYTES = 200, 24, 2**18
+_LONGEST_LINE = 2**26
+_BATCH_CELLS = 2**18
+_FORMATTED = re.compile(r"\([\d.,]+\)|[\d.,]+ ?[-%€]|[$€£] ?-?[\d.,]+|-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
+_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class CsvTable(StoredTable):
+    """Reads a CSV file as rows. Its ``columns`` and its ``label`` are numbers."""
+
+    columns: tuple[int, ...]
+    delimiter: str = ","
+    decimal: str = "."
+    after_line: int = 0
+    n_cells: int = 0  # in a row, less empty ones at its end
+    size: int = 0
+    has_missing: bool = False
+    guessed_rows: int = 0
+
+    def parts(self) -> Sequence[tuple[None, int]]:
+        return [(None, self.size)]
+
+    @property
+    def estimated_rows(self) -> int:
+        return self.guessed_rows
+
+    def batches(self, part: None) -> Iterator[RowBatch]:
+        start, sums = 0, np.zeros(self.width)
+        with reporting_damage(self.path), _opened(self.path) as text:
+            rows = records(islice(text, self.after_line, None), self.delimiter, self.after_line)
+            while batch := list(islice(rows, max(_BATCH_CELLS // self.n_cells, 1))):
+                values = self._values(batch)
+                yield RowBatch(values, None if self.label is None else [cells[self.label] for _, cells in batch], start)
+                start, sums, last = start + len(batch), sums + np.nansum(values, axis=0), (batch[-1], values[-1])
+        if start > 3:
+            self._refuse_total(*last, sums, start)
+
+    def _refuse_total(self, record: CsvRecord, values: np.ndarray, sums: np.ndarray, n_rows: int) -> None:
+        """Refuse a last row that is the sum of the others, as a spreadsheet's may be. It is then half of all."""
+        is_named = any(re.search("total|sum", cell, re.IGNORECASE) for cell in record[1])
+        is_telling = values.any() if is_named else n_rows > 8 and self.width > 2 and values.all()
+        if is_telling and np.allclose(2 * values, sums, rtol=1e-3, atol=0):
+            raise InputError(f"line {record[0]} of {self.path} is the total of the rows above it; delete it")
+
+    def _values(self, batch: list[CsvRecord]) -> np.ndarray:
+        for line, cells in batch:
+            if len(cells) != self.n_cells and not filled(cells) <= self.n_cells <= len(cells):
+                count = max(filled(cells), min(len(cells), self.n_cells))
+                raise InputError(
+                    f"line {line} of {self.path} has {count:,} cells, and other rows have {self.n_cells:,}"
+                )
+        texts = [cells[at] for _, cells in batch for at in self.columns]
+        if self.decimal == ",":  # a point must not pass for one
+            texts = [text.replace(".", "?").replace(",", ".") for text in texts]
+        try:
+            values = np.array(texts, np.float64).reshape(len(batch), self.width)
+            if np.isfinite(values).all():
+                return values
+        except ValueError:
+            pass
+        return np.array([[self._value(line, cells, place) for place in range(self.width)] for line, cells in batch])
+
+    def _value(self, line: int, cells: list[str], place: int) -> float:
+        text, other = cells[self.columns[place]].strip(), "." if self.decimal == "," else ","
+        if is_text(text) or other in text:
+            fault = f"is not a number with the decimal mark {self.decimal!r}"
+            fault += "; mend it, or set decimal in [csv]" if is_number(text) else ""
+        else:
+            value = math.nan if text.lower() in MISSING else float(text.replace(",", ".").replace("−", "-"))
+            if math.isfinite(value) or (self.has_missing and math.isnan(value)):
+                return value
+            fault = "is a missing value; fill it in, or set mask_nan = true" if math.isnan(value) else "is not finite"
+        column = repr(self.names[place]) if self.names else f"{self.columns[place]} (counted from 0)"
+        raise InputError(f"{text[:40]!r} in line {line}, column {column}, of {self.path} {fault}")
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[TextIO]:
+    with _files.open_file(path) as file:
+        stream = gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
+        try:
+            yield io.TextIOWrapper(stream, "utf-8-sig", newline="")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _first_lines(path: str, skip: int) -> tuple[list[str], bool]:
+    """Read a file's first lines, and say whether they are all that there are."""
+    lines: list[str] = []
+    with _opened(path) as text:
+        for line in islice(iter(lambda: text.readline(_LONGEST_LINE), ""), skip, None):
+            if len(line) == _LONGEST_LINE:
+                raise InputError(f"{path} has a line of more than {_LONGEST_LINE:,} characters, which is the limit")
+            lines.append(line)
+            if len(lines) >= _HEAD_LINES or (len(lines) >= _LEAST_LINES and sum(map(len, lines)) > _HEAD_BYTES):
+                return lines, False
+    return lines, True
+
+
+def describe(path: str, options: ReadOptions) -> list[StoredTable]:
+    if options.transpose:
+        raise InputError(f"[rows] transpose is for arrays; save {path} with one sample in each line")
+    layout = csv_layout.find_layout(path, *_first_lines(path, options.skip_lines), options)
+    if layout is None or not layout.head:
+        return []
+    rows = [cells for _, cells in layout.head]
+    lengths = sorted(map(len, rows))
+    n_cells = min(max(filled(layout.names), *map(filled, rows)), lengths[len(lengths) // 2])
+    names = layout.names[:n_cells] or [""] * n_cells
+    index = [at for at, name in enumerate(names) if layout.names and (_INDEX.fullmatch(name) or not (at or name))]
+    chosen, label = choose_columns(path, names, options, index)
+
+    head = {at: [cells[at] for cells in rows if at < len(cells)] for at in chosen}
+    text = [at for at in chosen if sum(map(is_text, head[at])) > sum(map(is_number, head[at]))]
+    examples = [next(filter(is_text, head[at]))[:40] for at in text]
+    for at, example in zip(text, examples, strict=True):
+        if _FORMATTED.fullmatch(example.strip()):
+            raise InputError(
+                f"{path} has numbers such as {example!r} in the column {names[at] or at!r}; "
+                "save them plain, with no thousands marks, units or brackets"
+            )
+    refuse_text(path, [names[at] or at for at in text], text and f"text such as {examples[0]!r}", options)
+    whole = [at for at in chosen if all(cell.strip().isdecimal() for cell in head[at])]
+    refuse_counters(path, {names[at] or at: np.array(head[at], np.float64) for at in whole}, options)
+    with _files.open_file(path) as file:
+        size = file.seek(0, 2)
+    guess = size * len(rows) // sum(len(cell) + 1 for cells in rows for cell in cells)
+    features = tuple(names[at] for at in chosen) if layout.names else None
+    decimal = options.decimal or csv_layout.find_decimal(path, layout, chosen)
+    how = layout.delimiter, decimal, layout.after_line, n_cells, size, options.mask_nan, max(guess, len(rows))
+    return [CsvTable(path, None, len(chosen), np.dtype(np.float64), tuple(chosen), features, label, *how)]
+
+
+CSV = Reader("CSV", describe, "tables")

@@ -1,0 +1,146 @@
+"""Parquet: a column for each feature, or one column of lists. Each row group is a part."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from featcore import _files
+from featcore._base import Hint, InputError
+from featpipe._base import AmbiguousFileError, abbreviate, reporting_damage
+from featpipe._config import ReadOptions
+from featpipe._data.formats.base import Reader
+from featpipe._data.formats.table import (
+    BATCH_BYTES,
+    RowBatch,
+    StoredTable,
+    as_labels,
+    choose_columns,
+    refuse_counters,
+    refuse_text,
+)
+
+_FEW_FLOATS = 4
+
+
+@dataclass(frozen=True)
+class ParquetTable(StoredTable):
+    """Reads a Parquet file as rows. Its ``columns`` and its ``label`` are names."""
+
+    columns: tuple[str, ...]
+    groups: tuple[int, ...]  # rows in each
+
+    def parts(self) -> Sequence[tuple[int, int]]:
+        return [(number, count * self.width * self.dtype.itemsize) for number, count in enumerate(self.groups)]
+
+    def batches(self, part: int) -> Iterator[RowBatch]:
+        start, size = sum(self.groups[:part]), max(BATCH_BYTES // (self.width * 8), 1)
+        wanted = [*self.columns, *([] if self.label is None else [self.label])]
+        with reporting_damage(self.path), _opened(self.path) as file:
+            for batch in file.iter_batches(size, [part], wanted, use_threads=False):
+                labels = None if self.label is None else as_labels(batch[self.label].to_pylist())
+                yield RowBatch(self._values(batch, start), labels, start)
+                start += len(batch)
+
+    def _values(self, batch: Any, start: int) -> np.ndarray:
+        if self.names:
+            return np.column_stack([_numbers(batch[name]) for name in self.columns])
+        lists = batch[self.columns[0]]
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        if len(odd := np.flatnonzero(lengths != self.width)):
+            raise InputError(
+                f"{self.path} has a list of {lengths[odd[0]]:,} values in row {start + odd[0]:,} (counted from 0), "
+                f"and of {self.width:,} in its first row; all rows must be equally wide"
+            )
+        return _numbers(lists.flatten()).reshape(len(batch), self.width)
+
+
+def _numbers(column: Any) -> np.ndarray:
+    """Convert a column to NumPy. A null becomes NaN."""
+    if column.null_count or not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = column.cast(pa.float64(), safe=False)
+    return column.to_numpy(zero_copy_only=False)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    with _files.open_file(path, 2**16) as stream:  # with a buffer, a huge row group is not read whole
+        yield pq.ParquetFile(stream, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True)
+
+
+def _is_number(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return any(
+        test(kind) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    )
+
+
+def _is_list(kind: Any) -> bool:
+    lists = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return lists and _is_number(kind.value_type)
+
+
+def _dtype(kinds: list[Any]) -> np.dtype:
+    plain = all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in kinds)
+    return np.result_type(*{kind.to_pandas_dtype() for kind in kinds}) if plain else np.dtype(np.float64)
+
+
+def describe(path: str, options: ReadOptions) -> list[StoredTable]:
+    with _opened(path) as file:
+        schema, about = file.schema_arrow, file.metadata
+        if not (n_rows := about.num_rows):
+            return []
+        index = [*(schema.pandas_metadata or {}).get("index_columns", ()), "Unnamed: 0"]
+        aside = [at for at, name in enumerate(schema.names) if name in index or name.startswith("__index_level_")]
+        chosen, label = choose_columns(path, schema.names, options, aside)
+        kinds = {field.name: field.type for field in map(schema.field, chosen)}
+        vectors = _list_column(path, kinds, options)
+        wanted = [vectors] if vectors else [name for name, kind in kinds.items() if pa.types.is_integer(kind)]
+        head = next(file.iter_batches(16, columns=wanted, use_threads=False)) if wanted else {}
+    groups = tuple(about.row_group(number).num_rows for number in range(about.num_row_groups))
+    label_name = None if label is None else schema.names[label]
+    if vectors:
+        if not (width := len(head[vectors][0].as_py() or ())):
+            raise InputError(f"{path} has no values in the first row of its column {vectors!r}")
+        return [
+            ParquetTable(path, n_rows, width, _dtype([kinds[vectors].value_type]), (vectors,), None, label_name, groups)
+        ]
+    if nested := next((name for name, kind in kinds.items() if pa.types.is_nested(kind)), None):
+        raise InputError(f"the column {nested!r} of {path} holds {kinds[nested]}; a row is one flat list of numbers")
+    text = [name for name, kind in kinds.items() if not _is_number(kind)]
+    refuse_text(path, [*text], text and f"values of the type {kinds[text[0]]}", options)
+    refuse_counters(path, {name: _numbers(head[name]) for name in wanted}, options)
+    names = tuple(kinds)
+    return [ParquetTable(path, n_rows, len(names), _dtype([*kinds.values()]), names, names, label_name, groups)]
+
+
+def _list_column(path: str, kinds: dict[str, Any], options: ReadOptions) -> str | None:
+    """Find the column that holds the rows, if they are lists. A list of floats outweighs a few floats beside it."""
+    lists = [name for name, kind in kinds.items() if _is_list(kind)]
+    if not lists:
+        return None
+    best = max(lists, key=lambda name: pa.types.is_floating(kinds[name].value_type))
+    floats = [name for name, kind in kinds.items() if pa.types.is_floating(kind)]
+    if floats and (len(floats) > _FEW_FLOATS or not pa.types.is_floating(kinds[best].value_type)):
+        raise AmbiguousFileError(
+            f"{path} has both columns of numbers ({abbreviate(floats)}) and lists ({abbreviate(lists)})",
+            path,
+            Hint("rows", f"in [rows], set either ignore = {lists!r} or columns = [{best!r}]"),
+            {"ignore": [*(options.ignore or ()), *lists]},
+        )
+    if len(among := list(kinds) if options.columns else lists) > 1:
+        raise AmbiguousFileError(
+            f"{path} has several columns that could be the rows: {abbreviate(among, 8)}",
+            path,
+            Hint("rows", f"in [rows], name one, such as columns = [{best!r}]"),
+            {"columns": [best]},
+        )
+    return best
+
+
+PARQUET = Reader("Parquet", describe, "tables")

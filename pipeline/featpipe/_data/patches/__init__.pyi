@@ -1,0 +1,14 @@
+from .cut import CutOptions, TileResult, cut_tile
+from .layout import PLANES, PatchLayout, layouts_of, named_channel_axis
+from .tiles import plan_tiles
+
+__all__ = [
+    "PLANES",
+    "CutOptions",
+    "PatchLayout",
+    "TileResult",
+    "cut_tile",
+    "layouts_of",
+    "named_channel_axis",
+    "plan_tiles",
+]

@@ -1,0 +1,24 @@
+from .copying import FeatureRange, spool_rows
+from .shards import ShardRows, can_stay, coarsest
+from .spool import Spool, SpoolFile, SpoolWriter, count_rows, pack, scratch_for
+from .stratified import MAX_DRAWS, StratifiedDraw
+from .subsets import RowFilter, estimated_norms, filter_rows
+
+__all__ = [
+    "MAX_DRAWS",
+    "FeatureRange",
+    "RowFilter",
+    "ShardRows",
+    "Spool",
+    "SpoolFile",
+    "SpoolWriter",
+    "StratifiedDraw",
+    "can_stay",
+    "coarsest",
+    "count_rows",
+    "estimated_norms",
+    "filter_rows",
+    "pack",
+    "scratch_for",
+    "spool_rows",
+]

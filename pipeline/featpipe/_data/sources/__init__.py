@@ -1,0 +1,5 @@
+"""Finding the files that a source names, and reading their headers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

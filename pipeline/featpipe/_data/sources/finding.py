@@ -1,0 +1,154 @@
+"""Finding the files that ``source`` points at, on a disk or in an object store."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from featcore import _files
+from featcore._base import InputError
+from featpipe._data.formats import ZARR, Family, Reader, format_names, reader_for, reader_packages
+from featpipe._storage import FILES, MARKERS, PATCHES, STATE, is_output, is_zarr
+
+_NO_DATA = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "_temporary", "_delta_log"}
+"""Folders that hold previews or drafts under the suffixes of data."""
+
+_NUMBERS = re.compile(r"([0-9]+)")
+
+
+class SourceFile(NamedTuple):
+    path: str
+    reader: Reader | None
+    is_dataset: bool = False  # of patches, as featcore writes it
+
+
+@dataclass(frozen=True)
+class Source:
+    files: list[SourceFile]
+    passed_over: list[str]
+
+    @property
+    def is_cut(self) -> bool:
+        return all(file.is_dataset for file in self.files)
+
+    @property
+    def extensions(self) -> dict[str, str]:
+        """The names and versions of the other packages whose readers its files need."""
+        return reader_packages(file.path for file in self.files)
+
+    def without(self, other: "Source") -> "Source":
+        theirs = {_files.real(file.path) for file in other.files}
+        return Source([file for file in self.files if _files.real(file.path) not in theirs], self.passed_over)
+
+
+def find_source(entries: list[str], patches: bool, advice: str) -> Source:
+    """Find the files to cut into patches, or to read as rows.
+
+    ``advice`` is for an entry that holds only the other sort.
+    """
+    wanted: tuple[Family, ...] = ("photos", "sound", "arrays") if patches else ("arrays", "tables")
+    files: dict[SourceFile, None] = {}
+    others: dict[str, None] = {}
+    for entry in entries:
+        found = find_files(entry)
+        examples = {file.reader.family: file.path for file in found[::-1] if file.reader}
+        usable = [family for family in wanted if family in examples]
+        if not usable:
+            held = " and ".join(examples)
+            raise InputError(f"{entry} holds {held}, {'which have no patches' if patches else 'not rows'}; {advice}")
+        if patches and len(usable) > 1:
+            first, second = (f"{family} ({os.path.basename(examples[family])})" for family in usable[:2])
+            raise InputError(
+                f"{entry} holds both {first} and {second}; choose with a glob, such as "
+                f"{_files.join(entry, '**', '*' + os.path.splitext(examples[usable[0]])[1])}, or list one for each"
+            )
+        files |= dict.fromkeys(file for file in found if file.reader and file.reader.family in wanted)
+        others |= dict.fromkeys(file.path for file in found if file not in files)
+    return Source(list(files), list(others))
+
+
+def find_files(entry: str) -> list[SourceFile]:
+    """Find all that a path, a URL or a glob leads to, in natural order. At least one is in a format that is read."""
+    if kind := _files.kind_of(entry):
+        found = list(_walk(entry, set()) if kind == "folder" else [SourceFile(entry, reader_for(entry))])
+    elif _files.is_url(entry) and is_zarr(entry):  # on a web server that lists no folders
+        found = [SourceFile(entry, ZARR, bool(_files.kind_of(_files.join(entry, FILES))))]
+    elif not glob.has_magic(entry):
+        raise InputError(f"the source {entry} does not exist", path=entry)
+    elif not (found := list(_matches(entry))):
+        raise InputError(f"the source {entry} matches nothing (runs' output folders are not searched)")
+    # A dataset that lies among the files that it was cut from is no further source.
+    if any(file.reader and not file.is_dataset for file in found):
+        found = [SourceFile(file.path, None) if file.is_dataset else file for file in found]
+    if not found and is_output(entry):
+        raise InputError(f"{entry} is a run's output, and is not searched; name the {PATCHES} in it")
+    if not any(file.reader for file in found):
+        example = f", such as {os.path.basename(found[0].path)}," if found and kind != "file" else ""
+        what = "is not" if kind == "file" else f"holds {len(found):,} files{example} and none is"
+        raise InputError(f"{entry} {what} in a format that is read: {format_names()}", path=entry)
+    return sorted(set(found), key=lambda file: natural_sort_key(file.path))
+
+
+def _matches(pattern: str) -> Iterator[SourceFile]:
+    # The folders that exist are taken as they are, in case their names hold brackets.
+    parts, base = list[str](), pattern
+    while glob.has_magic(base) and not _files.kind_of(base):
+        base, _, part = base.rpartition("/")
+        parts.insert(0, part)
+    if _files.kind_of(base or "/") == "folder":
+        yield from _matches_below(base or "/", parts, set(), set())
+
+
+def _matches_below(
+    folder: str, parts: list[str], searched: set[str], seen: set[str], top: bool = True
+) -> Iterator[SourceFile]:
+    inside, (part, *rest) = _files.children(folder), parts
+    if not top and (STATE in inside or (part == "**" and any(name in inside for name in MARKERS))):
+        return
+    if part == "**":
+        if (real := _files.real(folder)) in searched:
+            return
+        searched.add(real)
+        yield from _matches_below(folder, rest or ["*"], searched, seen, top)
+    for name, is_folder in sorted(inside.items()):
+        if not fnmatchcase(name, part) or (_is_hidden(name) and name != part):
+            continue
+        path = _files.join(folder, name)
+        if is_folder and (rest or part == "**"):
+            yield from _matches_below(path, parts if part == "**" else rest, searched, seen, False)
+        elif not rest and part != "**":
+            yield from _walk(path, seen) if is_folder else [SourceFile(path, reader_for(name))]
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[SourceFile]:
+    """Yield a folder's files.
+
+    Hidden files are passed over, and so are runs' outputs, whose pictures are no training data.
+    """
+    if (real := _files.real(folder)) in seen:  # a link may lead back to a folder above it
+        return
+    seen.add(real)
+    inside = _files.children(folder)
+    if any(name in inside for name in MARKERS):
+        is_codes = any(name.startswith("attempt-") for name in inside)
+        yield SourceFile(folder, None if is_codes else ZARR, FILES in inside)
+    elif STATE not in inside:
+        for name, is_folder in sorted(inside.items()):
+            if not _is_hidden(name):
+                path = _files.join(folder, name)
+                yield from _walk(path, seen) if is_folder else [SourceFile(path, reader_for(name))]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _NO_DATA
+
+
+def natural_sort_key(path: str) -> tuple[str, str]:
+    """Make the key that sorts ``part2`` before ``part10``, and a folder's files together.
+
+    One string, as there may be millions.
+    """
+    return _NUMBERS.sub(lambda digits: f"\1{digits[0].zfill(32)}", path.casefold().replace("/", "\0")), path

@@ -1,1 +1,0 @@
-"""Cutting photos, volumes and signals into patches."""

@@ -1,0 +1,143 @@
+"""A close look at a model, on a bounded number of rows. It runs on a worker, and only its findings come back."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from featcore._coding import OMP, Coder, GramEncoder, PreparedCoder, norms_of, reciprocal, to_csr
+from featcore._engine import Rows, generator
+from featcore._learners import from_rows
+from featcore._model import Model
+from featpipe._report.sample import ReportSample, n_scored
+
+_SPECTRUM_SIDE = 1_024
+_TYPICAL, _WORST = 9, 3
+_MOST_NONZEROS = 32
+
+
+@dataclass(frozen=True)
+class Example:
+    row: int
+    raw: np.ndarray
+    decoded: np.ndarray
+    error: float  # as a share of the row's energy
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    n_rows: int  # that the spectrum and the features' variances are from
+    spectrum: np.ndarray
+    variances: np.ndarray
+    mean_share: float  # of the energy that the model has to explain
+    sparsities: list[int]
+    usual: int  # the place among those of the one that is most like the model's own
+    errors: dict[str, list[float]]  # at each of them, as a share of the energy: "training", "scored" and "untrained"
+    row_errors: np.ndarray  # of the model as it is, each as a share of its row's energy
+    examples: list[Example]
+    nearest: np.ndarray  # for each atom, another one, and
+    cosines: np.ndarray  # how alike they are
+
+
+def examine(
+    model: Model,
+    coder: Coder,
+    sample: ReportSample,
+    validation: Rows | None,
+    has_missing: bool,
+    mean_nonzeros: float,
+    seed: int,
+    rows: np.ndarray,
+    threads: int,
+) -> Diagnostics:
+    """Compute the diagnostics on the sample's ``rows``.
+
+    The scored ones come from ``validation``, which is shuffled, if there is one.
+    """
+    count, numbers, scored = n_scored(model), sample.numbers[sample.is_scored], rows[sample.is_scored]
+    others = generator(seed, "report order").permutation(rows[~sample.is_scored])
+    if validation:
+        numbers = np.arange(min(count, validation.shape[0]))
+        scored = validation.read(0, len(numbers))
+    n_rows, spectrum, variances, mean_share = _variation(model, rows, seed)
+
+    prepared, trained_on = model.preprocessing.apply(scored), model.preprocessing.apply(others)
+    codes = to_csr(PreparedCoder(model.atoms, coder).code(prepared, has_missing), len(model.atoms))
+    decoded = model.decode(codes, like=scored)
+    energies = _energies(model.preprocessing.centre(scored))
+    missed = _energies(
+        model.preprocessing.centre(scored) - model.preprocessing.centre(model.decode(codes), is_normalized=True)
+    )
+    row_errors = missed / np.where(energies > 0, energies, np.inf)
+    order = [at for at in np.argsort(row_errors, kind="stable").tolist() if energies[at] > 0]
+    typical = [order[len(order) * (2 * step + 1) // (2 * _TYPICAL)] for step in range(_TYPICAL)] if order else []
+    shown = dict.fromkeys(typical + order[-_WORST:])
+
+    sparsities, usual = _sparsities(model.atoms.shape, mean_nonzeros)
+    untrained = from_rows(trained_on[::-1], len(model.atoms), seed)
+    learned = _errors(model.atoms, sparsities, [trained_on[:count], prepared], has_missing)
+    errors = {"training": learned[0], "scored": learned[1]}
+    errors["untrained"] = _errors(untrained, sparsities, [prepared], has_missing)[0]
+    return Diagnostics(
+        n_rows,
+        spectrum,
+        variances,
+        mean_share,
+        sparsities,
+        usual,
+        errors,
+        row_errors[energies > 0],
+        [Example(int(numbers[at]), scored[at], decoded[at], float(row_errors[at])) for at in shown],
+        *_neighbours(model.atoms, signed=bool((codes.data < 0).any())),
+    )
+
+
+def _energies(rows: np.ndarray) -> np.ndarray:
+    return np.nansum(np.square(rows, dtype=np.float64), axis=1)
+
+
+def _variation(model: Model, raw: np.ndarray, seed: int) -> tuple[int, np.ndarray, np.ndarray, float]:
+    if raw.shape[1] > _SPECTRUM_SIDE:  # the smaller Gram matrix is then that of the rows
+        raw = raw[generator(seed, "spectrum").permutation(len(raw))[:_SPECTRUM_SIDE]]
+    rows = model.preprocessing.centre(raw).astype(np.float64)
+    energy, observed = _energies(rows).sum(), np.maximum((~np.isnan(rows)).sum(axis=0), 1)
+    rows = np.nan_to_num(rows - np.nansum(rows, axis=0) / observed) / math.sqrt(max(len(rows) - 1, 1))
+    spectrum = np.linalg.eigvalsh(rows.T @ rows if len(rows) > rows.shape[1] else rows @ rows.T)[::-1]
+    variances = np.square(rows).sum(axis=0)
+    return len(rows), spectrum, variances, float(1 - variances.sum() * (len(rows) - 1) / energy) if energy else 0.0
+
+
+def _sparsities(shape: tuple[int, ...], mean_nonzeros: float) -> tuple[list[int], int]:
+    """Choose the sparsities at which atoms are compared.
+
+    With as many atoms as features any dictionary fits, so dense codes are compared at an eighth of that.
+    """
+    most = min(max(min(shape) // 2, 1), _MOST_NONZEROS)
+    usual = max(round(mean_nonzeros if mean_nonzeros <= min(shape) / 2 else min(shape) / 8), 1)
+    sparsities = sorted({min(usual, most), *(1 << power for power in range(most.bit_length()))})
+    return sparsities, sparsities.index(min(usual, most))
+
+
+def _errors(atoms: np.ndarray, sparsities: list[int], sets: list[np.ndarray], has_missing: bool) -> list[list[float]]:
+    """Measure, for each set of rows, what OMP leaves of its energy at each sparsity."""
+    atoms, rows = atoms.astype(sets[0].dtype), np.concatenate(sets)
+    edges, left = np.cumsum([len(each) for each in sets[:-1]], dtype=int), []
+    for count in sparsities:
+        codes = to_csr(GramEncoder(atoms, OMP(count), lean=True).code(rows, has_missing), len(atoms))
+        left.append([part.sum() for part in np.split(_energies(rows - codes @ atoms), edges)])
+    return (np.array(left) / [_energies(each).sum() or np.inf for each in sets]).T.tolist()
+
+
+def _neighbours(atoms: np.ndarray, signed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Find each atom's nearest other, and their cosine.
+
+    Where codes take either sign, an atom's negative is a copy of it.
+    """
+    unit = (atoms * reciprocal(norms_of(atoms))[:, None]).astype(np.float32)
+    nearest, cosines = np.empty(len(unit), int), np.empty(len(unit))
+    for start in range(0, len(unit), 512):
+        found = unit[start : start + 512] @ unit.T
+        found = np.abs(found) if signed else np.maximum(found, 0)
+        np.fill_diagonal(found[:, start:], 0)
+        nearest[start : start + 512], cosines[start : start + 512] = found.argmax(axis=1), found.max(axis=1)
+    return nearest, np.minimum(cosines, 1)

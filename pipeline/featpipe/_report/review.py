@@ -1,0 +1,55 @@
+"""Reviewing a scored model: diagnostics on a sample of rows, and the advice that follows from them."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from featcore._base import warn_of
+from featcore._engine import Rows, Sample
+from featcore._model import prepared_coder
+from featpipe._cluster import DaskEngine, StageContext, reporting_cluster_faults
+from featpipe._report.advice import ReviewedRun, ScoredModel, advise
+from featpipe._report.diagnostics import Diagnostics, examine
+from featpipe._report.sample import ReportSample
+from featpipe._resume import is_transient
+
+
+@dataclass(frozen=True)
+class Review:
+    """Holds what a review found. Without ``diagnostics`` it failed, and a warning has said why."""
+
+    diagnostics: Diagnostics | None = None
+    advice: list[str] = field(default_factory=list)
+    against_untrained: dict[str, float] | None = None
+
+    def metrics(self) -> dict[str, Any]:
+        """Return its part of the metrics."""
+        return {"advice": self.advice, **({"untrained": self.against_untrained} if self.against_untrained else {})}
+
+
+def review_model(
+    context: StageContext,
+    scored: ScoredModel,
+    training: Rows,
+    held_out: Sample | None,
+    validation: Rows | None,
+    seed: int,
+) -> Review:
+    """Examine a model on a worker, and advise on it. ``held_out`` is of the ``training`` rows."""
+    model, nonzeros = scored.model, scored.held_out["mean_nonzeros"]
+    try:
+        sample = ReportSample.of(model, training.shape, held_out, validation is None, seed)
+        coder = prepared_coder(model, training).coder
+        job = partial(examine, model, coder, sample, validation, training.has_missing, nonzeros, seed)
+        with reporting_cluster_faults():
+            found = DaskEngine(context, training).on_selection(sample, job)
+        advice = advise(run := ReviewedRun(**vars(scored), diagnostics=found))
+    except Exception as error:  # even a dead worker is no reason to lose a finished model
+        if is_transient(error):
+            raise
+        warn_of([f"The report lacks some of its charts and checks: {type(error).__name__}: {error}"])
+        return Review()
+    if not run.error("untrained") > 1e-9:
+        return Review(found, advice)
+    share = run.error("scored") / run.error("untrained")
+    return Review(found, advice, {"nonzeros": found.sparsities[found.usual], "error_share": share})

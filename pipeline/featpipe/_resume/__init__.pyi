@@ -1,0 +1,7 @@
+from . import checkpoints
+from .checkpoint_file import load_checkpoint, save_checkpoint
+from .checkpoints import Checkpoints
+from .retries import Retries, is_transient
+from .work_folder import WorkFolder
+
+__all__ = ["Checkpoints", "Retries", "WorkFolder", "checkpoints", "is_transient", "load_checkpoint", "save_checkpoint"]

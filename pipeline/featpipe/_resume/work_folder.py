@@ -1,0 +1,73 @@
+"""``.featcore/work``: a folder for each stage, named by a digest of all that its result depends on."""
+
+import uuid
+from collections.abc import Collection
+
+from featcore import _files
+from featpipe._base import log
+from featpipe._resume.checkpoints import Checkpoints
+from featpipe._storage import STATE, digest, writing_to
+
+
+class WorkFolder:
+    def __init__(self, output: str) -> None:
+        self.folder, self._salt = _files.join(output, STATE, "work"), _files.join(output, STATE, "fresh")
+        self._output, self._opened = output, list[Checkpoints]()
+
+    @property
+    def has_advanced(self) -> bool:
+        return any(each.has_advanced for each in self._opened)
+
+    def begin(self) -> str:
+        """Make the folder. Returns a new file, by which workers show that they see this very folder."""
+        with writing_to(self._output):
+            _files.make_folder(self.folder)
+            for name in self._names():
+                if name.startswith("started-"):
+                    _files.remove(_files.join(self.folder, name))
+            _files.write_bytes(file := self.path("started", uuid.uuid4().hex[:12]), b"")
+        return file
+
+    def path(self, stage: str, key: str) -> str:
+        return _files.join(self.folder, f"{stage}-{key}")
+
+    def open(self, stage: str, key: str, title: str) -> Checkpoints:
+        """Open a stage's checkpoints.
+
+        Its folders for other keys go, so that no number of killed runs fills the disk.
+        """
+        found = [name for name in self._names() if name.startswith(f"{stage}-")]
+        if f"{stage}-{key}" in found:
+            log.info("%s: going on from an earlier run's work", title)
+        elif found:
+            log.info("%s: the earlier work was for other data, settings or packages, and is done again", title)
+        for name in set(found) - {f"{stage}-{key}"}:
+            _files.remove(_files.join(self.folder, name))
+        self._opened.append(checkpoints := Checkpoints(self.path(stage, key)))
+        return checkpoints
+
+    def keep_only(self, folders: Collection[str]) -> None:
+        for name in self._names():
+            if (folder := _files.join(self.folder, name)) not in folders:
+                _files.remove(folder)
+
+    def discard(self, folder: str) -> None:
+        _files.remove(folder)
+
+    def seal(self, stage: str, key: str, store: str) -> None:
+        Checkpoints(folder := self.path(stage, key)).seal(_files.join(folder, store))
+
+    def sealed(self, stage: str, key: str, store: str) -> str | None:
+        """Find a store that the stage finished, if it is still there."""
+        found = Checkpoints(folder := self.path(stage, key)).sealed(_files.join(folder, store))
+        return found[0] if found else None
+
+    def salt(self, renew: bool = False) -> str:
+        """Return the part of every key whose renewal disowns all earlier work."""
+        if renew:
+            _files.write_bytes(self._salt, uuid.uuid4().hex.encode())
+        with _files.reporting_outage(self._salt):
+            return digest(_files.read_bytes(self._salt).hex()) if _files.kind_of(self._salt) else ""
+
+    def _names(self) -> list[str]:
+        return list(_files.children(self.folder)) if _files.kind_of(self.folder) else []

@@ -1,0 +1,71 @@
+"""The stages of a run, in order, from the files' headers to a published version."""
+
+from functools import partial
+from typing import Any
+
+from featcore._model import Preprocessing
+from featpipe._data import Dataset
+from featpipe._run.planning import RunPlan, check_estimators
+from featpipe._run.stages import (
+    RunResults,
+    Split,
+    StageRunner,
+    Trained,
+    apply_gate,
+    code_rows,
+    keep_model,
+    learn,
+    load_rows,
+    measure_covariance,
+    publish,
+    read_all_headers,
+    review_run,
+    settle_contrast,
+    split_rows,
+    warn_of_lost_readers,
+    whiten,
+)
+from featpipe._versions import Publisher
+
+
+def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict[str, Any]:
+    """Take the plan through every stage that it needs, and return the new version's metrics."""
+    settings, inputs = plan.settings, plan.inputs
+    if not inputs.has_all_headers:
+        inputs = runner.run("headers", read_all_headers, inputs)
+    check_estimators(inputs.main, plan.whitening, plan.learner, plan.start, runner.workers)
+
+    runner.run(None, warn_of_lost_readers, inputs.main.source, publisher.current)
+    dataset = runner.run(inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches)
+    split = Split(dataset.rows)
+    if settings.validation or settings.rows.norm_ratio or settings.gate:
+        split = runner.run("splitting", split_rows, settings, dataset, inputs.validation)
+
+    trained = keep_model(plan.kept, publisher.versions) if plan.kept else _train(plan, runner, dataset, split)
+    coded = runner.run("coding", code_rows, plan, dataset, split, trained.model)
+    verdict = None
+    if settings.gate and not plan.kept:
+        verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model)
+    review = runner.run("report", review_run, dataset, split, trained, coded, settings.seed)
+
+    results = RunResults(dataset, split, trained, coded, verdict, review, runner.record())
+    return runner.supervise("publishing", partial(publish, publisher, plan, results))
+
+
+def _train(plan: RunPlan, runner: StageRunner, dataset: Dataset, split: Split) -> Trained:
+    """Settle the preprocessing, unless a warm start has frozen it, and learn the model."""
+    preprocessing, covariance = Preprocessing(), None
+    if plan.start:
+        preprocessing = plan.start.model.preprocessing
+    elif spec := dataset.patch_spec:
+        preprocessing = Preprocessing(
+            runner.run(None, settle_contrast, split.training, spec.patches, plan.settings.seed)
+        )
+
+    normalized = Preprocessing(preprocessing.contrast).view(split.training)
+    if plan.whitening:
+        whitened = runner.run("whitening", whiten, plan.whitening, normalized)
+        preprocessing, covariance = Preprocessing(preprocessing.contrast, whitened.affine), whitened.covariance
+    if plan.settings.warm_start and not covariance:
+        covariance = runner.run("covariance", measure_covariance, normalized)
+    return runner.run("learning", learn, plan, dataset, split, preprocessing, covariance)

@@ -1,0 +1,6 @@
+from .digests import Digests
+from .estimator_checks import check_estimators
+from .inputs import RunInputs, training_source
+from .plan import RunPlan, plan_run
+
+__all__ = ["Digests", "RunInputs", "RunPlan", "check_estimators", "plan_run", "training_source"]

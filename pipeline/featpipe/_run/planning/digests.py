@@ -1,0 +1,54 @@
+"""What each stage's result depends on, as a chain of digests. Work is reused where its digest is the same."""
+
+from functools import cached_property
+
+import featcore
+from featcore._learners import training_arguments
+from featpipe._cluster import packages
+from featpipe._config import Patches, Settings, learner_of, read_settings, whitening_of
+from featpipe._storage import digest
+
+
+class Digests:
+    """Computes the digests of one run. Versions store them, so what goes into `training` must not change."""
+
+    def __init__(
+        self, settings: Settings, fingerprints: tuple[str, str | None], salt: str, extensions: dict[str, str]
+    ) -> None:
+        self.settings, self.fingerprints, self.salt = settings, fingerprints, salt
+        self.extensions = extensions  # the versions of other packages whose learner, coder or readers it uses
+        patches, reading = settings.patches, read_settings(settings)
+        cutting = patches and (patches.model_dump(exclude=set(Patches.CONTRAST_KEYS)), settings.seed)
+        # Only the contrast keys that are given count: stored patches take the others from their notes.
+        contrast = patches and patches.model_dump(include=set(Patches.CONTRAST_KEYS), exclude_unset=True)
+        self._rows = fingerprints[0], vars(reading.options), settings.dtype, cutting, contrast
+        validation = settings.validation and settings.validation.files
+        self._split = fingerprints[1], validation, settings.rows.norm_ratio, settings.seed, settings.gate is not None
+        whitening = whitening_of(settings)
+        self._whitening, self._learner = (
+            whitening and training_arguments(whitening),
+            training_arguments(learner_of(settings)),
+        )
+
+    @cached_property
+    def training(self) -> str:
+        """The digest of all that bears on the model, except the model that it may start from."""
+        warm = self.settings.warm_start and self.settings.warm_start.model_dump()
+        versions = [featcore.__version__, self.extensions] if self.extensions else featcore.__version__
+        return digest(versions, self._rows, self._split, self._whitening, self._learner, warm)
+
+    @property
+    def request(self) -> str:
+        """A finished run with the same one leaves nothing to do."""
+        return digest(self.training, self.settings.codes)
+
+    def keys(self, start: str | None, columns: list[str], is_kept: bool) -> dict[str, str]:
+        """Compute each work folder's key, given the id of the model to start from or keep, and its columns' order."""
+        keys = {"rows": digest(self.salt, packages() | self.extensions, self._rows, columns)}
+        keys["headers"] = digest(keys["rows"], self.fingerprints)
+        keys["splitting"] = digest(keys["rows"], self._split)
+        keys["covariance"] = digest(keys["splitting"], start)
+        keys["whitening"] = digest(keys["splitting"], self._whitening)
+        keys["learning"] = digest(keys["whitening"], self._learner, start and (start, self.training))
+        keys["coding"] = digest(keys["learning"], self.settings.codes, is_kept)
+        return keys

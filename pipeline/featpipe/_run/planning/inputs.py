@@ -1,0 +1,124 @@
+"""A run's sources: the one that it learns from, and the validation's if it has one."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from featcore._base import InputError
+from featcore._engine import MAX_HELD_OUT
+from featpipe._base import log
+from featpipe._config import ReadSettings, Settings, in_section, read_settings
+from featpipe._data import Input, PatchInput, RowInput, Source, find_source
+from featpipe._storage import fingerprint
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    """Holds the two inputs, which have been checked against each other."""
+
+    main: Input
+    validation: Input | None
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        """Find the files, and read and check the first headers."""
+        reading, seed, (source, held) = read_settings(settings), settings.seed, training_source(settings)
+        main: Input
+        if settings.patches and not source.is_cut:
+            main = PatchInput.open(source, reading, settings.patches, seed)
+        else:
+            main = RowInput.open(source, reading, settings.patches)
+            if main.planned_rows and main.planned_rows.shape[0] == 1:
+                raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
+        if held is None:
+            return cls(main, None)
+        patches = main.patch_spec.patches if source.is_cut and main.patch_spec else settings.patches
+        validation: Input
+        with in_section("validation"):
+            if patches and not held.is_cut:
+                validation = PatchInput.open(held, reading, patches, seed, MAX_HELD_OUT)
+            else:
+                validation = RowInput.open(held, _without_labels(reading), None)
+        return cls.matched(main, validation)
+
+    @classmethod
+    def matched(cls, main: Input, validation: Input | None) -> Self:
+        """Refuse validation rows that are unlike the others, and put their columns in the others' order."""
+        if not (validation and main.planned_rows and validation.planned_rows):
+            return cls(main, validation)
+        with in_section("validation"):
+            theirs, mine = validation.planned_rows.shape[1], main.planned_rows.shape[1]
+            if theirs != mine:
+                raise InputError(f"its rows have {theirs:,} features, and the source's have {mine:,}")
+            specs = validation.patch_spec, main.patch_spec
+            rates = [spec.sample_rate for spec in specs if spec and spec.sample_rate]
+            if len(set(rates)) > 1:
+                raise InputError(f"its sample rate is {rates[0]:,} Hz, and the source's is {rates[1]:,} Hz")
+            return cls(main, validation.in_column_order(main.columns, "the source"))
+
+    @property
+    def cuts_patches(self) -> bool:
+        return isinstance(self.main, PatchInput)
+
+    @property
+    def has_all_headers(self) -> bool:
+        return all(each.has_all_headers for each in self._present)
+
+    @property
+    def first_files(self) -> list[str]:
+        """The first file of each source, which every worker must see."""
+        return [each.source.files[0].path for each in self._present]
+
+    @property
+    def extensions(self) -> dict[str, str]:
+        """The names and versions of the other packages whose readers the files need."""
+        return {name: version for each in self._present for name, version in each.source.extensions.items()}
+
+    def fingerprints(self) -> tuple[str, str | None]:
+        """Return the fingerprints of the source and of the validation's."""
+        return _fingerprint(self.main), _fingerprint(self.validation) if self.validation else None
+
+    def in_column_order(self, columns: list[str]) -> Self:
+        """Reorder the columns to match an earlier model's, if they have the same names."""
+        if sorted(self.main.columns) != sorted(columns):
+            return self
+        return self.matched(self.main.in_column_order(columns, "the current model's source"), self.validation)
+
+    @property
+    def _present(self) -> list[Input]:
+        return [each for each in (self.main, self.validation) if each]
+
+
+def _find(entries: list[str], patches: bool) -> Source:
+    if patches:
+        return find_source(entries, True, "to use its rows as they are, take out the [patches] section")
+    return find_source(entries, False, "add a [patches] section to the run file, with size = 8 for example")
+
+
+def training_source(settings: Settings) -> tuple[Source, Source | None]:
+    """Find the source, and the validation's if there is one.
+
+    That may lie inside the source, which then goes without it.
+    """
+    source = _find(settings.source, settings.patches is not None)
+    if not (settings.validation and settings.validation.source):
+        return source, None
+    with in_section("validation"):
+        validation = _find(settings.validation.source, settings.patches is not None or source.is_cut)
+        rest = source.without(validation)
+        if not rest.files:
+            raise InputError("source holds all of the files that the run is to learn from")
+    if shared := len(source.files) - len(rest.files):
+        log.info("%s files of the source are the validation's, and are left to it", f"{shared:,}")
+    return rest, validation
+
+
+def _without_labels(reading: ReadSettings) -> ReadSettings:
+    """Ignore the labels' column, since rows that are only scored need none."""
+    options = reading.options
+    if options.labels is None:
+        return reading
+    return reading._replace(options=replace(options, labels=None, ignore=[*(options.ignore or ()), options.labels]))
+
+
+def _fingerprint(given: Input) -> str:
+    return fingerprint([file.path for file in given.source.files])

@@ -1,0 +1,44 @@
+"""The stage ``coding``: code every row with the finished model, store the codes, and score the held-out rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from featcore._base import warn_of
+from featcore._coding import unfinished_message
+from featcore._engine import Sample
+from featcore._learners import held_out_sample
+from featcore._model import Model, preprocessed
+from featpipe._cluster import StageContext
+from featpipe._data import Dataset
+from featpipe._run.planning import RunPlan
+from featpipe._run.stages.splitting import Split
+from featpipe._scoring import CodingTotals, code_all
+from featpipe._storage import CODES
+
+
+@dataclass(frozen=True)
+class Coded:
+    totals: CodingTotals  # of the pass over all rows
+    held_out: Sample | None  # of the training rows, if the learner left some out
+    scores: dict[str, Any]  # the metrics' ``held_out``
+
+
+def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, model: Model) -> Coded:
+    """Code and score in one pass, or in two if the scored rows are not simply some of the dataset's."""
+    rows, seed, scored = dataset.rows, plan.settings.seed, split.validation or split.training
+    held_out = None if split.validation else held_out_sample(plan.learner, preprocessed(model, split.training))
+    sample, model_id = held_out or Sample.to_score(scored.shape, seed), model.id
+    target = context.path(CODES) if plan.settings.codes else None
+    if scored is rows:
+        context.progress.set(0, rows.shape[0])
+        scores = totals = code_all(context, model, rows, target, sample, noting=True, name=f"codes-{model_id}")
+    else:
+        context.progress.set(0, scored.shape[0] + rows.shape[0])
+        scores = code_all(context, model, scored, None, sample, name=f"scores-{model_id}")
+        some = None if target else Sample.to_score(rows.shape, seed)  # enough to show which atoms are used
+        totals = code_all(context, model, rows, target, some, noting=True, name=f"codes-{model_id}")
+    if target and not plan.inputs.cuts_patches:
+        dataset.files.save(target)
+    warn_of([unfinished_message(model.coder, totals.n_unfinished)])
+    kept_out = held_out is not None or split.validation is not None
+    return Coded(totals, held_out, {**scores.scores(), "kept_out_of_training": kept_out})

@@ -1,0 +1,24 @@
+"""The stage ``gate``: decide whether the new model may take the current one's place."""
+
+from typing import Any
+
+from featcore._model import Model
+from featpipe._cluster import StageContext
+from featpipe._data import Dataset
+from featpipe._run.planning import RunPlan
+from featpipe._run.stages.splitting import Split
+from featpipe._versions import GateVerdict, both_unseen, judge
+
+
+def apply_gate(context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, model: Model) -> GateVerdict:
+    """Score both models on the rows that were set aside, and apply the limits of ``[gate]``."""
+    gate, rows = plan.settings.gate, split.for_gate
+    assert gate and rows
+    return judge(context, gate, model, plan.previous, rows, unseen_rows(plan, split), dataset.columns)
+
+
+def unseen_rows(plan: RunPlan, split: Split) -> dict[str, Any]:
+    """Say which rows neither this model nor the one that it comes from has trained on."""
+    validation, given = plan.digests.fingerprints[1], plan.kept or plan.start
+    mine = {"validation": validation} if validation else split.unseen
+    return both_unseen(mine, given.version.unseen) if given else mine

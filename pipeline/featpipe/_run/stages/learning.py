@@ -1,0 +1,51 @@
+"""The stage ``learning``: fit the learner on preprocessed rows, and join it with the preprocessing as one model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from featcore._learners import fit_in_run, with_validation
+from featcore._model import Model, Preprocessing, as_model
+from featpipe._cluster import DaskEngine, StageContext
+from featpipe._data import Dataset
+from featpipe._run.planning import RunPlan
+from featpipe._run.stages.splitting import Split
+from featpipe._versions import MeanCovariance, PreviousVersion, VersionFolders, measure_drift
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Holds a finished model. ``history`` and ``drift`` are as the metrics hold them."""
+
+    model: Model
+    covariance: MeanCovariance | None
+    history: dict[str, list[float]]
+    drift: dict[str, Any] | None
+
+
+def learn(
+    context: StageContext,
+    plan: RunPlan,
+    dataset: Dataset,
+    split: Split,
+    preprocessing: Preprocessing,
+    covariance: MeanCovariance | None,
+) -> Trained:
+    """Fit the plan's learner, from its checkpoint if there is one."""
+    validation = split.validation and preprocessing.view(split.validation)
+    engine = DaskEngine(context, with_validation(plan.learner, preprocessing.view(split.training), validation))
+    summary = fit_in_run(plan.learner, engine, context.progress.set, context.checkpoints)
+
+    learned = as_model([plan.whitening, plan.learner] if plan.whitening else plan.learner)
+    patches = {"patches": dataset.patch_spec.described()} if dataset.patch_spec else {}
+    learned = replace(learned, settings=learned.settings | patches)
+    if not (plan.start and covariance):
+        model = replace(learned, preprocessing=Preprocessing(preprocessing.contrast, learned.preprocessing.affine))
+        return Trained(model, covariance, summary.history, None)
+    model = plan.start.successor(learned)
+    return Trained(model, covariance, summary.history, measure_drift(plan.start, model, covariance, summary.n_replaced))
+
+
+def keep_model(kept: PreviousVersion, versions: VersionFolders) -> Trained:
+    """Take an earlier version's model in place of learning, since the data and the settings are the same."""
+    metrics = versions.metrics(kept.version.version)
+    return Trained(kept.model, MeanCovariance.stored(kept.folder), metrics.get("history", {}), metrics.get("drift"))

@@ -1,0 +1,16 @@
+"""The stage ``report``: examine the model on a few thousand rows, for the report's charts and advice."""
+
+from featpipe._cluster import StageContext
+from featpipe._data import Dataset
+from featpipe._report import Review, ScoredModel, review_model
+from featpipe._run.stages.coding import Coded
+from featpipe._run.stages.learning import Trained
+from featpipe._run.stages.splitting import Split
+
+
+def review_run(
+    context: StageContext, dataset: Dataset, split: Split, trained: Trained, coded: Coded, seed: int
+) -> Review:
+    """Review the model on the rows that it trained on and on those that it did not."""
+    scored = ScoredModel(trained.model, coded.totals, dataset.summary | split.outliers, coded.scores, trained.history)
+    return review_model(context, scored, split.training, coded.held_out, split.validation, seed)

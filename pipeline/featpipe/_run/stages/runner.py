@@ -1,0 +1,98 @@
+"""Running one stage: its progress, checkpoints, time and warnings, and damage to what earlier stages stored."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
+
+from featcore import _files
+from featcore._base import DamagedFileError
+from featpipe._base import DamagedWorkError
+from featpipe._cluster import StageContext, Workers, noting_warnings, shown_stage
+from featpipe._resume import WorkFolder
+from featpipe._run.planning import RunPlan
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FOLDERS = {"patches": "rows", "copying": "rows", "checking": "rows"}
+"""The work folders that are not named as their stage is."""
+
+
+class Supervisor(Protocol):
+    """Runs one stage, given its name. Prefect's makes a task of it."""
+
+    def __call__(self, name: str, stage: Callable[[], T]) -> T: ...
+
+
+def unsupervised(name: str, stage: Callable[[], T]) -> T:
+    return stage()
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """Says how the stages went. The metrics hold its fields under these names."""
+
+    seconds: dict[str, float]
+    warnings: list[str]
+    workers: int
+
+
+class StageRunner:
+    """Runs the stages of one try, and keeps their times and their warnings for the metrics."""
+
+    def __init__(self, plan: RunPlan, workers: Workers, work: WorkFolder, supervise: Supervisor) -> None:
+        self.workers, self.supervise = workers, supervise
+        self._plan, self._work, self._began = plan, work, time.monotonic()
+        self._seconds: dict[str, float] = {}
+        self._warnings: list[str] = []
+
+    def run(
+        self,
+        name: str | None,
+        stage: Callable[Concatenate[StageContext, P], T],
+        *arguments: P.args,
+        **options: P.kwargs,
+    ) -> T:
+        """Call a stage with its context. One without a name is too short to be shown, timed or checkpointed."""
+
+        def call() -> T:
+            with self._context(name) as context:
+                return stage(context, *arguments, **options)
+
+        return self.supervise(name, call) if name else call()
+
+    def record(self) -> RunRecord:
+        """Return how the stages have gone so far."""
+        seconds = {**self._seconds, "total": round(time.monotonic() - self._began, 3)}
+        return RunRecord(seconds, list(self._warnings), self.workers.count)
+
+    @contextmanager
+    def _context(self, name: str | None) -> Iterator[StageContext]:
+        self.workers.check_lock()
+        began, folder = time.monotonic(), _FOLDERS.get(name or "", name or "")
+        with noting_warnings(self._warnings), shown_stage(self.workers, name) as context, self._discarding_damage():
+            if name and (key := self._plan.keys.get(folder)):
+                with context.with_checkpoints(self._work.open(folder, key, name)) as checkpointed:
+                    yield checkpointed
+            else:
+                yield context
+        if name:
+            self._seconds[name] = round(time.monotonic() - began, 3)
+
+    @contextmanager
+    def _discarding_damage(self) -> Iterator[None]:
+        """Discard stored rows that turn out damaged, so that the next try makes them again.
+
+        What was learned from them stands, since each read is checked.
+        """
+        try:
+            yield
+        except (DamagedFileError, DamagedWorkError) as error:
+            rows, split = (self._work.path(stage, self._plan.keys[stage]) for stage in ("rows", "splitting"))
+            for place, folder in {split: split, **dict.fromkeys([rows, *self._plan.published_patches], rows)}.items():
+                if _files.is_within(error.path, place):
+                    self._work.discard(folder)
+                    raise DamagedWorkError(place) from None
+            raise

@@ -1,0 +1,180 @@
+"""``codes.zarr``: one sparse row for each input row, in input order.
+
+The root group's attributes map a model's id to the group that holds its codes. That group holds
+numbered pieces, and each piece the ``data``, ``indices`` and ``indptr`` of a CSR matrix, and perhaps ``labels``.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from featcore import _files
+from featcore._base import InputError, check_version
+from featcore._kernels import CodeBatch
+from featcore._model import Model, ModelFile
+from featpipe._base import reporting_damage
+from featpipe._storage.dataset import LABELS
+from featpipe._storage.zarr_stores import (
+    attributes_of,
+    create_array,
+    create_group,
+    is_zarr,
+    move_store,
+    open_to_read,
+    remove_store,
+)
+
+FORMAT_VERSION = 1
+
+CODES = "codes.zarr"
+"""A run's store. A copy under another name follows no model."""
+
+_PARTS = ("data", "indices", "indptr")
+
+
+def create_codes(path: str, shape: tuple[int, int], piece_rows: int, dtype: np.dtype, model_id: str) -> None:
+    attributes = {"shape": shape, "piece_rows": piece_rows, "dtype": dtype.name, "model": model_id}
+    create_group(path, attributes)
+
+
+def write_piece(path: str, number: int, codes: CodeBatch, labels: list[str] | None) -> None:
+    create_group(_files.join(path, number))
+    arrays = {name: getattr(codes, name) for name in _PARTS}
+    if labels is not None:
+        arrays[LABELS] = np.array(labels, np.dtypes.StringDType())
+    for name, values in arrays.items():
+        create_array(_files.join(path, number, name), data=values, chunks=(max(len(values), 1),))
+
+
+def read_back(path: str, has_labels: bool, number: int) -> None:
+    attributes_of(_files.join(path, number))
+    for name in _PARTS + (LABELS,) * has_labels:
+        open_to_read(_files.join(path, number, name))[:]
+
+
+def add_codes(store: str, codes: str | None, name: str, model_id: str, follows: str | None) -> None:
+    """Move finished codes into a store, unless they are there. A model that it ``follows`` picks among them."""
+    models = _index(store)["models"] if is_codes(store) else {}
+    index = {"format_version": FORMAT_VERSION, "models": models, "latest": model_id, "follows": follows}
+    if not models:
+        create_group(store, {"featcore_codes": index})
+    if codes:
+        move_store(codes, _files.join(store, name))
+    create_group(store, {"featcore_codes": {**index, "models": {**models, model_id: name}}})
+
+
+def keep_only(store: str, *model_ids: str, spare: str | None = None) -> None:
+    """Keep only the codes of these models, and the group ``spare``.
+
+    The first is the latest. With none, the store goes.
+    """
+    index = _index(store)
+    if not (models := {each: index["models"][each] for each in model_ids if each in index["models"]}):
+        return remove_store(store)
+    if (kept := {**index, "models": models, "latest": model_ids[0]}) != index:
+        create_group(store, {"featcore_codes": kept})
+    for other in _files.children(store):
+        if other.startswith("attempt-") and other not in (*models.values(), spare):
+            remove_store(_files.join(store, other))
+    _files.remove_drafts(store)
+
+
+def forget_codes(store: str, model_id: str) -> None:
+    index = _index(store)
+    index["models"].pop(model_id, None)
+    create_group(store, {"featcore_codes": index})
+
+
+def has_codes(store: str, model_id: str, name: str) -> bool:
+    """Say whether the model's codes are the group of this name, with a folder for each piece."""
+    if not (
+        is_codes(store) and _index(store)["models"].get(model_id) == name and is_zarr(group := _files.join(store, name))
+    ):
+        return False
+    about = _attributes(group)
+    return sum(_files.children(group).values()) == -(-about["shape"][0] // about["piece_rows"])
+
+
+def is_codes(path: str) -> bool:
+    return is_zarr(path) and "featcore_codes" in _attributes(path)
+
+
+def describe_codes(path: str | os.PathLike[str], model: Model | str | None = None) -> tuple[str, dict[str, Any]]:
+    """Find the group that holds a model's codes, or the current ones, and its attributes."""
+    store = _files.absolute(path)
+    if not is_codes(store):
+        raise InputError(f"there are no featcore codes at {store}")
+    index, (folder, name) = _index(store), os.path.split(_files.real(store))
+    model_id, whose = (model if model is None or isinstance(model, str) else model.id) or index["latest"], "the model"
+    if (
+        not model
+        and index["follows"]
+        and name == CODES
+        and _files.kind_of(file := _files.join(folder, index["follows"]))
+    ):
+        model_id, whose = ModelFile.read(file).id, "the model beside it,"
+        index = _index(store)  # a run may have published meanwhile
+    if model_id not in index["models"]:
+        raise InputError(
+            f"{store} holds no codes by {whose} {model_id}; a run with its data and settings makes them again"
+        )
+    group = _files.join(store, index["models"][model_id])
+    return group, _attributes(group)
+
+
+def read_codes(
+    path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
+) -> sparse.csr_array:
+    """Read all stored codes, or the rows ``start:stop``, which are read as a slice is.
+
+    With a ``model``, or its id, they are that model's, even if a run has published another since it was loaded.
+    """
+    group, about = describe_codes(path, model)
+    n_atoms = about["shape"][1]
+
+    def read(piece: str, n_rows: int) -> sparse.csr_array:
+        arrays = tuple(open_to_read(_files.join(piece, name))[:] for name in _PARTS)
+        return sparse.csr_array(arrays, shape=(n_rows, n_atoms))
+
+    parts = list(_pieces(path, group, about, slice(start, stop), read))
+    return sparse.vstack(parts, format="csr") if parts else sparse.csr_array((0, n_atoms), dtype=about["dtype"])
+
+
+def read_labels(
+    path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
+) -> np.ndarray:
+    """Read the label of each stored code, as text. The arguments are as for `read_codes`."""
+    group, about = describe_codes(path, model)
+    if not is_zarr(_files.join(group, 0, LABELS)):
+        raise InputError(f"{path} has no labels; name their column in the run file, as labels in [rows]")
+    parts = _pieces(
+        path, group, about, slice(start, stop), lambda piece, _: open_to_read(_files.join(piece, LABELS))[:]
+    )
+    return np.concatenate([np.array([], np.dtypes.StringDType()), *parts])
+
+
+def _pieces(
+    path: object, group: str, about: dict[str, Any], wanted: slice, read: Callable[[str, int], Any]
+) -> Iterator[Any]:
+    n_rows, size = about["shape"][0], about["piece_rows"]
+    rows = range(n_rows)[wanted]
+    for number in range(rows.start // size, (rows.stop - 1) // size + 1) if rows else ():
+        first, last = number * size, min((number + 1) * size, n_rows)
+        with reporting_damage(path, f" in rows {first:,} to {last - 1:,}"):
+            piece = read(_files.join(group, number), last - first)
+        whole = rows.start <= first and last <= rows.stop
+        yield piece if whole else piece[max(rows.start - first, 0) : rows.stop - first]
+
+
+def _attributes(path: str) -> dict[str, Any]:
+    with reporting_damage(path):
+        return attributes_of(path)
+
+
+def _index(store: str) -> dict[str, Any]:
+    index = _attributes(store)["featcore_codes"]
+    check_version(store, index["format_version"], FORMAT_VERSION)
+    return index

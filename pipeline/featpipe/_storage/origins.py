@@ -1,0 +1,43 @@
+"""Where each stored patch or code came from."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from featcore import _files
+from featcore._base import InputError
+from featpipe._base import reporting_damage
+from featpipe._storage.codes import describe_codes, is_codes
+from featpipe._storage.dataset import FILES, NOTES, ORIGINS, FileCounts, check_notes
+from featpipe._storage.zarr_stores import attributes_of, open_to_read
+
+
+class Origins(NamedTuple):
+    files: np.ndarray
+    positions: np.ndarray
+
+
+def read_origins(path: str | os.PathLike[str], start: int | None = None, stop: int | None = None) -> Origins:
+    """Say where each row came from, or the rows ``start:stop``: its file, and its position there.
+
+    For ``patches.zarr``, a position is the index of the patch's first pixel, without the channel axis.
+    For the codes of a source of rows, it is the row's number in its file.
+    """
+
+    location = _files.absolute(path)
+    of_codes = is_codes(location)
+    folder = describe_codes(location)[0] if of_codes else location
+    if _files.kind_of(_files.join(folder, FILES)) is None:
+        hint = "; for patches, ask the patches.zarr beside it" if of_codes else ""
+        raise InputError(f"{location} does not say where its rows came from{hint}")
+    files = FileCounts.load(folder)
+    names, edges = np.array(files.names, object), np.cumsum([0, *files.counts])
+    rows = range(edges[-1])[start:stop]
+    if of_codes:
+        numbers = np.searchsorted(edges, at := np.arange(rows.start, rows.stop), "right") - 1
+        return Origins(names[numbers], (at - edges[numbers])[:, None])
+    with reporting_damage(location):
+        check_notes(location, attributes_of(location)[NOTES])
+        found = np.asarray(open_to_read(_files.join(folder, ORIGINS))[rows.start : max(rows.start, rows.stop)])
+    return Origins(names[found[:, 0]], found[:, 1:])
