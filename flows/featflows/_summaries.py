@@ -91,3 +91,12 @@ def as_table(versions: list[dict[str, Any]]) -> Iterator[str]:
         rows.append([printable(_shown(cell)) for cell in (*cells, ", ".join(notes))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def damage_lines(found: list[dict[str, Any]]) -> list[str]:
+    """Word what ``verify`` found, a line each."""
+    lines = [
+        f"Version {each['version']}: " * bool(each["version"]) + "{path} {reason}; {remedy}".format(**each)
+        for each in found
+    ]
+    return [printable(line) for line in lines] or ["Nothing is damaged"]

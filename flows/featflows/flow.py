@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from prefect import flow, get_run_logger, runtime, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Failed
 
+from featcore._base import InputError
 from featflows._logs import logging_to
 from featflows._summaries import GateRejectedError, as_markdown, outcome
 from featflows._text import printable
@@ -26,6 +27,9 @@ T = TypeVar("T")
 
 _log = logging.getLogger("featpipe")
 
+_EXPECTED = (InputError, OSError, MemoryError, GateRejectedError)
+"""Errors whose one line says all that there is to say."""
+
 
 @flow(name="featcore-run", persist_result=False)
 def run_flow(run_file: str, workers: int | None = None, scheduler: str | None = None, fresh: bool = False) -> Any:
@@ -34,15 +38,21 @@ def run_flow(run_file: str, workers: int | None = None, scheduler: str | None = 
     The work goes to the Dask cluster at ``scheduler``, or else to ``workers`` new processes: one a core by default.
     With ``fresh``, it uses no earlier work and no earlier model.
     """
-    is_deployed = runtime.deployment.id is not None
+    if runtime.deployment.id is None:
+        return _run(run_file, workers, scheduler, fresh, patient=False)
+    # Nobody catches what a scheduled run raises, and Prefect would log it with a traceback.
+    try:
+        return _run(run_file, workers, scheduler, fresh, patient=True)
+    except OutputBusyError as error:
+        return Cancelled(name="Skipped", message=printable(str(error)))
+    except _EXPECTED as error:
+        return Failed(message=printable(str(error)))
+
+
+def _run(run_file: str, workers: int | None, scheduler: str | None, fresh: bool, patient: bool) -> dict[str, Any]:
     with _logging_to_prefect():
-        job = Job(run_file, fresh, patient=is_deployed)
-        try:
-            metrics = job.execute(process_cluster(workers, scheduler, job.settings.slurm), _as_task)
-        except OutputBusyError as error:
-            if is_deployed:
-                return Cancelled(name="Skipped", message=printable(str(error)))
-            raise
+        job = Job(run_file, fresh, patient)
+        metrics = job.execute(process_cluster(workers, scheduler, job.settings.slurm), _as_task)
     if not metrics.get("unchanged"):
         create_markdown_artifact(as_markdown(job.output, metrics), key_for(job.output), "The report's summary")
     if rejection(metrics):
@@ -74,10 +84,19 @@ def _logging_to_prefect() -> AbstractContextManager[None]:
 def _as_task(name: str, stage: Callable[[], T]) -> T:
     """Run a stage as a Prefect task. Its result goes around Prefect, which would search and keep it."""
     results: list[T] = []
+    errors: list[Exception] = []
 
     @task(name=name, cache_policy=NO_CACHE, persist_result=False)
-    def run_stage() -> None:
-        results.append(stage())
+    def run_stage() -> Any:
+        try:
+            results.append(stage())
+        except _EXPECTED as error:
+            errors.append(error)
+            return Failed(message=printable(str(error)))
+        return None
 
-    run_stage()
+    state = run_stage(return_state=True)
+    if errors:
+        raise errors[0]
+    state.result()  # which raises any other error
     return results[0]

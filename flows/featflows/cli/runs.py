@@ -9,7 +9,7 @@ import typer
 import featcore
 from featflows.cli.options import Direct, RunToml, Scheduler, Tls, WorkerCount
 
-_REJECTED = 3
+_DAMAGED, _REJECTED = 2, 3
 
 Output = Annotated[str, typer.Argument(help="A run's output folder, or its run file.")]
 
@@ -78,6 +78,17 @@ def versions(
 
     found = featpipe.versions(output, keep)
     print(json.dumps(found, indent=2) if as_json else "\n".join(as_table(found)))
+
+
+def verify(output: Output, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Read all that an output keeps, and say what is damaged. The next run repairs what it can."""
+    import featpipe
+    from featflows._summaries import damage_lines
+
+    found = featpipe.verify(output)
+    print(json.dumps(found, indent=2) if as_json else "\n".join(damage_lines(found)))
+    if found:
+        raise typer.Exit(_DAMAGED)
 
 
 def rollback(

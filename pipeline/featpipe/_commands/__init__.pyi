@@ -1,5 +1,5 @@
 from .encoding import encode
-from .history import rollback, versions
+from .history import rollback, verify, versions
 from .images import denoise, features, inpaint
 from .init import suggest
 from .inspecting import inspect_path
@@ -15,6 +15,7 @@ __all__ = [
     "report",
     "rollback",
     "suggest",
+    "verify",
     "versions",
     "write_patches",
 ]

@@ -1,4 +1,4 @@
-"""An operator's view of an output: list its versions, go back to one, and drop old ones."""
+"""An operator's view of an output: list its versions, verify them, go back to one, and drop old ones."""
 
 import dataclasses
 import os
@@ -8,10 +8,10 @@ from typing import Any
 
 from featcore import _files
 from featcore._base import InputError, check_count, warn_of
-from featpipe._base import abbreviate
+from featpipe._base import abbreviate, log
 from featpipe._config import output_named_in
 from featpipe._storage import PUBLISHED, ConditionalFile, output_lock
-from featpipe._versions import PublishedState, Publisher, VersionFolders, model_in
+from featpipe._versions import DamageNote, PublishedState, Publisher, VersionFolders, find_damage, model_in
 
 
 def output_of(place: str | os.PathLike[str]) -> str:
@@ -34,7 +34,7 @@ def versions(output: str | os.PathLike[str], keep: int | None = None) -> list[di
     if keep:
         with _publishing(output) as publisher:
             publisher.tidy(keep)
-    found, live = [version for number in stored.numbers() if (version := stored.get(number))], model_in(output)
+    found, live = stored.all(), model_in(output)
     pointer = PublishedState.of(ConditionalFile(_files.join(output, PUBLISHED)).read(), stored)
     alike = [version.version for version in found if live and version.model == live.id]
     current = next((number for number in (pointer.next, pointer.current, *alike[::-1]) if number in alike), None)
@@ -42,6 +42,24 @@ def versions(output: str | os.PathLike[str], keep: int | None = None) -> list[di
         {**dataclasses.asdict(each), "current": each.version == current, "metrics": stored.metrics(each.version)}
         for each in found
     ]
+
+
+def verify(output: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Read all that an output keeps, and list what is damaged or gone. The list is empty if all is whole.
+
+    Each entry has the ``path``, its ``version``, the ``reason`` and the ``remedy``. It takes no lock, and changes
+    nothing but a note in ``.featcore``, by which the next run repairs what it can.
+    """
+    pointer = _files.join(output := output_of(output), PUBLISHED)
+    with _files.reporting_outage(output):
+        before, found = None, []
+        while before != (before := _files.read_bytes(pointer)):  # again, if a run has published meanwhile
+            found = find_damage(output)
+        try:
+            DamageNote(output).write([each.note for each in found if each.note])
+        except OSError as error:
+            log.warning("warning: the next run cannot be told of the damage: %s", error)
+    return [{key: value for key, value in vars(each).items() if key != "note"} for each in found]
 
 
 def rollback(output: str | os.PathLike[str], version: int | None = None) -> int:
@@ -54,12 +72,12 @@ def rollback(output: str | os.PathLike[str], version: int | None = None) -> int:
         wanted = publisher.versions.get(version) if version else publisher.fallback()
         if not wanted:
             lacks = f"no version {version}" if version else "no earlier version to go back to"
-            numbers = [str(number) for number in reversed(publisher.versions.numbers())]
+            numbers = [str(each.version) for each in reversed(publisher.versions.all())]
             raise InputError(f"{output} has {lacks}; it has {abbreviate(numbers, 8) or 'none'}")
         publisher.switch(wanted)
         publisher.tidy(None)
-        if not publisher.is_whole(wanted):
-            gone = f"The codes or patches of version {wanted.version} are no longer kept."
+        if not publisher.stores.is_whole(wanted):
+            gone = f"The codes or patches of version {wanted.version} are no longer kept, or are damaged."
             warn_of([f"{gone} A run with its data and settings makes them again."])
     return wanted.version
 

@@ -16,13 +16,13 @@ from featpipe._storage import (
     MODEL,
     PATCHES,
     STATE,
+    check_ours,
     check_output,
     check_store,
-    check_stores,
     is_dataset,
+    move_store,
     output_lock,
     private_folder,
-    replace_dataset,
     scratch_beside,
 )
 from featpipe._versions import Publisher
@@ -52,7 +52,7 @@ def write_patches(
         raise InputError(f"{settings.output} holds a model, whose codes go with its own patches; name another output")
     else:
         check_output(settings.output)
-        check_stores(settings.output, cuts_patches=True)
+        check_ours(usual, is_dataset)
     with ExitStack() as stack:
         publisher = (
             Publisher(settings.output, stack.enter_context(output_lock(settings.output))) if target == usual else None
@@ -67,5 +67,5 @@ def write_patches(
         dataset = load_in_stages(cutting, checked, _files.join(folder, PATCHES))
         if publisher:
             publisher.claim()
-        replace_dataset(_files.join(folder, PATCHES), target)
+        move_store(_files.join(folder, PATCHES), target)
     return {"path": target, **dataset.summary}

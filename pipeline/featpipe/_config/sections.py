@@ -80,12 +80,15 @@ class Validation(Section):
 
 
 class Gate(Section):
-    """Limits the new model's scores, against the current one's and by themselves."""
+    """Limits the new model's scores, against the current one's and by themselves, and how unlike its data may be."""
 
     max_error_ratio: float = Field(default=1.05, gt=0)
     max_nonzeros_ratio: float = Field(default=1.1, gt=0)
     max_error: float | None = Field(default=None, gt=0)
     max_nonzeros: float | None = Field(default=None, gt=0)
+    max_error_growth: float | None = Field(default=None, gt=0)
+    max_data_shift: float | None = Field(default=None, gt=0)
+    max_lost_variance: float | None = Field(default=None, gt=0)
 
 
 class WarmStart(Section):

@@ -2,7 +2,7 @@ from .advice import ScoredModel
 from .page import render_page
 from .pictures import draw_atoms
 from .review import Review, review_model
-from .summary import changes, figures, rejection, scored_rows
+from .summary import changes, figures, finite_or_none, rejection, scored_rows
 
 __all__ = [
     "Review",
@@ -10,6 +10,7 @@ __all__ = [
     "changes",
     "draw_atoms",
     "figures",
+    "finite_or_none",
     "rejection",
     "render_page",
     "review_model",

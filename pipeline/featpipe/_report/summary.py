@@ -1,6 +1,16 @@
 """A run's headline figures, as the page and Prefect show them."""
 
+import math
 from typing import Any
+
+
+def finite_or_none(value: Any) -> Any:
+    """Return metrics with None in the place of each NaN and infinity, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: finite_or_none(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(finite_or_none, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def scored_rows(metrics: dict[str, Any]) -> str:

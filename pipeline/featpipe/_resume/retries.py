@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
+from featcore._base import add_context
 from featpipe._base import ClusterClosedError, DamagedWorkError, log, reworded
+from featpipe._storage import SourceChangedError
 
 T = TypeVar("T")
 
@@ -14,6 +16,9 @@ FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 15.0
 
 _MOST_TIMES = {DamagedWorkError: 4, ChildProcessError: 1}
 """Waiting does not mend these, so they are tried again at once. A task that kills its workers may do so every time."""
+
+_MOST_NEW_STARTS = 3
+"""After a source has changed. One that is written to all the time would keep a run going for ever."""
 
 _NETWORK_DISK = (errno.ESTALE, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH)
 
@@ -43,6 +48,14 @@ class Retries:
         while True:
             try:
                 return act()
+            except SourceChangedError as error:
+                self._times[SourceChangedError] += 1
+                if (count := self._times[SourceChangedError]) > _MOST_NEW_STARTS:
+                    add_context(error, f"gave up after starting over {_MOST_NEW_STARTS} times: ")
+                    raise
+                log.warning("warning: %s, so the run starts over", error)
+                time.sleep(count * FIRST_PAUSE)  # for its writer to finish
+                continue
             except OSError as error:
                 self._times[kind := type(error)] += 1
                 if self._times[kind] <= _MOST_TIMES.get(kind, 0):

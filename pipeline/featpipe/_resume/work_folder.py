@@ -1,22 +1,32 @@
 """``.featcore/work``: a folder for each stage, named by a digest of all that its result depends on."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from featcore import _files
 from featpipe._base import log
 from featpipe._resume.checkpoints import Checkpoints
-from featpipe._storage import STATE, digest, writing_to
+from featpipe._storage import DIGEST, STATE, digest, entries_named, writing_to
+
+_OURS = f"(headers|rows|splitting|covariance|whitening|learning|coding)-{DIGEST}|started-[0-9a-f]{{12}}"
+"""The folder may be a link to a scratch disk that holds other things too."""
 
 
 class WorkFolder:
-    def __init__(self, output: str) -> None:
+    """Keeps the stages' folders. It removes none once ``check_lock`` raises: they may be another run's by then."""
+
+    def __init__(self, output: str, check_lock: Callable[[], None] = lambda: None) -> None:
         self.folder, self._salt = _files.join(output, STATE, "work"), _files.join(output, STATE, "fresh")
-        self._output, self._opened = output, list[Checkpoints]()
+        self._output, self._check_lock, self._opened = output, check_lock, list[Checkpoints]()
 
     @property
     def has_advanced(self) -> bool:
         return any(each.has_advanced for each in self._opened)
+
+    @property
+    def has_finished_a_stage(self) -> bool:
+        """Whether a stage before the one that is under way has stored anything."""
+        return any(each.has_advanced for each in self._opened[:-1])
 
     def begin(self) -> str:
         """Make the folder. Returns a new file, by which workers show that they see this very folder."""
@@ -42,16 +52,17 @@ class WorkFolder:
         elif found:
             log.info("%s: the earlier work was for other data, settings or packages, and is done again", title)
         for name in set(found) - {f"{stage}-{key}"}:
-            _files.remove(_files.join(self.folder, name))
+            self.discard(_files.join(self.folder, name))
         self._opened.append(checkpoints := Checkpoints(self.path(stage, key)))
         return checkpoints
 
     def keep_only(self, folders: Collection[str]) -> None:
         for name in self._names():
             if (folder := _files.join(self.folder, name)) not in folders:
-                _files.remove(folder)
+                self.discard(folder)
 
     def discard(self, folder: str) -> None:
+        self._check_lock()
         _files.remove(folder)
 
     def seal(self, stage: str, key: str, store: str) -> None:
@@ -70,4 +81,4 @@ class WorkFolder:
             return digest(_files.read_bytes(self._salt).hex()) if _files.kind_of(self._salt) else ""
 
     def _names(self) -> list[str]:
-        return list(_files.children(self.folder)) if _files.kind_of(self.folder) else []
+        return entries_named(self.folder, _OURS)

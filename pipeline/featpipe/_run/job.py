@@ -10,17 +10,20 @@ from typing import Any
 from distributed import Client
 
 from featcore import _files
-from featcore._base import InputError, warn_of
-from featpipe._base import OutputBusyError, WriteConflictError
+from featcore._base import DamagedFileError, InputError, warn_of
+from featpipe._base import AmbiguousFileError
 from featpipe._cluster import ClusterProvider, check_workers, reporting_cluster_faults
-from featpipe._config import Settings, as_settings, extensions_of, learner_of, whitening_of
+from featpipe._config import Gate, Settings, as_settings, extensions_of, learner_of, whitening_of
 from featpipe._report import rejection
 from featpipe._resume import Retries, WorkFolder
 from featpipe._run.pipeline import run_stages
 from featpipe._run.planning import Digests, RunInputs, check_estimators, plan_run
 from featpipe._run.stages import StageRunner, Supervisor, unsupervised
-from featpipe._storage import PUBLISHED, check_output, check_stores, output_lock
-from featpipe._versions import Publisher
+from featpipe._storage import PUBLISHED, blaming_changes, check_output, output_lock
+from featpipe._versions import Publisher, Version
+
+_BAD_INPUT = (InputError, DamagedFileError, AmbiguousFileError)
+"""Exactly these types say that the data or the settings must change. Others, such as an unfit worker, pass."""
 
 
 def run(
@@ -86,7 +89,8 @@ class Job:
         """Read a few headers, and check all that can be checked without the output's lock or workers."""
         with _files.reporting_outage():
             inputs = RunInputs.open(self.settings)
-            check_estimators(inputs.main, whitening_of(self.settings), learner_of(self.settings))
+            with blaming_changes(inputs.states):
+                check_estimators(inputs.main, whitening_of(self.settings), learner_of(self.settings))
             check_output(self.output)
         return inputs
 
@@ -105,25 +109,26 @@ class Job:
 
     @contextmanager
     def _clearing_if_refused(self) -> Iterator[None]:
+        """Leave no trace of a first run whose first stage met bad input, since no later run can use its work."""
         had_work = self._retries.call(partial(_files.kind_of, self._work.folder))
         try:
             yield
         except InputError as error:
-            if not (had_work or isinstance(error, OutputBusyError | WriteConflictError)):
-                with suppress(OSError):
+            if type(error) in _BAD_INPUT and not (had_work or self._work.has_finished_a_stage):
+                with suppress(OSError, InputError):
                     self._work.discard(self._work.folder)
             raise
 
     def _take_stock(self, check_lock: Callable[[], None]) -> tuple[RunInputs, Publisher, Digests]:
         """Look at the sources and the output as they are now, and finish what a killed run began."""
-        self._work = WorkFolder(self.output)
+        self._work = WorkFolder(self.output, check_lock)
         inputs, self._unused_inputs = self._unused_inputs or self._open_inputs(), None
         with _files.reporting_outage():
             publisher = Publisher(self.output, check_lock, self._work)
             publisher.recover()
-            check_stores(self.output, inputs.cuts_patches)
+            publisher.stores.check_ours(publisher.current, codes=True, patches=inputs.cuts_patches)
             extensions = extensions_of(self.settings) | inputs.extensions
-            return inputs, publisher, Digests(self.settings, inputs.fingerprints(), self._salt(publisher), extensions)
+            return inputs, publisher, Digests(self.settings, inputs.states, self._salt(publisher), extensions)
 
     def _salt(self, publisher: Publisher) -> str:
         """Choose the salt of the run's keys.
@@ -136,7 +141,7 @@ class Job:
         return self._new_salt or usual
 
     def _finished(self, publisher: Publisher, digests: Digests) -> dict[str, Any] | None:
-        current, gate = publisher.pointer.current, self.settings.model_dump()["gate"]
+        current = publisher.pointer.current
         for version in map(publisher.versions.get, publisher.pointer.standing):
             if not version or version.keys.get("request") != digests.request:
                 continue
@@ -145,7 +150,7 @@ class Job:
             if version.version == current:
                 if not publisher.is_whole(version):
                     return None
-            elif not version.passed and version.settings["gate"] != gate:
+            elif not version.passed and _gate_of(version) != self.settings.gate:
                 continue
             if metrics := publisher.versions.metrics(version.version):
                 publisher.tidy(self.settings.keep_versions)
@@ -158,10 +163,16 @@ class Job:
         with reporting_cluster_faults():
             if metrics := self._finished(publisher, digests):
                 return metrics
-            plan = plan_run(self.settings, inputs, digests, publisher, self._fresh)
-            workers = provider.ready(check_lock)
-            workers = check_workers(workers, [*inputs.first_files, self._work.begin()], digests.extensions)
+            with blaming_changes(inputs.states):
+                plan = plan_run(self.settings, inputs, digests, publisher, self._fresh)
+                workers = provider.ready(check_lock)
+                workers = check_workers(workers, [*inputs.first_files, self._work.begin()], digests.extensions)
             self._retries.wait_from_now_on()
             metrics = run_stages(plan, StageRunner(plan, workers, self._work, supervise), publisher)
             publisher.tidy(self.settings.keep_versions)
         return metrics
+
+
+def _gate_of(version: Version) -> Gate | None:
+    """Return the limits that a version was judged by, with the default for any key that it does not record."""
+    return None if version.settings["gate"] is None else Gate(**version.settings["gate"])

@@ -7,18 +7,21 @@ from featcore._model import Preprocessing
 from featpipe._data import Dataset
 from featpipe._run.planning import RunPlan, check_estimators
 from featpipe._run.stages import (
+    Comparison,
     RunResults,
     Split,
     StageRunner,
     Trained,
     apply_gate,
     code_rows,
+    compare_data,
     keep_model,
     learn,
     load_rows,
     measure_covariance,
     publish,
     read_all_headers,
+    refuse_empty_codes,
     review_run,
     settle_contrast,
     split_rows,
@@ -37,18 +40,28 @@ def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict
 
     runner.run(None, warn_of_lost_readers, inputs.main.source, publisher.current)
     dataset = runner.run(inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches)
+    if inputs.main.stage_name in ("patches", "copying") and not dataset.is_cut_before:
+        runner.finish_with(inputs.states.source)
     split = Split(dataset.rows)
     if settings.validation or settings.rows.norm_ratio or settings.gate:
         split = runner.run("splitting", split_rows, settings, dataset, inputs.validation)
+    runner.finish_with(inputs.states.validation)
 
     trained = keep_model(plan.kept, publisher.versions) if plan.kept else _train(plan, runner, dataset, split)
     coded = runner.run("coding", code_rows, plan, dataset, split, trained.model)
-    verdict = None
+    comparison, verdict = Comparison(), None
+    if plan.kept:
+        comparison = Comparison(publisher.versions.metrics(plan.kept.version.version).get("comparison", {}))
+    elif plan.baseline:
+        comparison = runner.run("comparing", compare_data, plan, dataset, split, trained, publisher.versions)
     if settings.gate and not plan.kept:
-        verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model)
+        verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model, coded, comparison)
+    elif publisher.current and not plan.kept:
+        verdict = refuse_empty_codes(coded)
     review = runner.run("report", review_run, dataset, split, trained, coded, settings.seed)
 
-    results = RunResults(dataset, split, trained, coded, verdict, review, runner.record())
+    runner.check_sources()
+    results = RunResults(dataset, split, trained, coded, comparison, verdict, review, runner.record())
     return runner.supervise("publishing", partial(publish, publisher, plan, results))
 
 

@@ -10,6 +10,7 @@ from .codes import (
     read_back,
     read_codes,
     read_labels,
+    restore_index,
     write_piece,
 )
 from .conditional_file import ConditionalFile
@@ -25,8 +26,9 @@ from .dataset import (
     is_dataset,
     key_of,
 )
-from .fingerprints import digest, fingerprint, stamp, to_json_value
+from .fingerprints import digest, list_files, stamp, to_json_value
 from .lock import output_lock
+from .moving import move_store
 from .origins import read_origins
 from .output_folder import (
     METRICS,
@@ -38,22 +40,23 @@ from .output_folder import (
     STATE,
     VERSIONS,
     check_new_file,
+    check_ours,
     check_output,
     check_place,
     check_store,
-    check_stores,
     is_output,
     metrics_beside,
     private_folder,
-    replace_dataset,
     scratch_beside,
     writing_to,
 )
+from .ownership import ATTEMPT, DIGEST, draft_of, entries_named, remove_if_empty, remove_named
+from .source_state import SourceChangedError, SourceState, blaming_changes, short_hash, unchanged_meanwhile
 from .zarr_stores import (
     MARKERS,
+    attributes_of,
     create_array,
     is_zarr,
-    move_store,
     open_to_read,
     open_to_write,
     read_chunk_file,
@@ -62,7 +65,9 @@ from .zarr_stores import (
 )
 
 __all__ = [
+    "ATTEMPT",
     "CODES",
+    "DIGEST",
     "FILES",
     "LABELS",
     "MARKERS",
@@ -78,20 +83,25 @@ __all__ = [
     "VERSIONS",
     "ConditionalFile",
     "FileCounts",
+    "SourceChangedError",
+    "SourceState",
     "add_codes",
+    "attributes_of",
+    "blaming_changes",
     "check_new_file",
     "check_notes",
+    "check_ours",
     "check_output",
     "check_place",
     "check_store",
-    "check_stores",
     "create_array",
     "create_beside",
     "create_codes",
     "create_rows",
     "describe_codes",
     "digest",
-    "fingerprint",
+    "draft_of",
+    "entries_named",
     "forget_codes",
     "has_codes",
     "is_codes",
@@ -100,6 +110,7 @@ __all__ = [
     "is_zarr",
     "keep_only",
     "key_of",
+    "list_files",
     "metrics_beside",
     "move_store",
     "open_to_read",
@@ -111,12 +122,16 @@ __all__ = [
     "read_codes",
     "read_labels",
     "read_origins",
+    "remove_if_empty",
+    "remove_named",
     "remove_store",
-    "replace_dataset",
+    "restore_index",
     "scratch_beside",
+    "short_hash",
     "stamp",
     "store_at",
     "to_json_value",
+    "unchanged_meanwhile",
     "write_piece",
     "writing_to",
 ]

@@ -6,23 +6,25 @@ numbered pieces, and each piece the ``data``, ``indices`` and ``indptr`` of a CS
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from featcore import _files
-from featcore._base import InputError, check_version
+from featcore._base import DamagedFileError, InputError, check_version
 from featcore._kernels import CodeBatch
 from featcore._model import Model, ModelFile
 from featpipe._base import reporting_damage
 from featpipe._storage.dataset import LABELS
+from featpipe._storage.moving import move_store
+from featpipe._storage.ownership import ATTEMPT, draft_of, entries_named, remove_if_empty, remove_named
 from featpipe._storage.zarr_stores import (
     attributes_of,
     create_array,
     create_group,
     is_zarr,
-    move_store,
     open_to_read,
     remove_store,
 )
@@ -69,17 +71,33 @@ def add_codes(store: str, codes: str | None, name: str, model_id: str, follows: 
 def keep_only(store: str, *model_ids: str, spare: str | None = None) -> None:
     """Keep only the codes of these models, and the group ``spare``.
 
-    The first is the latest. With none, the store goes.
+    The first is the latest. With none, the store goes, unless it is a link or a user has put files in it.
     """
     index = _index(store)
-    if not (models := {each: index["models"][each] for each in model_ids if each in index["models"]}):
-        return remove_store(store)
-    if (kept := {**index, "models": models, "latest": model_ids[0]}) != index:
+    models = {each: index["models"][each] for each in model_ids if each in index["models"]}
+    if (kept := {**index, "models": models, "latest": next(iter(model_ids), None)}) != index:
         create_group(store, {"featcore_codes": kept})
-    for other in _files.children(store):
-        if other.startswith("attempt-") and other not in (*models.values(), spare):
-            remove_store(_files.join(store, other))
-    _files.remove_drafts(store)
+    for other in set(entries_named(store, ATTEMPT)) - {*models.values(), spare}:
+        remove_store(_files.join(store, other))
+    remove_named(store, draft_of(f"zarr.json|{ATTEMPT}"))
+    if list(_files.children(store)) == ["zarr.json"] and not os.path.islink(store):
+        _files.remove(_files.join(store, "zarr.json"))
+        remove_if_empty(store)
+
+
+def restore_index(store: str, groups: dict[str, str], latest: str, follows: str) -> bool:
+    """Write the index anew if it is damaged or gone, and the store is known by one of these models' groups.
+
+    Returns whether it did.
+    """
+    with suppress(DamagedFileError):
+        if is_codes(store):
+            return False
+    if not (models := {model_id: name for model_id, name in groups.items() if is_zarr(_files.join(store, name))}):
+        return False
+    index = {"format_version": FORMAT_VERSION, "models": models, "latest": latest, "follows": follows}
+    create_group(store, {"featcore_codes": index})
+    return True
 
 
 def forget_codes(store: str, model_id: str) -> None:
@@ -95,7 +113,12 @@ def has_codes(store: str, model_id: str, name: str) -> bool:
     ):
         return False
     about = _attributes(group)
-    return sum(_files.children(group).values()) == -(-about["shape"][0] // about["piece_rows"])
+    return len(entries_named(group, "[0-9]+")) == count_pieces(about)
+
+
+def count_pieces(about: dict[str, Any]) -> int:
+    """Count a group's pieces, given its attributes."""
+    return -(-about["shape"][0] // about["piece_rows"])
 
 
 def is_codes(path: str) -> bool:

@@ -1,13 +1,14 @@
-"""Telling whether anything has changed, from what a listing says of files, without reading them."""
+"""Digests of settings, and of what a listing says of files, which tell whether anything has changed."""
 
+import errno
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
+from stat import S_ISDIR
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,18 @@ _MARKS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "
 
 _FEW = 8
 """So many files of one folder are asked about singly, since the folder may hold millions."""
+
+_LASTING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
+"""Why a local file may not be there to list, run after run."""
+
+
+class ListedFile(NamedTuple):
+    """Holds what a listing says of one file."""
+
+    name: str  # within the location that was listed
+    size: int | None
+    mark: int | str | None  # changes with its contents and outlasts a move; None if the store does not say
+    touched: int | str | None = None  # changes even when the same contents are put back
 
 
 def to_json_value(value: Any) -> Any:
@@ -36,50 +49,53 @@ def digest(*values: Any) -> str:
 
 def stamp(*locations: str) -> str:
     """Digest the listing of files or folders that featcore wrote. It outlasts a move."""
-    return digest([[entry[:3] for entry in _entries(location)] for location in locations])
+    return digest([[entry[:3] for entry in list_files(location)] for location in locations])
 
 
-def fingerprint(paths: Sequence[str]) -> str:
-    """Digest the listing of a source.
-
-    If its file system does not say when files change, no two fingerprints are equal.
-    """
-    found = hashlib.sha256()
+def list_each(paths: Sequence[str]) -> Iterator[list[ListedFile]]:
+    """Yield `list_files` of each path, with one request for many files of a remote folder."""
     for folder, group in groupby(paths, os.path.dirname):
         files = list(group)
         listed = _listed(folder) if _files.is_url(folder) and len(files) > _FEW else {}
         for path in files:
-            entries = listed.get(os.path.basename(path)) or list(_entries(path))
-            if not entries or any(entry[2] is None for entry in entries):
-                return uuid.uuid4().hex[:16]
-            found.update(ascii((path, entries)).encode())
-    return found.hexdigest()[:16]
+            yield listed.get(os.path.basename(path)) or list_files(path)
 
 
-def _entries(location: str, name: str = "") -> Iterator[tuple[Any, ...]]:
-    """Yield each file's name within the location, its size, a mark of its contents, and perhaps more."""
-    with suppress(FileNotFoundError):
-        if _files.is_url(location):
-            fs, path = _files.filesystem(location)
-            with _files.reporting_outage(location):
-                is_web = location.startswith("http")  # whose listings tell nothing
-                found = {path: fs.info(path)} if is_web else fs.find(path, detail=True)
-            yield from (_entry(file.removeprefix(path), about) for file, about in sorted(found.items()))
-        elif os.path.isdir(location):
-            for inner in sorted(os.listdir(location)):
-                yield from _entries(f"{location}/{inner}", f"{name}/{inner}")
-        else:
-            about = os.stat(location)
-            yield name, about.st_size, about.st_mtime_ns, about.st_ctime_ns  # a copy may keep the first two
+def list_files(location: str) -> list[ListedFile]:
+    """List a file, or all files below a folder. What is absent, such as a dangling link, gives nothing."""
+    if not _files.is_url(location):
+        return list(_local_files(location, ""))
+    fs, path = _files.filesystem(location)
+    with suppress(FileNotFoundError), _files.reporting_outage(location):
+        is_web = location.startswith("http")  # whose listings tell nothing
+        found = {path: fs.info(path)} if is_web else fs.find(path, detail=True)
+        return [_remote_file(file.removeprefix(path), about) for file, about in sorted(found.items())]
+    return []
 
 
-def _listed(folder: str) -> dict[str, list[tuple[Any, ...]]]:
+def _local_files(location: str, name: str) -> Iterator[ListedFile]:
+    try:
+        about = os.stat(location)
+        inside = sorted(os.listdir(location)) if S_ISDIR(about.st_mode) else None
+    except OSError as error:
+        if error.errno not in _LASTING:
+            raise
+        return
+    if inside is None:
+        yield ListedFile(name, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
+    for inner in inside or ():
+        yield from _local_files(f"{location}/{inner}", f"{name}/{inner}")
+
+
+def _listed(folder: str) -> dict[str, list[ListedFile]]:
     fs, path = _files.filesystem(folder)
-    with _files.reporting_outage(folder):
+    with suppress(FileNotFoundError), _files.reporting_outage(folder):
         files = [] if folder.startswith("http") else fs.ls(path, detail=True)
-    return {os.path.basename(each["name"]): [_entry("", each)] for each in files if each["type"] == "file"}
+        return {os.path.basename(each["name"]): [_remote_file("", each)] for each in files if each["type"] == "file"}
+    return {}
 
 
-def _entry(name: str, about: dict[str, Any]) -> tuple[Any, ...]:
+def _remote_file(name: str, about: dict[str, Any]) -> ListedFile:
     is_page = about.get("mimetype") == "text/html"  # of links to a store's chunks
-    return name, about.get("size"), next((str(about[key]) for key in _MARKS if about.get(key) and not is_page), None)
+    marks = [str(about[key]) for key in _MARKS if about.get(key) and not is_page]
+    return ListedFile(name, about.get("size"), marks[0] if marks else None, " ".join(marks[1:]))

@@ -13,9 +13,7 @@ from typing import Any
 from featcore import _files
 from featcore._base import Hint, InputError
 from featpipe._base import abbreviate, reporting_damage
-from featpipe._storage.codes import CODES, is_codes
-from featpipe._storage.dataset import is_dataset
-from featpipe._storage.zarr_stores import move_store
+from featpipe._storage.codes import CODES
 
 MODEL, METRICS, PICTURE, PATCHES = "model.safetensors", "metrics.json", "atoms.png", "patches.zarr"
 REPORT, VERSIONS = "report.html", "versions"
@@ -56,12 +54,6 @@ def check_output(folder: str) -> None:
         )
 
 
-def check_stores(folder: str, cuts_patches: bool) -> None:
-    _check_ours(_files.join(folder, CODES), is_codes)
-    if cuts_patches:
-        _check_ours(_files.join(folder, PATCHES), is_dataset)
-
-
 def check_store(store: str, is_ours: Callable[[str], bool], what: str) -> None:
     """Refuse a store outside a run's output, unless it is new, or empty, or one of the same sort."""
     folder, name = os.path.split(store)
@@ -98,20 +90,12 @@ def _nearest_folder(output: Path) -> Path:
     return found
 
 
-def _check_ours(store: str, is_ours: Callable[[str], bool]) -> None:
+def check_ours(store: str, is_ours: Callable[[str], bool]) -> None:
+    """Refuse a store in a run's output that is there, and not known to be featcore's."""
     with suppress(InputError):
         if not _files.kind_of(store) or is_ours(store):
             return
     raise InputError(f"{store} is damaged, or no run wrote it, and this run would replace it; move or delete it first")
-
-
-def replace_dataset(new: str, target: str) -> None:
-    """Put a new dataset in place. A local one is switched by two renames, so that it is absent for only a moment."""
-    if not _files.is_url(target) and os.path.lexists(target):
-        _files.remove(f"{new}-old")
-        os.rename(target, f"{new}-old")
-    move_store(new, target)
-    _files.remove(f"{new}-old")
 
 
 @contextmanager

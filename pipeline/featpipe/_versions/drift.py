@@ -8,16 +8,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from featcore import _files
 from featcore._base import serial_blas
 from featcore._coding import norms_of, reciprocal
 from featcore._engine import Rows
 from featcore._learners import Moments, Whitening, eigendecomposition_of
 from featcore._model import Model
 from featpipe._cluster import DaskEngine, StageContext
+from featpipe._versions.checksums import Checksums
+from featpipe._versions.folders import COVARIANCE
 from featpipe._versions.previous import PreviousVersion
-
-COVARIANCE = "covariance.safetensors"
 
 _MOST_FEATURES = 2_048
 """Of wider rows, only each feature's variance is kept."""
@@ -48,9 +47,13 @@ class MeanCovariance:
     @classmethod
     def stored(cls, folder: str) -> Self | None:
         try:
-            return cls(**safetensors.numpy.load(_files.read_bytes(_files.join(folder, COVARIANCE))))
-        except (FileNotFoundError, safetensors.SafetensorError):
+            return cls(**safetensors.numpy.load(Checksums.usable(folder).read_intact(folder, COVARIANCE) or b""))
+        except safetensors.SafetensorError:
             return None
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self.covariance.diagonal() if self.covariance.ndim == 2 else self.covariance
 
     def as_file(self) -> bytes:
         return safetensors.numpy.save({name: np.ascontiguousarray(value) for name, value in vars(self).items()})
@@ -73,7 +76,7 @@ def measure_drift(start: PreviousVersion, model: Model, current: MeanCovariance,
     found: dict[str, Any] = {"from_version": start.version.version, **atoms, "most_moved": int(degrees.argmax())}
     found |= {"replaced": n_replaced, "covariance": None, "mean": None, "degrees": degrees.round(2).tolist()}
     if (before := MeanCovariance.stored(start.folder)) and before.covariance.any():
-        total = before.covariance.trace() if before.covariance.ndim == 2 else before.covariance.sum()
+        total = before.variances.sum()
         change = np.square(current.covariance - before.covariance).sum() / np.square(before.covariance).sum()
         found |= {
             "covariance": float(np.sqrt(change)),

@@ -1,7 +1,7 @@
 """The gate: the new model and the current one, scored now on the same rows."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class GateVerdict:
     unseen: bool  # whether neither model trained on those rows
     new: dict[str, float]
     old: dict[str, float] | None
+
+    def with_reasons(self, more: list[str]) -> Self:
+        """Return the verdict with further reasons to fail, if there are any."""
+        return replace(self, passed=self.passed and not more, reasons=self.reasons + more)
 
 
 def both_unseen(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +67,7 @@ def judge(
         for what, value, most, key in limits
         if most and not value <= most
     ]
-    if old and (difference := _difference(new, old, rows, columns)):
+    if old and (difference := cannot_take(old, rows, new.settings.get("patches"), columns)):
         reasons.append(f"it cannot stand in for version {old.version.version}: {difference}")
     elif old:
         theirs = _scores(context, old.model, rows)[0]
@@ -86,9 +90,10 @@ def _scores(context: StageContext, model: Model, rows: Rows) -> tuple[dict[str, 
     return scores, float(totals.moments.scatter.sum()) / totals.moments.count
 
 
-def _difference(new: Model, old: PreviousVersion, rows: Rows, columns: list[str]) -> str | None:
+def cannot_take(old: PreviousVersion, rows: Rows, patches: dict[str, Any] | None, columns: list[str]) -> str | None:
+    """Say why a version's model is not for such rows, if it is not."""
     try:
         check_rows(old.model, rows)
     except InputError as error:
         return str(error)
-    return old.input_mismatch(new.settings.get("patches"), columns)
+    return old.input_mismatch(patches, columns)

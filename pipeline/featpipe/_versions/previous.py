@@ -9,8 +9,7 @@ from featcore._learners import DEFAULT_LEARNER, Estimator, recorded_arguments
 from featcore._model import Model, from_file
 from featpipe._base import abbreviate, shape_text
 from featpipe._config import Patches, Settings, learner_method, whitening_of
-from featpipe._versions.folders import Version, VersionFolders
-from featpipe._versions.publisher import model_in
+from featpipe._versions.folders import Version, VersionFolders, model_in
 
 
 @dataclass(frozen=True)

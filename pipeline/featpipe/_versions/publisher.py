@@ -5,77 +5,32 @@ writers: it notes a switch before its first step, and again after its last.
 """
 
 import dataclasses
-import json
-from collections.abc import Callable, Sequence
+import hashlib
+import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from featcore import _files
-from featcore._base import FormatVersionError, InputError, check_version
+from featcore._base import DamagedFileError, InputError
 from featcore._model import ModelFile
 from featpipe._base import log
 from featpipe._resume import WorkFolder
 from featpipe._storage import (
-    CODES,
-    METRICS,
+    ATTEMPT,
     MODEL,
     PATCHES,
-    PICTURE,
     PUBLISHED,
-    REPORT,
     STATE,
     ConditionalFile,
-    add_codes,
-    forget_codes,
-    has_codes,
-    is_codes,
-    is_zarr,
-    keep_only,
-    key_of,
+    draft_of,
     metrics_beside,
-    move_store,
-    remove_store,
-    replace_dataset,
+    remove_named,
 )
-from featpipe._versions.folders import FORMAT_VERSION, RECORD, Version, VersionFolders
-
-_BESIDE = (METRICS, PICTURE, REPORT)
-
-
-@dataclass(frozen=True)
-class PublishedState:
-    current: int | None = None
-    previous: int | None = None  # whose codes and patches are kept too
-    latest: int = 0  # the last version that was switched to, or passed over by the gate
-    next: int | None = None  # during a switch
-    withdrawn: Sequence[int] = ()  # those that an operator has gone back from
-
-    @property
-    def standing(self) -> list[int | None]:
-        """The versions that say what has been decided, so that the same request is not run again."""
-        return [self.current, self.latest, *(number for number in self.withdrawn if number > (self.current or 0))]
-
-    @classmethod
-    def of(cls, content: bytes | None, versions: VersionFolders) -> "PublishedState":
-        try:
-            found = json.loads(content or "")
-            check_version(PUBLISHED, found.pop("format_version"), FORMAT_VERSION)
-            return cls(**found)
-        except FormatVersionError:
-            raise
-        except (ValueError, TypeError, KeyError, AttributeError):  # the model in place will say which is current
-            return cls(latest=max((number for number in versions.numbers() if versions.get(number)), default=0))
-
-
-def model_in(folder: str) -> ModelFile | None:
-    """Read a folder's model file. Returns None if there is none, or it is damaged."""
-    try:
-        return ModelFile.read(_files.join(folder, MODEL))
-    except FormatVersionError:
-        raise
-    except InputError:
-        return None
+from featpipe._versions.checksums import Checksums
+from featpipe._versions.folders import BESIDE, Version, VersionFolders, model_in
+from featpipe._versions.state import PublishedState
+from featpipe._versions.stores import VersionStores
 
 
 class Publisher:
@@ -86,15 +41,9 @@ class Publisher:
 
     def __init__(self, output: str, check_lock: Callable[[], None], work: WorkFolder | None = None) -> None:
         self.output, self.versions, self.work = output, VersionFolders(output), work or WorkFolder(output)
-        self._check_lock, self._codes, self._previous_patches = (
-            check_lock,
-            _files.join(output, CODES),
-            _files.join(output, STATE, "patches"),
-        )
-        self._model_file, self._pointer_file = (
-            ConditionalFile(_files.join(output, MODEL)),
-            ConditionalFile(_files.join(output, PUBLISHED)),
-        )
+        self.stores, self._check_lock = VersionStores(output, self.work), check_lock
+        self._model_file = ConditionalFile(_files.join(output, MODEL))
+        self._pointer_file = ConditionalFile(_files.join(output, PUBLISHED))
         self.pointer = PublishedState()
 
     @property
@@ -106,32 +55,32 @@ class Publisher:
         return self.versions.get(self.pointer.latest)
 
     def recover(self) -> None:
-        """Finish what a killed run began, and account for a model file that someone has replaced or removed."""
+        """Finish what a killed run began, and account for files that someone has damaged, replaced or removed."""
         self._check_lock()
-        self._model_file.read()
-        for name in _files.children(state := _files.join(self.output, STATE)):
-            if name.startswith("attempt-"):  # of a killed command that only cut patches
-                _files.remove(_files.join(state, name))
+        for file in (_files.join(self.output, name) for name in (MODEL, *BESIDE)):
+            if _files.kind_of(file) == "folder":
+                raise InputError(f"{file} is a folder, and a run would replace it; move it first", path=file)
+        in_place, state = self._model_file.read(), _files.join(self.output, STATE)
+        remove_named(state, f"{ATTEMPT}|{draft_of('published|fresh|damaged')}")  # an attempt only cut patches
         if (content := self._pointer_file.read()) is None:
             return
         self.pointer = PublishedState.of(content, self.versions)
-        for folder in (self.output, state):
-            _files.remove_drafts(folder)
+        remove_named(self.output, draft_of("|".join(map(re.escape, (MODEL, PATCHES, *BESIDE)))))
+        if in_place:
+            self._spare_foreign_model(in_place)
+        if (current := self.current) and self.stores.restore_index([current, *self._previous()]):
+            log.warning("warning: the index of %s is damaged or gone, and is written again", self.stores.codes)
         if self.pointer.next is not None:
             self._try_switch(self.versions.get(self.pointer.next))
         if (number := self.pointer.latest + 1) in self.versions.numbers():
+            self.versions.clear_unfinished(number)
             if found := self.versions.get(number):
                 self._decide(found, self._try_switch)
-            elif not _files.kind_of(self.versions.path(number, RECORD)):
-                self.versions.remove(number)
         live, current = model_in(self.output), self.current
         if live and not (current and current.model == live.id):
             self._adopt(live)
-        elif current and not (
-            live and all(_files.kind_of(_files.join(self.output, name)) for name in self._beside(current))
-        ):
-            log.warning("warning: files of version %s are damaged or gone, and are put back", current.version)
-            self._try_switch(current)
+        elif current:
+            self._repair(current, live)
         if self.pointer.current and not (live or model_in(self.output)) and (earlier := self.fallback()):
             log.warning("warning: version %s is lost, so version %s is put back", self.pointer.current, earlier.version)
             self.switch(earlier)
@@ -147,12 +96,28 @@ class Publisher:
             ):
                 continue
             is_other = not current or current.model != found.model
-            if is_other and (found.passed or number == pointer.previous) and self._model_of(found):
+            if is_other and (found.passed or number == pointer.previous) and self.versions.model_of(found):
                 return found
         return None
 
+    def rolled_back_from(self, model_id: str) -> int | None:
+        """Find the version with this model, if its rollback still stands.
+
+        Files can count as changed while their rows are the same, and that must not undo a rollback.
+        """
+        if (current := self.current) and current.model == model_id:
+            return None
+        for number in self.pointer.rolled_back:
+            version, model = self.versions.get(number), model_in(self.versions.path(number))
+            if model_id in (version and version.model, model and model.id):
+                return number
+        return None
+
     def next_number(self) -> int:
-        return max([self.pointer.latest, *self.versions.numbers()]) + 1
+        number, taken = self.pointer.latest + 1, set(self.versions.numbers())
+        while number in taken:
+            number += 1
+        return number
 
     def claim(self) -> None:
         """Mark the folder as a run's output."""
@@ -160,68 +125,86 @@ class Publisher:
 
     def publish(self, version: Version, files: dict[str, bytes]) -> None:
         """Record a version and, if it has passed, switch to it."""
+        before = self.current
         self.claim()
-        self.versions.add(version, files)
+        self.versions.add(version, files, self.stores.locations(version))
         self._decide(version, self.switch)
+        if version.passed:  # whose stores have just been made or read
+            self.stores.damage.write(self.stores.damage.read() - set(version.keys.values()))
+        if before and _is_remake(version, before) and not self.versions.is_intact(before):
+            self.versions.remove(before.version)
 
     def switch(self, version: Version) -> None:
-        if not (model := self._model_of(version)):
+        """Make a version the current one. At every step, the patches in place are those of the model, or none."""
+        if not (model := self.versions.model_of(version)):
             raise InputError(f"the model of version {version.version} is damaged or gone")
-        number, before = version.version, self.pointer
+        number, before, current = version.version, self.pointer, self.current
+        self.stores.check_ours(current, "codes" in version.keys, "patches" in version.keys)
         withdrawn = set(before.withdrawn) - {number}
         if before.current and number < before.current:
             withdrawn.add(before.current)
         self._note(next=number, latest=max(before.latest, number), withdrawn=sorted(withdrawn))
-        self._bring_codes(version)
-        self._check_lock()
-        self._model_file.write(model.to_bytes())
-        for name in _BESIDE:
-            if _files.kind_of(file := self.versions.path(number, name)):
-                _files.write_bytes(_files.join(self.output, name), _files.read_bytes(file), durable=True)
-            else:
+        try:
+            self.stores.prepare(version)
+            self._check_lock()
+            self._model_file.write(model.to_bytes())
+        except OSError:  # such as a full disk: the model that stays gets its patches back
+            with suppress(OSError):
+                self._check_lock()
+                if current and current.model != model.id and (live := model_in(self.output)) and live.id != model.id:
+                    self.stores.bring_patches(current)
+            raise
+        self.stores.complete(version)
+        for name in BESIDE:
+            if (content := self.versions.read(number, name)) is None:
                 _files.remove(_files.join(self.output, name))
-        self._bring_patches(version)
-        if version.settings.get("codes") is False:
-            remove_store(self._codes)
-        self._note(current=number, previous=before.previous if before.current == number else before.current, next=None)
+            else:
+                _files.write_bytes(_files.join(self.output, name), content, durable=True)
+        is_same = before.current == number or (current is not None and _is_remake(version, current))
+        self._note(current=number, previous=before.previous if is_same else before.current, next=None)
 
     def is_whole(self, version: Version) -> bool:
-        """Say whether the codes and the patches that it was published with are in place."""
-        has_patches = (
-            "patches" not in version.keys or key_of(_files.join(self.output, PATCHES)) == version.keys["patches"]
-        )
-        return has_patches and ("codes" not in version.keys or has_codes(self._codes, version.model, _group(version)))
-
-    def previous_patches(self, key: str) -> str:
-        """Return where the patches of the previous version wait."""
-        return _files.join(self._previous_patches, key)
+        """Say whether its files, and the codes and the patches that it was published with, are in place."""
+        return self.stores.is_whole(version) and self.versions.is_intact(version)
 
     def tidy(self, n_kept: int | None) -> None:
         """Keep so many versions: the standing ones, then good ones, the newest first. And keep the data of two."""
         self._check_lock()
-        pointer = self.pointer
+        if n_kept is not None:
+            for number in self._surplus(n_kept):
+                self.versions.remove(number)
+            for number in self.versions.numbers():
+                self.versions.clear_unfinished(number)
+        if current := self.current:
+            self.stores.keep_only(current, next(iter(self._previous()), None))
+
+    def _surplus(self, n_kept: int) -> set[int]:
+        pointer, found = self.pointer, self.versions.all()
+        good = [each for each in found if each.passed and each.version not in pointer.withdrawn]
+        numbers, newest_of_a_model = (
+            {each.version for each in good},
+            {each.model: each.version for each in good}.values(),
+        )
 
         def worth(number: int) -> tuple[bool, ...]:
-            is_good = number not in pointer.withdrawn and bool((found := self.versions.get(number)) and found.passed)
-            return number in pointer.standing, is_good and number == pointer.previous, is_good
+            is_good = number in numbers
+            return (
+                number in pointer.standing,
+                is_good and number == pointer.previous,
+                number in newest_of_a_model,
+                is_good,
+            )
 
-        if n_kept is not None:
-            ranked = sorted(self.versions.numbers(), key=worth)[::-1]
-            for number in set(ranked[n_kept:]) - set(pointer.standing):
-                self.versions.remove(number)
-        if not (current := self.current):
-            return
-        kept = [current, *filter(None, [self.versions.get(pointer.previous)])]
-        if is_codes(self._codes):
-            keep_only(self._codes, *(version.model for version in kept), spare=_group(kept[-1]))
-        for key in _files.children(self._previous_patches) if _files.kind_of(self._previous_patches) else ():
-            if key != kept[-1].keys.get("patches") or kept[-1] is current:
-                remove_store(self.previous_patches(key))
+        ranked = sorted((each.version for each in found), key=worth)[::-1]
+        return set(ranked[n_kept:]) - set(pointer.standing)
+
+    def _previous(self) -> list[Version]:
+        return list(filter(None, [self.versions.get(self.pointer.previous)]))
 
     def _note(self, **changes: Any) -> None:
         self._check_lock()
         pointer = dataclasses.replace(self.pointer, **changes)
-        self._pointer_file.write(json.dumps({"format_version": FORMAT_VERSION, **vars(pointer)}).encode())
+        self._pointer_file.write(pointer.as_file())
         self.pointer = pointer
 
     def _decide(self, version: Version, switch: Callable[[Version], None]) -> None:
@@ -232,50 +215,54 @@ class Publisher:
 
     def _try_switch(self, version: Version | None) -> None:
         """Switch to a version unless it has been damaged since, which must not stand in the way of new ones."""
-        if version and self._model_of(version):
+        if version and self.versions.model_of(version):
             self.switch(version)
         else:
             self._note(next=None)
 
-    def _model_of(self, version: Version) -> ModelFile | None:
-        model = model_in(self.versions.path(version.version))
-        return model if model and model.id == version.model else None
+    def _repair(self, current: Version, live: ModelFile | None) -> None:
+        """Restore each of the current version's files from its other copy, in its folder or beside the model."""
+        folder, noted = self.versions.path(current.version), self.stores.damage.read()
+        sums = Checksums.usable(folder)
+        for name in self.versions.damaged_files(current):
+            copy = sums.read_intact(self.output, name) if name in sums.files else None
+            if content := live.to_bytes() if live and name == MODEL else copy:
+                log.warning("warning: %s is damaged or gone, and is put back", _files.join(folder, name))
+                _files.write_bytes(_files.join(folder, name), content, durable=True)
+        # A report that differs may be the user's own, so it is replaced only once `verify` has named it.
+        lost = [name for name in BESIDE if name in noted or not _files.kind_of(_files.join(self.output, name))]
+        if not live or any(sums.read_intact(folder, name) for name in lost):
+            log.warning("warning: files of version %s are damaged or gone, and are put back", current.version)
+            self._try_switch(current)
+        if not _files.kind_of(self.stores.patches):  # a switch parked them, and could not be finished
+            self.stores.bring_patches(current)
+        if noted & set(BESIDE):
+            self.stores.damage.write(noted - set(BESIDE))
 
-    def _beside(self, version: Version) -> list[str]:
-        return list(_BESIDE) if version.settings else []
+    def _spare_foreign_model(self, content: bytes) -> None:
+        """Keep a copy of a sound safetensors file that is in the model's place, and is no featcore model."""
+        try:
+            ModelFile.read(self.output)
+        except InputError as error:
+            if type(error) is InputError:
+                kept = _files.join(self.output, f"replaced-{hashlib.sha256(content).hexdigest()[:8]}.safetensors")
+                _files.write_bytes(kept, content, durable=True)
+                log.warning("warning: %s; it is kept as %s", error, kept)
 
     def _adopt(self, model: ModelFile) -> None:
-        for number in reversed(self.versions.numbers()):
-            if (version := self.versions.get(number)) and version.model == model.id:
-                return self._try_switch(version)
+        for version in reversed(self.versions.all()):
+            if version.model == model.id and self.versions.model_of(version):
+                return self.switch(version)
         files = {MODEL: model.to_bytes()}
-        with suppress(InputError):
-            names = [name for name in _BESIDE if _files.kind_of(_files.join(self.output, name))]
+        with suppress(DamagedFileError):
+            names = [name for name in BESIDE if _files.kind_of(_files.join(self.output, name))]
             if metrics_beside(self.output, model.id):
                 files |= {name: _files.read_bytes(_files.join(self.output, name)) for name in names}
         log.info("the model in %s is in no version, and is kept as version %s", self.output, self.next_number())
         self.publish(Version(self.next_number(), model.id), files)
 
-    def _bring_codes(self, version: Version) -> None:
-        if key := version.keys.get("codes"):
-            new, name = self.work.sealed("coding", key, CODES), _group(version)
-            if new or is_zarr(_files.join(self._codes, name)):
-                add_codes(self._codes, new, name, version.model, MODEL)
-            elif is_codes(self._codes):  # any that the same model made are of other rows
-                forget_codes(self._codes, version.model)
 
-    def _bring_patches(self, version: Version) -> None:
-        if not (key := version.keys.get("patches")):
-            return
-        target, new = _files.join(self.output, PATCHES), self.work.sealed("rows", key, PATCHES)
-        if (theirs := key_of(target)) and theirs != key:  # not the rows of this version's codes
-            move_store(target, self.previous_patches(theirs))
-        if not new and theirs != key and key_of(self.previous_patches(key)):
-            new = self.previous_patches(key)
-        if new:
-            replace_dataset(new, target)
-
-
-def _group(version: Version) -> str:
-    """Name the group of a version's codes. Two versions may have one model, and other rows or labels."""
-    return f"attempt-{version.keys.get('codes')}"
+def _is_remake(version: Version, earlier: Version) -> bool:
+    """Say whether a version only makes an earlier one's files again, with its model, its data and its settings."""
+    request = earlier.keys.get("request")
+    return request is not None and (version.model, version.keys.get("request")) == (earlier.model, request)

@@ -79,8 +79,8 @@ def test_a_rollback_stands_and_bad_versions_go_first(run, rows, client, tmp_path
     assert listed(out) == ["1", "4*"]
     shutil.rmtree(next((out / "codes.zarr").glob(f"attempt-{featpipe.versions(out)[1]['keys']['codes']}/0")))
     assert publish(4)["version"] == 5
-    with pytest.warns(fc.FeatcoreWarning, match="no longer kept"):
-        assert featpipe.rollback(out) == 1  # and not to the same model
+    assert featpipe.rollback(out) == 1  # and not to the same model
+    assert featpipe.read_codes(out / "codes.zarr").shape == (len(rows), 1)
     publish(5)
     shutil.rmtree(out / "versions" / "6"), (out / "model.safetensors").unlink()
     assert publish(1)["model"] == featpipe.versions(out)[0]["model"]
@@ -141,6 +141,7 @@ def test_a_run_that_dies_at_any_write_of_its_publishing_leaves_a_whole_output(ru
             run(photos, seed=1, **changes)
             break
         found = results_in(out)
+        assert found.get("patches") in (None, (old, new)[found["model"] == new["model"]]["patches"])
         seen.append(found["model"] == new["model"])
         assert [found[name] for name in ("model", "codes")] == [
             (old, new)[seen[-1]][name] for name in ("model", "codes")

@@ -48,6 +48,7 @@ def test_atoms_keep_their_numbers_and_preprocessing_is_frozen(learner, whitening
     assert new_error < 1.05 * old_error + 1e-9
 
 
+@pytest.mark.filterwarnings("ignore:.*Set max_")
 def test_atoms_are_replaced_only_on_request(run, tmp_path):
     first, later = np.zeros((2, 8_000, 12), np.float32)
     first[:, :6], first[::2, 6:] = planted(0, 8_000, 6, 8, 1)[0], planted(1, 4_000, 6, 8, 1)[0]

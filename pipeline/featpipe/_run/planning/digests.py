@@ -6,16 +6,16 @@ import featcore
 from featcore._learners import training_arguments
 from featpipe._cluster import packages
 from featpipe._config import Patches, Settings, learner_of, read_settings, whitening_of
+from featpipe._run.planning.inputs import InputStates
 from featpipe._storage import digest
 
 
 class Digests:
     """Computes the digests of one run. Versions store them, so what goes into `training` must not change."""
 
-    def __init__(
-        self, settings: Settings, fingerprints: tuple[str, str | None], salt: str, extensions: dict[str, str]
-    ) -> None:
-        self.settings, self.fingerprints, self.salt = settings, fingerprints, salt
+    def __init__(self, settings: Settings, states: InputStates, salt: str, extensions: dict[str, str]) -> None:
+        fingerprints = states.source.fingerprint, states.validation.fingerprint if states.validation.paths else None
+        self.settings, self.fingerprints, self.salt, self._states = settings, fingerprints, salt, states
         self.extensions = extensions  # the versions of other packages whose learner, coder or readers it uses
         patches, reading = settings.patches, read_settings(settings)
         cutting = patches and (patches.model_dump(exclude=set(Patches.CONTRAST_KEYS)), settings.seed)
@@ -44,11 +44,13 @@ class Digests:
 
     def keys(self, start: str | None, columns: list[str], is_kept: bool) -> dict[str, str]:
         """Compute each work folder's key, given the id of the model to start from or keep, and its columns' order."""
-        keys = {"rows": digest(self.salt, packages() | self.extensions, self._rows, columns)}
-        keys["headers"] = digest(keys["rows"], self.fingerprints)
-        keys["splitting"] = digest(keys["rows"], self._split)
+        keys = {"rows": digest(self.salt, packages() | self.extensions, self._rows, self._states.source.key, columns)}
+        keys["headers"] = digest(keys["rows"], self._states.validation.key)
+        keys["splitting"] = digest(keys["headers"], self._split)
         keys["covariance"] = digest(keys["splitting"], start)
         keys["whitening"] = digest(keys["splitting"], self._whitening)
-        keys["learning"] = digest(keys["whitening"], self._learner, start and (start, self.training))
+        keys["learning"] = digest(
+            keys["whitening"], self._learner, self._states.models.key, start and (start, self.training)
+        )
         keys["coding"] = digest(keys["learning"], self.settings.codes, is_kept)
         return keys

@@ -1,50 +1,49 @@
 """A run's sources: the one that it learns from, and the validation's if it has one."""
 
+import os
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
+from featcore import _files
 from featcore._base import InputError
 from featcore._engine import MAX_HELD_OUT
+from featcore._learners import model_files
 from featpipe._base import log
-from featpipe._config import ReadSettings, Settings, in_section, read_settings
+from featpipe._config import ReadSettings, Settings, in_section, learner_of, read_settings
 from featpipe._data import Input, PatchInput, RowInput, Source, find_source
-from featpipe._storage import fingerprint
+from featpipe._storage import MODEL, SourceState, blaming_changes
+
+
+class InputStates(NamedTuple):
+    """Holds the state of all files that a run reads, from before it read any."""
+
+    source: SourceState
+    validation: SourceState  # of no files, if it has no source of its own
+    models: SourceState  # of the model files that the learner's arguments name
 
 
 @dataclass(frozen=True)
 class RunInputs:
-    """Holds the two inputs, which have been checked against each other."""
+    """Holds the two inputs, which have been checked against each other, and the state that their files were in."""
 
     main: Input
     validation: Input | None
+    states: InputStates
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
         """Find the files, and read and check the first headers."""
-        reading, seed, (source, held) = read_settings(settings), settings.seed, training_source(settings)
-        main: Input
-        if settings.patches and not source.is_cut:
-            main = PatchInput.open(source, reading, settings.patches, seed)
-        else:
-            main = RowInput.open(source, reading, settings.patches)
-            if main.planned_rows and main.planned_rows.shape[0] == 1:
-                raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
-        if held is None:
-            return cls(main, None)
-        patches = main.patch_spec.patches if source.is_cut and main.patch_spec else settings.patches
-        validation: Input
-        with in_section("validation"):
-            if patches and not held.is_cut:
-                validation = PatchInput.open(held, reading, patches, seed, MAX_HELD_OUT)
-            else:
-                validation = RowInput.open(held, _without_labels(reading), None)
-        return cls.matched(main, validation)
+        source, held = training_source(settings)
+        models = [_model_file(path) for path in model_files(learner_of(settings)).values()]
+        states = InputStates(state_of(source), state_of(held), SourceState.of(models))
+        with blaming_changes(states):
+            return cls(*_open_both(settings, source, held), states).matched()
 
-    @classmethod
-    def matched(cls, main: Input, validation: Input | None) -> Self:
+    def matched(self) -> Self:
         """Refuse validation rows that are unlike the others, and put their columns in the others' order."""
+        main, validation = self.main, self.validation
         if not (validation and main.planned_rows and validation.planned_rows):
-            return cls(main, validation)
+            return self
         with in_section("validation"):
             theirs, mine = validation.planned_rows.shape[1], main.planned_rows.shape[1]
             if theirs != mine:
@@ -53,7 +52,7 @@ class RunInputs:
             rates = [spec.sample_rate for spec in specs if spec and spec.sample_rate]
             if len(set(rates)) > 1:
                 raise InputError(f"its sample rate is {rates[0]:,} Hz, and the source's is {rates[1]:,} Hz")
-            return cls(main, validation.in_column_order(main.columns, "the source"))
+            return replace(self, validation=validation.in_column_order(main.columns, "the source"))
 
     @property
     def cuts_patches(self) -> bool:
@@ -65,27 +64,46 @@ class RunInputs:
 
     @property
     def first_files(self) -> list[str]:
-        """The first file of each source, which every worker must see."""
-        return [each.source.files[0].path for each in self._present]
+        """The first readable file of each source, which every worker must see."""
+        return [
+            next((header.path for header in each.headers.found), each.source.files[0].path) for each in self._present
+        ]
 
     @property
     def extensions(self) -> dict[str, str]:
         """The names and versions of the other packages whose readers the files need."""
         return {name: version for each in self._present for name, version in each.source.extensions.items()}
 
-    def fingerprints(self) -> tuple[str, str | None]:
-        """Return the fingerprints of the source and of the validation's."""
-        return _fingerprint(self.main), _fingerprint(self.validation) if self.validation else None
-
     def in_column_order(self, columns: list[str]) -> Self:
         """Reorder the columns to match an earlier model's, if they have the same names."""
         if sorted(self.main.columns) != sorted(columns):
             return self
-        return self.matched(self.main.in_column_order(columns, "the current model's source"), self.validation)
+        return replace(self, main=self.main.in_column_order(columns, "the current model's source")).matched()
 
     @property
     def _present(self) -> list[Input]:
         return [each for each in (self.main, self.validation) if each]
+
+
+def _open_both(settings: Settings, source: Source, held: Source | None) -> tuple[Input, Input | None]:
+    reading, seed = read_settings(settings), settings.seed
+    main: Input
+    if settings.patches and not source.is_cut:
+        main = PatchInput.open(source, reading, settings.patches, seed)
+    else:
+        main = RowInput.open(source, reading, settings.patches)
+        if main.planned_rows and main.planned_rows.shape[0] == 1:
+            raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
+    if held is None:
+        return main, None
+    patches = main.patch_spec.patches if source.is_cut and main.patch_spec else settings.patches
+    validation: Input
+    with in_section("validation"):
+        if patches and not held.is_cut:
+            validation = PatchInput.open(held, reading, patches, seed, MAX_HELD_OUT)
+        else:
+            validation = RowInput.open(held, _without_labels(reading), None)
+    return main, validation
 
 
 def _find(entries: list[str], patches: bool) -> Source:
@@ -120,5 +138,12 @@ def _without_labels(reading: ReadSettings) -> ReadSettings:
     return reading._replace(options=replace(options, labels=None, ignore=[*(options.ignore or ()), options.labels]))
 
 
-def _fingerprint(given: Input) -> str:
-    return fingerprint([file.path for file in given.source.files])
+def state_of(source: Source | None) -> SourceState:
+    """List a source's files, before any of them is read."""
+    return SourceState.of([file.path for file in source.files] if source else [])
+
+
+def _model_file(path: str | os.PathLike[str]) -> str:
+    """Return the file that a model's path stands for. A run's output folder holds much else that changes."""
+    location = _files.absolute(path)
+    return _files.join(location, MODEL) if _files.kind_of(location) == "folder" else location

@@ -1,7 +1,8 @@
 from .coding import code_rows
+from .comparing import Comparison, compare_data
 from .contrast import settle_contrast
 from .covariance import measure_covariance
-from .gate import apply_gate
+from .gate import apply_gate, refuse_empty_codes
 from .headers import read_all_headers
 from .learning import Trained, keep_model, learn
 from .publishing import RunResults, publish
@@ -12,6 +13,7 @@ from .splitting import Split, split_rows
 from .whitening import whiten
 
 __all__ = [
+    "Comparison",
     "RunResults",
     "Split",
     "StageRunner",
@@ -19,12 +21,14 @@ __all__ = [
     "Trained",
     "apply_gate",
     "code_rows",
+    "compare_data",
     "keep_model",
     "learn",
     "load_rows",
     "measure_covariance",
     "publish",
     "read_all_headers",
+    "refuse_empty_codes",
     "review_run",
     "settle_contrast",
     "split_rows",

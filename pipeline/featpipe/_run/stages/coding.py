@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from featcore._base import warn_of
+import numpy as np
+
+from featcore._base import InputError, warn_of
 from featcore._coding import unfinished_message
 from featcore._engine import Sample
-from featcore._learners import held_out_sample
+from featcore._learners import Moments, held_out_sample
 from featcore._model import Model, preprocessed
 from featpipe._cluster import StageContext
 from featpipe._data import Dataset
@@ -21,6 +23,7 @@ class Coded:
     totals: CodingTotals  # of the pass over all rows
     held_out: Sample | None  # of the training rows, if the learner left some out
     scores: dict[str, Any]  # the metrics' ``held_out``
+    moments: Moments  # of the scored rows, for each feature
 
 
 def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, model: Model) -> Coded:
@@ -39,6 +42,9 @@ def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Spl
         totals = code_all(context, model, rows, target, some, noting=True, name=f"codes-{model_id}")
     if target and not plan.inputs.cuts_patches:
         dataset.files.save(target)
+    if not np.isfinite([scores.error, scores.objective, scores.moments.scatter.sum(), model.atoms.sum()]).all():
+        wider = 'set dtype = "float64", or ' * (rows.dtype == np.float32)
+        raise InputError(f"the model's error is not a finite number, so it is not published; {wider}rescale the data")
     warn_of([unfinished_message(model.coder, totals.n_unfinished)])
     kept_out = held_out is not None or split.validation is not None
-    return Coded(totals, held_out, {**scores.scores(), "kept_out_of_training": kept_out})
+    return Coded(totals, held_out, {**scores.scores(), "kept_out_of_training": kept_out}, scores.moments)

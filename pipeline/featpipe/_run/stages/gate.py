@@ -6,15 +6,36 @@ from featcore._model import Model
 from featpipe._cluster import StageContext
 from featpipe._data import Dataset
 from featpipe._run.planning import RunPlan
+from featpipe._run.stages.coding import Coded
+from featpipe._run.stages.comparing import Comparison
 from featpipe._run.stages.splitting import Split
 from featpipe._versions import GateVerdict, both_unseen, judge
 
+_NO_CODES = "all of its codes are zero"
 
-def apply_gate(context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, model: Model) -> GateVerdict:
+
+def apply_gate(
+    context: StageContext,
+    plan: RunPlan,
+    dataset: Dataset,
+    split: Split,
+    model: Model,
+    coded: Coded,
+    comparison: Comparison,
+) -> GateVerdict:
     """Score both models on the rows that were set aside, and apply the limits of ``[gate]``."""
     gate, rows = plan.settings.gate, split.for_gate
     assert gate and rows
-    return judge(context, gate, model, plan.previous, rows, unseen_rows(plan, split), dataset.columns)
+    verdict = judge(context, gate, model, plan.previous, rows, unseen_rows(plan, split), dataset.columns)
+    return verdict.with_reasons([_NO_CODES] * (not coded.totals.uses.any()) + comparison.reasons)
+
+
+def refuse_empty_codes(coded: Coded) -> GateVerdict | None:
+    """Fail a model whose codes are all zero. Even without ``[gate]``, it must not take another's place."""
+    if coded.totals.uses.any():
+        return None
+    scores = {name: coded.scores[name] for name in ("squared_error", "mean_nonzeros")}
+    return GateVerdict(False, [_NO_CODES], coded.scores["rows"], True, scores, None)
 
 
 def unseen_rows(plan: RunPlan, split: Split) -> dict[str, Any]:

@@ -12,15 +12,16 @@ from featcore._model import to_file
 from featpipe._base import log
 from featpipe._cluster import packages
 from featpipe._data import Dataset
-from featpipe._report import Review, draw_atoms, render_page
+from featpipe._report import Review, draw_atoms, finite_or_none, render_page
 from featpipe._run.planning import RunPlan
 from featpipe._run.stages.coding import Coded
+from featpipe._run.stages.comparing import Comparison, compared_files
 from featpipe._run.stages.gate import unseen_rows
 from featpipe._run.stages.learning import Trained
 from featpipe._run.stages.runner import RunRecord
 from featpipe._run.stages.splitting import Split
 from featpipe._storage import CODES, METRICS, MODEL, PICTURE, REPORT
-from featpipe._versions import COVARIANCE, GateVerdict, Publisher, Version
+from featpipe._versions import COVARIANCE, PROFILE, DataProfile, GateVerdict, Publisher, Version
 
 METRICS_VERSION = 1
 
@@ -33,6 +34,7 @@ class RunResults:
     split: Split
     trained: Trained
     coded: Coded
+    comparison: Comparison
     verdict: GateVerdict | None
     review: Review
     record: RunRecord
@@ -42,9 +44,14 @@ def publish(publisher: Publisher, plan: RunPlan, results: RunResults) -> dict[st
     """Record the results as a new version, clear away the work of other runs, and return the metrics."""
     model, number = results.trained.model, publisher.next_number()
     stored, picture = to_file(model), draw_atoms(model)
+    if not (plan.is_fresh or plan.kept) and (same := publisher.rolled_back_from(stored.id)):
+        log.info("this run gives the model of version %s again, which was rolled back", same)
+        again = {"unchanged": True, "current": publisher.pointer.current}
+        return finite_or_none(_metrics(results, stored.id, same)) | again
     page, metrics = _page(plan, results, _metrics(results, stored.id, number), picture)
-    files = {MODEL: stored.to_bytes(), PICTURE: picture, REPORT: page}
-    files[METRICS] = (json.dumps(metrics, indent=2) + "\n").encode()
+    metrics = finite_or_none(metrics)
+    files = {MODEL: stored.to_bytes(), PICTURE: picture, REPORT: page, PROFILE: _profile(plan, results).as_file()}
+    files[METRICS] = (json.dumps(metrics, indent=2, allow_nan=False) + "\n").encode()
     if covariance := results.trained.covariance:
         files[COVARIANCE] = covariance.as_file()
     if plan.settings.codes:
@@ -69,9 +76,18 @@ def _metrics(results: RunResults, model_id: str, number: int) -> dict[str, Any]:
         "held_out": results.coded.scores,
         "validation": results.split.summary,
         **results.coded.totals.usage(),
+        **({"comparison": results.comparison.summary} if results.comparison.summary else {}),
         **({"gate": dataclasses.asdict(verdict)} if verdict else {}),
         **results.review.metrics(),
     }
+
+
+def _profile(plan: RunPlan, results: RunResults) -> DataProfile:
+    """Assemble ``profile.safetensors``. The scored rows' moments serve only if they are those after the contrast's."""
+    moments, contrast = results.coded.moments, results.trained.model.preprocessing.contrast
+    width = 0 if contrast and contrast.epsilon is not None else len(moments.mean)
+    mean, variance = moments.mean[:width], moments.scatter[:width] / moments.count
+    return DataProfile.of(mean, variance, compared_files(results.dataset), plan.inputs.states.source)
 
 
 def _version(plan: RunPlan, results: RunResults, model_id: str, number: int) -> Version:

@@ -12,12 +12,16 @@ from featpipe._base import DamagedWorkError
 from featpipe._cluster import StageContext, Workers, noting_warnings, shown_stage
 from featpipe._resume import WorkFolder
 from featpipe._run.planning import RunPlan
+from featpipe._storage import SourceChangedError, SourceState, blaming_changes
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _FOLDERS = {"patches": "rows", "copying": "rows", "checking": "rows"}
 """The work folders that are not named as their stage is."""
+
+_CHECK_SPACING = 20
+"""So that a change ends a try early, files are listed between stages too, if so many listings' time has passed."""
 
 
 class Supervisor(Protocol):
@@ -47,6 +51,7 @@ class StageRunner:
         self._plan, self._work, self._began = plan, work, time.monotonic()
         self._seconds: dict[str, float] = {}
         self._warnings: list[str] = []
+        self._watched, self._checked_at = list(plan.inputs.states), self._began
 
     def run(
         self,
@@ -63,6 +68,19 @@ class StageRunner:
 
         return self.supervise(name, call) if name else call()
 
+    def check_sources(self) -> None:
+        """Raise `SourceChangedError` if a file that is still in use has changed since the run began."""
+        with self._discarding_damage():
+            for state in self._watched:
+                state.check()
+        self._checked_at = time.monotonic()
+
+    def finish_with(self, state: SourceState) -> None:
+        """Check files for the last time. They have been copied, so a later change does this run no harm."""
+        with self._discarding_damage():
+            state.check()
+        self._watched.remove(state)
+
     def record(self) -> RunRecord:
         """Return how the stages have gone so far."""
         seconds = {**self._seconds, "total": round(time.monotonic() - self._began, 3)}
@@ -72,7 +90,12 @@ class StageRunner:
     def _context(self, name: str | None) -> Iterator[StageContext]:
         self.workers.check_lock()
         began, folder = time.monotonic(), _FOLDERS.get(name or "", name or "")
-        with noting_warnings(self._warnings), shown_stage(self.workers, name) as context, self._discarding_damage():
+        with (
+            noting_warnings(self._warnings),
+            shown_stage(self.workers, name) as context,
+            self._discarding_damage(),
+            blaming_changes(self._watched),
+        ):
             if name and (key := self._plan.keys.get(folder)):
                 with context.with_checkpoints(self._work.open(folder, key, name)) as checkpointed:
                     yield checkpointed
@@ -80,15 +103,24 @@ class StageRunner:
                 yield context
         if name:
             self._seconds[name] = round(time.monotonic() - began, 3)
+        if time.monotonic() - self._checked_at > _CHECK_SPACING * sum(state.seconds for state in self._watched):
+            self.check_sources()
 
     @contextmanager
     def _discarding_damage(self) -> Iterator[None]:
         """Discard stored rows that turn out damaged, so that the next try makes them again.
 
-        What was learned from them stands, since each read is checked.
+        What was learned from them stands, since each read is checked. If a source has changed, none of it does.
         """
         try:
             yield
+        except SourceChangedError as error:
+            states = self._plan.inputs.states
+            spares_rows = error.path in (*states.validation.paths, *states.models.paths)
+            for stage, key in self._plan.keys.items():
+                if not (spares_rows and stage == "rows"):
+                    self._work.discard(self._work.path(stage, key))
+            raise
         except (DamagedFileError, DamagedWorkError) as error:
             rows, split = (self._work.path(stage, self._plan.keys[stage]) for stage in ("rows", "splitting"))
             for place, folder in {split: split, **dict.fromkeys([rows, *self._plan.published_patches], rows)}.items():

@@ -1,0 +1,162 @@
+"""Comparing a run's data with the current version's: how much worse that model fits it, and how far it has moved.
+
+A model that is learned from bad data fits that data, so the gate's own scores cannot show such a fault.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featcore._coding import Coder, PreparedCoder, to_csr
+from featcore._engine import Rows, block_rows
+from featcore._model import ContrastNormalization, Model, Preprocessing, prepared_coder
+from featpipe._cluster import StageContext
+from featpipe._data import RowFilter
+from featpipe._versions.drift import MeanCovariance
+from featpipe._versions.folders import PROFILE, VersionFolders
+from featpipe._versions.previous import PreviousVersion
+from featpipe._versions.profile import DataProfile
+
+ALL_ROWS = "the data as a whole"
+
+_RECENT = 7
+"""Versions whose median error is the usual one, so that a bad night does not become the measure of the next."""
+
+_LEAST_SHARE = 0.01
+"""A smaller unexplained share counts as this, so that a nearly exact model raises no alarm over nothing."""
+
+_STANDARD_ERRORS = 3
+"""Each measure is lowered by so many, so that a small or heavy-tailed sample raises no alarm by chance."""
+
+_MOST_PARTS, _FEWEST_ROWS = 2_048, 16
+_SAMPLE_VALUES = 2**22
+
+_HUGE = 1e30
+"""Stands for a measure that has overflowed."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Holds the current version, and what is usual for it."""
+
+    version: PreviousVersion
+    unexplained: float | None  # the share of the variance
+    variance: float  # of its scored rows, in all
+    moments: MeanCovariance | None
+    n_rows: int  # that those are from
+    profile: DataProfile | None
+
+
+class PartMeasures(NamedTuple):
+    """Holds the two measures for one part of the rows. Each is 0 where the baseline lacks what it needs."""
+
+    error_growth: float
+    data_shift: float
+
+
+def baseline_of(current: PreviousVersion, versions: VersionFolders) -> Baseline:
+    """Gather what the current version, and the good ones with its settings before it, have recorded."""
+    number, shares = current.version.version, list[float]()
+    for earlier in map(versions.get, [each for each in versions.numbers() if each <= number][-_RECENT:]):
+        is_good = earlier and (earlier.passed or earlier.version == number)
+        if earlier and is_good and _method(earlier.settings) == _method(current.version.settings):
+            explained = versions.metrics(earlier.version).get("held_out", {}).get("explained_variance")
+            shares += [] if explained is None else [1 - explained]
+    metrics, profile = versions.metrics(number), DataProfile.parsed(versions.read(number, PROFILE))
+    scores, moments = metrics.get("held_out", {}), MeanCovariance.stored(current.folder)
+    n_rows = metrics.get("source", {}).get("rows", 1) if moments else scores.get("rows", 1)
+    if not moments and profile and len(profile.mean):
+        moments = MeanCovariance(profile.mean, profile.variance)
+    if (explained := scores.get("explained_variance")) is None:
+        return Baseline(current, None, 0.0, moments, n_rows, profile)
+    usual = max(min(1 - explained, median(shares)), _LEAST_SHARE)
+    variance = scores["squared_error"] / (1 - explained) if explained < 1 - 1e-9 else 0.0
+    return Baseline(current, usual, variance, moments, n_rows, profile)
+
+
+def _method(settings: dict[str, Any]) -> list[Any]:
+    return [settings.get(section) for section in ("patches", "rows", "whitening", "learner", "coder")]
+
+
+def compare_parts(
+    context: StageContext, baseline: Baseline, rows: Rows, parts: dict[str, range], taken: RowFilter
+) -> dict[str, PartMeasures]:
+    """Measure all rows and each of these parts of them, on a sample each of the rows that are ``taken``."""
+    names = [name for name, part in parts.items() if _FEWEST_ROWS <= len(part) < rows.shape[0]]
+    names = names[:: -(-len(names) // _MOST_PARTS) or 1]
+    most = max(_SAMPLE_VALUES // rows.shape[1], _FEWEST_ROWS)
+    each = min(max(2**18 // max(len(names), 1), 128), 1_024, most)
+    samples = [(range(rows.shape[0]), 64, min(4_096, most)), *((parts[name], 8, each) for name in names)]
+    size = context.workers.group_size(len(samples), 64)
+    groups = [samples[start : start + size] for start in range(0, len(samples), size)]
+    measure = partial(_measure_parts, baseline, prepared_coder(baseline.version.model, rows).coder, rows, taken)
+    context.progress.set(0, len(samples))
+    results = context.each("comparing", [partial(measure, group) for group in groups], list(map(len, groups)))
+    return dict(zip([ALL_ROWS, *names], [measures for result in results for measures in result], strict=True))
+
+
+def _measure_parts(
+    baseline: Baseline, settled: Coder, rows: Rows, taken: RowFilter, samples: Sequence[tuple[range, int, int]]
+) -> list[PartMeasures]:
+    model, found = baseline.version.model, []
+    coder = PreparedCoder(model.atoms, settled)
+    for sample in samples:
+        raw = _spread_sample(rows, taken, *sample)
+        if len(raw) < _FEWEST_ROWS:
+            found.append(PartMeasures(0.0, 0.0))
+            continue
+        with np.errstate(all="ignore"):  # the data may be on any scale
+            measures = _error_growth(baseline, model, coder, raw, rows.has_missing), _data_shift(baseline, raw)
+        found.append(PartMeasures(*(float(np.nan_to_num(value, nan=_HUGE, posinf=_HUGE)) for value in measures)))
+    return found
+
+
+def _spread_sample(rows: Rows, taken: RowFilter, part: range, n_stretches: int, count: int) -> np.ndarray:
+    """Read evenly spaced stretches of a part, each of at most a block's rows, and take evenly spaced rows of them."""
+    length = min(block_rows(rows.shape[1]), len(part))
+    n_stretches = min(n_stretches, -(-len(part) // length), count)
+    length = min(length, len(part) // n_stretches)
+    picked = []
+    for start in np.linspace(part.start, part.stop - length, n_stretches).astype(int).tolist():
+        stretch = rows.read(start, start + length)
+        # At random within the stretch, since a fixed step might meet only one position of each sequence.
+        chosen = np.random.default_rng(0).permutation(np.flatnonzero(taken(stretch, start)))
+        picked.append(stretch[chosen[: count // n_stretches]])
+    return np.concatenate(picked)
+
+
+def _error_growth(baseline: Baseline, model: Model, coder: PreparedCoder, raw: np.ndarray, has_missing: bool) -> float:
+    """Divide the share of these rows' variance that the model leaves unexplained by the usual share."""
+    if baseline.unexplained is None:
+        return 0.0
+    codes = to_csr(coder.code(model.preprocessing.apply(raw), has_missing), len(model.atoms))
+    decoded = model.decode(codes.astype(np.float64), like=raw)
+    filled, contrast = np.where(np.isnan(raw), decoded, raw), model.preprocessing.contrast
+    errors = np.square(filled - decoded).sum(axis=1)
+    varying = ContrastNormalization(bool(contrast and contrast.remove_mean), None).apply(filled)
+    # A file of one class varies little about its own mean, and is not fitted worse for that.
+    variance = max(varying.var(axis=0).sum(), baseline.variance)
+    error = max(errors.mean() - _STANDARD_ERRORS * errors.std() / np.sqrt(len(errors)), 0)
+    return error / variance / baseline.unexplained if variance else 0.0
+
+
+def _data_shift(baseline: Baseline, raw: np.ndarray) -> float:
+    """Compute ‖M − C‖ ÷ ‖C‖, for the earlier covariance C and these rows' second moments M about the earlier mean."""
+    if not (before := baseline.moments) or not (scale := np.abs(before.covariance).max()):
+        return 0.0
+    rows = Preprocessing(baseline.version.model.preprocessing.contrast).apply(raw)
+    centred, earlier = (rows - before.mean) / np.sqrt(scale), before.covariance / scale
+    centred[np.isnan(centred)] = 0
+    squares = np.square(centred)
+    if earlier.ndim == 2:
+        moments, sizes = centred.T @ centred / len(raw), np.square(squares.sum(axis=1))
+    else:
+        moments, sizes = squares.mean(axis=0), np.square(squares).sum(axis=1)
+    # What the squared distance between two samples of one distribution is expected to be.
+    chance = (sizes.mean() - np.square(moments).sum()) * (1 / len(raw) + 1 / baseline.n_rows)
+    excess = max(np.square(moments - earlier).sum() - _STANDARD_ERRORS * chance, 0)
+    return np.sqrt(excess / np.square(earlier).sum())
