@@ -1,28 +1,40 @@
-from .locations import absolute, is_url, is_within, join, real, refuse_secret
+from .locations import absolute, is_url, is_web, is_within, join, real, refuse_secret
 from .operations import (
+    ZARR_MARKERS,
     as_local,
     children,
+    denies_absent_files,
     filesystem,
+    is_web_store,
     kind_of,
     make_folder,
     move,
     open_file,
     put,
     read_bytes,
+    refuse_special_file,
     remove,
     remove_drafts,
+    resolved,
+    without_ranges,
     write_bytes,
 )
-from .outages import as_outage, http_status, reporting_outage
+from .outages import as_outage, as_store_fault, fetching, http_status, reporting_outage
 
 __all__ = [
+    "ZARR_MARKERS",
     "absolute",
     "as_local",
     "as_outage",
+    "as_store_fault",
     "children",
+    "denies_absent_files",
+    "fetching",
     "filesystem",
     "http_status",
     "is_url",
+    "is_web",
+    "is_web_store",
     "is_within",
     "join",
     "kind_of",
@@ -33,8 +45,11 @@ __all__ = [
     "read_bytes",
     "real",
     "refuse_secret",
+    "refuse_special_file",
     "remove",
     "remove_drafts",
     "reporting_outage",
+    "resolved",
+    "without_ranges",
     "write_bytes",
 ]

@@ -14,6 +14,10 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
 def refuse_secret(text: str) -> None:
     if _SECRET.search(text):
         raise InputError(

@@ -1,6 +1,7 @@
 from .errors import (
     AmbiguousFileError,
     ClusterClosedError,
+    DamagedLineError,
     DamagedWorkError,
     LockLostError,
     MissingChunkError,
@@ -17,6 +18,7 @@ from .phrases import abbreviate, shape_text
 __all__ = [
     "AmbiguousFileError",
     "ClusterClosedError",
+    "DamagedLineError",
     "DamagedWorkError",
     "LockLostError",
     "MissingChunkError",

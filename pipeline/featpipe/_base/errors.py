@@ -16,6 +16,14 @@ class AmbiguousFileError(InputError):
         self.keys = keys
 
 
+class DamagedLineError(DamagedFileError):
+    """Says that a ``place`` in a text file, such as a line, has a ``fault``."""
+
+    def __init__(self, path: str, place: str, fault: str) -> None:
+        InputError.__init__(self, f"{place} of {path} {fault}", path=path)
+        self.reason = f"is damaged: {place} {fault}"
+
+
 class OutputBusyError(InputError):
     """Says that another run holds the lock on the output, which is ``path``."""
 
@@ -62,9 +70,14 @@ def reporting_damage(path: object, where: str = "") -> Iterator[None]:
 
 
 def as_damage(error: Exception, path: object, where: str = "", chunk_hint: Hint | None = None) -> Exception:
-    """Turn a library's error for a bad file into a `DamagedFileError`. Refusals and outages stay what they are."""
-    if isinstance(error := _files.as_outage(error, path), InputError | MemoryError | ConnectionError | TimeoutError):
+    """Turn a library's error for a bad file into a `DamagedFileError`. A refusal stays one.
+
+    An outage or a denial is no damage, so that the file is never skipped for it.
+    """
+    if isinstance(error, InputError | MemoryError):
         return error
+    if fault := _files.as_store_fault(error, path):
+        return fault
     if isinstance(error, MissingChunkError):
         return DamagedFileError(str(path), f"lacks its chunk {error}{where}", hint=chunk_hint)
     cause = " ".join(str(error).split()) or type(error).__name__

@@ -1,12 +1,14 @@
 """Zarr stores, at a path or a URL, that do not hide a lost chunk."""
 
+import asyncio
 import posixpath
 from typing import Any
 
 import google_crc32c
 import numpy as np
 import zarr
-from zarr.abc.store import Store
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from zarr.abc.store import RangeByteRequest, Store
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
@@ -14,8 +16,7 @@ from featcore import _files
 from featcore._images import Box
 from featpipe._base import MissingChunkError
 
-MARKERS = ("zarr.json", ".zarray", ".zgroup")
-"""A folder that holds one of these is a Zarr array or group."""
+MARKERS = _files.ZARR_MARKERS
 
 _METADATA = (*MARKERS, ".zattrs", ".zmetadata")
 
@@ -31,6 +32,25 @@ class _WholeStore(WrapperStore):
             raise MissingChunkError(key)
         if found is not None and len(found) == 0:  # an emptied shard would read as fill values too
             raise ValueError(f"{key} is empty")
+        return found
+
+
+class _RemoteStore(FsspecStore):
+    """Raises its server's faults as such, so that none is taken for damage."""
+
+    location = ""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        try:
+            with _files.fetching(location := _files.join(self.location or self.path, key)):
+                found = await super().get(key, prototype, byte_range)
+        except PermissionError:  # Zarr asks for the metadata of every version, of which some is always absent
+            if key.endswith(_METADATA) and await asyncio.to_thread(_files.denies_absent_files, self.location):
+                return None
+            raise
+        asked = byte_range.end - byte_range.start if isinstance(byte_range, RangeByteRequest) else None
+        if found is not None and len(found) > (asked or getattr(byte_range, "suffix", len(found))):
+            raise _files.without_ranges(location)
         return found
 
 
@@ -53,14 +73,19 @@ class _FolderStore(WrapperStore):
 def store_at(location: str, *, write: bool = False, whole: bool = False) -> Store:
     store: Store
     if _files.is_url(location):
-        store = FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=not write)
-        store = _FolderStore(store) if write and hasattr(store.fs, "sync_fs") else store
+        fs, path = _files.filesystem(location)
+        native = _files.filesystem(location, asynchronous=True)[0] if fs.async_impl else None
+        store = _RemoteStore(native or AsyncFileSystemWrapper(fs, asynchronous=True), not write, path)
+        store.location = location
+        store = _FolderStore(store) if write and not fs.async_impl else store
     else:
         store = LocalStore(location, read_only=not write)
     return _WholeStore(store) if whole else store
 
 
 def is_zarr(location: str) -> bool:
+    if _files.is_web(location):
+        return _files.is_web_store(location)
     return any(_files.kind_of(_files.join(location, name)) == "file" for name in MARKERS)
 
 

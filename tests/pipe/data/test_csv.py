@@ -120,3 +120,49 @@ def test_labels_stay_text_and_missing_values_can_be_allowed(parse):
     rows = parse('word,a,b\n# 7,1.5,NA\n"a,\n""b""",,2\nnull,3,nan\n the,4,5\n', labels="word", mask_nan=True)
     assert_array_equal(rows, [[1.5, np.nan], [np.nan, 2], [3, np.nan], [4, 5]])
     assert parse.labels == ["# 7", 'a,\n"b"', "null", " the"]
+
+
+@pytest.mark.parametrize("header", ["a,b,c,event", "a,b,c,event,note", "#,a,b,c", ",a,b,c", "Run 1\na,b,c,event"])
+def test_a_header_may_name_columns_that_the_rows_leave_out(header, parse):
+    assert_array_equal(parse(f"{header}\n{BODY}"), CLEAN)
+    assert_array_equal(parse(f"{header}\n{BODY}", columns=["c", "a"]), np.array(CLEAN)[:, [2, 0]])
+
+
+@pytest.mark.parametrize("n_before", [0, 50])
+def test_a_few_rows_may_fill_such_a_column_once_a_key_says_what_it_is(n_before, parse):
+    text = "a,b,c,event\n" + BODY * n_before + BODY.replace("-9", "-9,low battery")
+    with pytest.raises(fc.InputError, match=r"has 4 cells, and other rows have 3; .* add 'event' to ignore") as caught:
+        parse(text)
+    assert not isinstance(caught.value, fc.DamagedFileError)
+    for keys in ({"ignore": ["event"]}, {"columns": ["[abc]"]}, {"labels": "event"}):
+        assert_array_equal(parse(text, **keys), CLEAN * (n_before + 1))
+    assert parse.labels[-5:] == ["", "", "low battery", "", ""]
+
+
+def test_a_header_that_fits_wins_over_a_longer_remark(parse):
+    assert_array_equal(parse(f"a,b,c\nmade by Ann, Bo, Cy, Di\n{BODY}", columns=["a", "b", "c"]), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        ("a,b\n1.5,2.5\n2.5,3.5\n3.5,4", 4),
+        ("a,b\n1.50,2.50\n2.50,3.10\n3.50,4.25", 4.25),
+        ("a,b\n1.50,250\n2.50,310\n3.50,4", 4),
+        ('a,b\n"1.50","2.50"\n"2.50","3.10"\n"3.50","4"', 4),
+        ("a,b\n1.50,2.50\n2.50,3.10\n3.50,nan", np.nan),
+        ("a,b\n1.50,\n2.50,3.10\n3.50,", np.nan),
+        ("a,b,\n1.50,2.50,\n2.50,3.10,\n3.50,4,", 4),
+        ("a,b\n1.50,2.50\n2.50,3.10\n3.50,4\n  ", 4),
+        ("b\n1.50\n3.10\n4.00", 4),
+    ],
+)
+def test_a_whole_file_needs_no_last_line_break(text, last, parse):
+    assert_array_equal(parse(text, mask_nan=True)[2:, -1], [last])
+
+
+def test_a_last_number_that_is_too_short_for_its_format_is_refused_and_the_advice_works(parse):
+    text = "a,b\n1.50,2.50\n2.50,3.10\n3.50,4.2"
+    with pytest.raises(fc.DamagedFileError, match=r"ends in '4\.2', with fewer digits .* end it with a line break"):
+        parse(text)
+    assert parse(text + "\n")[-1, -1] == 4.2

@@ -1,5 +1,6 @@
 from .array_rows import ArrayTable, as_table
 from .base import CHANNEL_NAMES, Family, Reader, StoredArray, read_box
+from .csv_rows import CsvTable
 from .photo import Photo, colour_profile
 from .registry import format_names, read_headers, reader_for, reader_packages
 from .table import StoredTable
@@ -9,6 +10,7 @@ __all__ = [
     "CHANNEL_NAMES",
     "ZARR",
     "ArrayTable",
+    "CsvTable",
     "Family",
     "Photo",
     "Reader",

@@ -47,7 +47,7 @@ class StoredArray(ABC):
 
     @abstractmethod
     def read(self, box: Box) -> np.ndarray:
-        """Return the values in a box: one ``slice(start, stop)`` for each axis. Any error counts as a damaged file."""
+        """Return the values in a box: one ``slice(start, stop)`` for each axis. Its errors count as a `Reader`'s do."""
 
     @property
     def chunks(self) -> tuple[int, ...]:
@@ -129,7 +129,8 @@ class Reader:
     read_headers
         ``read_headers(path, options)`` returns a list of the file's `StoredArray`s, as a rule one, without reading
         their values. ``path`` is a local path or a URL, both of which ``fsspec.open`` takes, and ``options`` is a
-        `ReadOptions`. An `InputError` refuses the file, and any other error counts as a damaged file.
+        `ReadOptions`. An `InputError` refuses the file. Any other error counts as a damaged file, unless an
+        outage or denied access caused it.
     family
         ``"arrays"`` serve as rows, or are cut into patches. The other families are those of built-in readers.
     """

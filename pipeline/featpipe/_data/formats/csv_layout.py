@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from featcore._base import Hint, InputError
-from featpipe._base import AmbiguousFileError
+from featcore._base import DamagedFileError, Hint, InputError
+from featpipe._base import AmbiguousFileError, DamagedLineError
 from featpipe._config import ReadOptions
 
 CsvRecord = tuple[int, list[str]]
@@ -21,13 +21,17 @@ _NUMBER = re.compile(r"[-+−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|in
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A number whose mark may be a decimal one, or may set off its thousands."""
 
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1e]")
+_MARKUP = re.compile(r"\s*(<[!?]?[a-z][^<>]*>|\{\s*\")", re.IGNORECASE)
+"""How HTML, XML and JSON begin."""
+
 csv.field_size_limit(max(csv.field_size_limit(), 2**24))
 
 
 @dataclass(frozen=True)
 class CsvLayout:
     delimiter: str
-    names: list[str]  # empty where the file gives none
+    names: list[str]  # empty where the file gives none; those of columns that the rows leave out come last
     head: list[CsvRecord]  # the first rows of data
     after_line: int  # where the data begins
 
@@ -57,13 +61,14 @@ def find_layout(path: str, lines: list[str], is_all: bool, options: ReadOptions)
     """Find the delimiter and the header, or None for a file with no rows. ``lines`` are those after ``skip_lines``."""
     delimiter = options.delimiter or max(",;\t|", key=lambda mark: _numerals(lines, mark))
     found = list(records(lines, delimiter, options.skip_lines))[: None if is_all else -1]
-    if not any(is_number(cell) for _, cells in found for cell in cells):
-        if len(found) > 1:
-            raise InputError(
-                f"{path} has no numbers in its first lines, with {delimiter!r} between the cells; "
-                "in [csv], set delimiter or skip_lines"
-            )
+    n_numeric = sum(any(map(is_number, cells)) for _, cells in found)
+    if 2 * n_numeric < len(found) and _MARKUP.match(text := "".join(lines)):
+        raise DamagedFileError(path, f"is no table, and may be a server's error page: it begins {text.strip()[:60]!r}")
+    if not n_numeric:
+        _refuse_unless_empty(path, "".join(lines), len(found), delimiter)
         return None
+    if is_all and not lines[-1].endswith(("\n", "\r")):
+        _refuse_cut_row(path, found)
     typical = [cells for _, cells in found[len(found) // 2 :]]
     width = Counter(map(len, typical)).most_common(1)[0][0]
     columns = zip(*(cells for cells in typical if len(cells) == width), strict=True)
@@ -80,22 +85,47 @@ def find_layout(path: str, lines: list[str], is_all: bool, options: ReadOptions)
     above = [record for record in found[:start] if 2 * sum(map(bool, record[1])) > len(numeric)]
     firsts = [cells[0] for _, cells in found[start:]]
     unnamed = int(0 not in numeric or firsts[:3] in (["0", "1", "2"], ["1", "2", "3"]))  # R's row names have no heading
-    header = next((record for record in above[::-1] if _may_name(record[1], width, unnamed, len(numeric))), None)
+    headers = [record for record in above[::-1] if _may_name(record[1], width, unnamed, len(numeric))]
+    header = min(headers, key=lambda record: filled(record[1]) > width, default=None)
     if options.header is False:
         header = None
     elif header is None and (options.header or _is_numeric_header(path, found[start:], numeric)):
         header, start = found[start], start + 1
     for line, cells in found[:start]:
         if (header is None or line > header[0]) and any(map(is_number, cells)) and not is_comment(cells):
-            raise InputError(
-                f"line {line} of {path} is neither a row of {len(numeric)} numbers nor a header; "
-                f"mend it, or set skip_lines = {line} in [csv]"
+            raise DamagedLineError(
+                path,
+                f"line {line}",
+                f"is neither a row of {len(numeric)} numbers nor a header; "
+                f"mend it, or set skip_lines = {line} in [csv]",
             )
     names = [name.strip() for name in header[1]] if header else []
     if header and filled(names) == width - 1 == len(names) and any(filled(cells) == width for cells in typical):
         names.insert(0, "")
+    elif filled(names) == width + 1 and names[0] in ("", "#"):  # of an index that was not written
+        del names[0]
     after_line = found[start - 1][0] if start else options.skip_lines
-    return CsvLayout(delimiter, (names + [""] * width)[:width] if header else [], found[start:], after_line)
+    names = (names + [""] * width)[: max(width, filled(names))] if header else []
+    return CsvLayout(delimiter, names, found[start:], after_line)
+
+
+def _refuse_unless_empty(path: str, text: str, n_records: int, delimiter: str) -> None:
+    """Refuse a file that begins without numbers, unless it is empty or only a header."""
+    if _CONTROL.search(text):
+        raise DamagedFileError(path, "is not text, or not UTF-8; if it is text, save it as UTF-8")
+    if n_records > 1:
+        raise DamagedFileError(
+            path,
+            f"has no numbers in its first lines, with {delimiter!r} between the cells; "
+            "in [csv], set delimiter or skip_lines",
+        )
+
+
+def _refuse_cut_row(path: str, found: list[CsvRecord]) -> None:
+    """Refuse a last row that is shorter than those above it, before a small file's layout is taken from it."""
+    (line, last), usual = found[-1], min((len(cells) for _, cells in found[-9:-1]), default=0)
+    if len(last) < usual:
+        raise DamagedLineError(path, f"line {line}", f"has {len(last):,} cells, and other rows have {usual:,}")
 
 
 def _numerals(lines: list[str], delimiter: str) -> int:
@@ -105,9 +135,12 @@ def _numerals(lines: list[str], delimiter: str) -> int:
 
 
 def _may_name(cells: list[str], width: int, unnamed: int, n_numeric: int) -> bool:
-    """Say whether a row can be the header. A title fills too few cells, and a row of units repeats itself."""
+    """Say whether a row can be the header. A title fills too few cells, and a row of units repeats itself.
+
+    It may name more columns than the rows have, since loggers leave out empty cells at the end of a row.
+    """
     names = [cell for cell in cells if cell.strip()]
-    fits = filled(cells) <= width <= len(cells) + unnamed
+    fits = width <= len(cells) + unnamed and (filled(cells) <= width or not any(map(is_number, cells)))
     return fits and len(set(names)) == len(names) >= n_numeric - 1
 
 

@@ -4,7 +4,7 @@ import gzip
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -13,17 +13,21 @@ from typing import TextIO
 import numpy as np
 
 from featcore import _files
-from featcore._base import InputError
-from featpipe._base import reporting_damage
+from featcore._base import DamagedFileError, Hint, InputError
+from featpipe._base import DamagedLineError, reporting_damage
 from featpipe._config import ReadOptions
 from featpipe._data.formats import csv_layout
 from featpipe._data.formats.base import Reader
+from featpipe._data.formats.csv_ending import may_be_cut, read_ending
 from featpipe._data.formats.csv_layout import MISSING, CsvRecord, filled, is_number, is_text, records
 from featpipe._data.formats.table import RowBatch, StoredTable, choose_columns, refuse_counters, refuse_text
 
 _HEAD_LINES, _LEAST_LINES, _HEAD_BYTES = 200, 24, 2**18
 _LONGEST_LINE = 2**26
 _BATCH_CELLS = 2**18
+_ZEROED = "\0" * 8
+"""A block that a disk or a download lost. One NUL may be a token's label."""
+
 _FORMATTED = re.compile(r"\([\d.,]+\)|[\d.,]+ ?[-%€]|[$€£] ?-?[\d.,]+|-?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 _INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 
@@ -40,6 +44,9 @@ class CsvTable(StoredTable):
     size: int = 0
     has_missing: bool = False
     guessed_rows: int = 0
+    extra_names: tuple[str, ...] = ()  # of the columns after those, which most rows leave out
+    spare_cells: int = 0  # how many of them a row may fill, since the run file says what they are
+    may_be_cut: bool = False  # inside its last number
 
     def parts(self) -> Sequence[tuple[None, int]]:
         return [(None, self.size)]
@@ -51,7 +58,7 @@ class CsvTable(StoredTable):
     def batches(self, part: None) -> Iterator[RowBatch]:
         start, sums = 0, np.zeros(self.width)
         with reporting_damage(self.path), _opened(self.path) as text:
-            rows = records(islice(text, self.after_line, None), self.delimiter, self.after_line)
+            rows = records(_intact(self.path, text, self.after_line), self.delimiter, self.after_line)
             while batch := list(islice(rows, max(_BATCH_CELLS // self.n_cells, 1))):
                 values = self._values(batch)
                 yield RowBatch(values, None if self.label is None else [cells[self.label] for _, cells in batch], start)
@@ -67,12 +74,17 @@ class CsvTable(StoredTable):
             raise InputError(f"line {record[0]} of {self.path} is the total of the rows above it; delete it")
 
     def _values(self, batch: list[CsvRecord]) -> np.ndarray:
+        most = self.n_cells + self.spare_cells
         for line, cells in batch:
-            if len(cells) != self.n_cells and not filled(cells) <= self.n_cells <= len(cells):
+            if len(cells) != self.n_cells and (len(cells) < self.n_cells or filled(cells) > most):
                 count = max(filled(cells), min(len(cells), self.n_cells))
-                raise InputError(
-                    f"line {line} of {self.path} has {count:,} cells, and other rows have {self.n_cells:,}"
-                )
+                fault = f"has {count:,} cells, and other rows have {self.n_cells:,}"
+                if most < count <= self.n_cells + len(self.extra_names):
+                    hint = Hint("rows", f"in [rows], add {self.extra_names[most - self.n_cells]!r} to ignore")
+                    raise InputError(f"line {line} of {self.path} {fault}", path=self.path, hint=hint)
+                raise DamagedLineError(self.path, f"line {line}", fault)
+            if self.spare_cells:
+                cells += [""] * (most - len(cells))
         texts = [cells[at] for _, cells in batch for at in self.columns]
         if self.decimal == ",":  # a point must not pass for one
             texts = [text.replace(".", "?").replace(",", ".") for text in texts]
@@ -95,7 +107,18 @@ class CsvTable(StoredTable):
                 return value
             fault = "is a missing value; fill it in, or set mask_nan = true" if math.isnan(value) else "is not finite"
         column = repr(self.names[place]) if self.names else f"{self.columns[place]} (counted from 0)"
-        raise InputError(f"{text[:40]!r} in line {line}, column {column}, of {self.path} {fault}")
+        where = f"{text[:40]!r} in line {line}, column {column},"
+        if is_text(text):
+            raise DamagedLineError(self.path, where, fault)
+        raise InputError(f"{where} of {self.path} {fault}", path=self.path)
+
+
+def _intact(path: str, lines: Iterable[str], after_line: int) -> Iterator[str]:
+    """Yield the lines after one, and refuse a zeroed block, which would join the two ends of unrelated rows."""
+    for number, line in enumerate(islice(lines, after_line, None), after_line + 1):
+        if _ZEROED in line:
+            raise DamagedLineError(path, f"line {number}", "holds NUL bytes")
+        yield line
 
 
 @contextmanager
@@ -105,14 +128,14 @@ def _opened(path: str) -> Iterator[TextIO]:
         try:
             yield io.TextIOWrapper(stream, "utf-8-sig", newline="")
         except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+            raise DamagedFileError(path, "is not UTF-8 text; if it is text, save it as UTF-8") from None
 
 
 def _first_lines(path: str, skip: int) -> tuple[list[str], bool]:
     """Read a file's first lines, and say whether they are all that there are."""
     lines: list[str] = []
     with _opened(path) as text:
-        for line in islice(iter(lambda: text.readline(_LONGEST_LINE), ""), skip, None):
+        for line in _intact(path, iter(lambda: text.readline(_LONGEST_LINE), ""), skip):
             if len(line) == _LONGEST_LINE:
                 raise InputError(f"{path} has a line of more than {_LONGEST_LINE:,} characters, which is the limit")
             lines.append(line)
@@ -124,15 +147,20 @@ def _first_lines(path: str, skip: int) -> tuple[list[str], bool]:
 def describe(path: str, options: ReadOptions) -> list[StoredTable]:
     if options.transpose:
         raise InputError(f"[rows] transpose is for arrays; save {path} with one sample in each line")
-    layout = csv_layout.find_layout(path, *_first_lines(path, options.skip_lines), options)
+    lines, is_all = _first_lines(path, options.skip_lines)
+    size, ending = read_ending(path)
+    layout = csv_layout.find_layout(path, lines, is_all, options)
     if layout is None or not layout.head:
         return []
     rows = [cells for _, cells in layout.head]
     lengths = sorted(map(len, rows))
     n_cells = min(max(filled(layout.names), *map(filled, rows)), lengths[len(lengths) // 2])
-    names = layout.names[:n_cells] or [""] * n_cells
+    names = layout.names[: max(n_cells, filled(layout.names))] or [""] * n_cells
     index = [at for at, name in enumerate(names) if layout.names and (_INDEX.fullmatch(name) or not (at or name))]
     chosen, label = choose_columns(path, names, options, index)
+    unknown = [at for at in chosen if at >= n_cells and options.columns is None]
+    chosen = [at for at in chosen if at not in unknown]
+    is_doubtful = bool(ending) and n_cells - 1 in chosen and may_be_cut(path, ending, layout, is_all, n_cells - 1)
 
     head = {at: [cells[at] for cells in rows if at < len(cells)] for at in chosen}
     text = [at for at in chosen if sum(map(is_text, head[at])) > sum(map(is_number, head[at]))]
@@ -144,15 +172,20 @@ def describe(path: str, options: ReadOptions) -> list[StoredTable]:
                 "save them plain, with no thousands marks, units or brackets"
             )
     refuse_text(path, [names[at] or at for at in text], text and f"text such as {examples[0]!r}", options)
-    whole = [at for at in chosen if all(cell.strip().isdecimal() for cell in head[at])]
+    whole = [at for at in chosen if head[at] and all(cell.strip().isdecimal() for cell in head[at])]
     refuse_counters(path, {names[at] or at: np.array(head[at], np.float64) for at in whole}, options)
-    with _files.open_file(path) as file:
-        size = file.seek(0, 2)
-    guess = size * len(rows) // sum(len(cell) + 1 for cells in rows for cell in cells)
+    guess = 0 if is_all else size * len(rows) // sum(len(cell) + 1 for cells in rows for cell in cells)
     features = tuple(names[at] for at in chosen) if layout.names else None
     decimal = options.decimal or csv_layout.find_decimal(path, layout, chosen)
     how = layout.delimiter, decimal, layout.after_line, n_cells, size, options.mask_nan, max(guess, len(rows))
-    return [CsvTable(path, None, len(chosen), np.dtype(np.float64), tuple(chosen), features, label, *how)]
+    extra = tuple(names[n_cells:]), min(unknown, default=len(names)) - n_cells
+    if not chosen or (label or 0) >= n_cells + extra[1]:
+        raise InputError(f"the rows of {path} leave out its column {names[unknown[0]]!r}; in [rows], set columns")
+    return [
+        CsvTable(
+            path, None, len(chosen), np.dtype(np.float64), tuple(chosen), features, label, *how, *extra, is_doubtful
+        )
+    ]
 
 
 CSV = Reader("CSV", describe, "tables")

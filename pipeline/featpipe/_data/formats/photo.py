@@ -53,10 +53,32 @@ class Photo(StoredArray):
         elif self.format in ("JPEG L", "JPEG RGB") and content.endswith(b"\xff\xd9"):
             pixels = imagecodecs.jpeg8_decode(content)  # twice as fast on a small photo, but it would fill in a cut one
         else:
-            with _opened(io.BytesIO(content)) as photo:
+            if content.startswith(b"\xff\xd8") and content.endswith(b"\0") and not _has_jpeg_end(content):
+                raise ValueError("it ends in NUL bytes where its pixels should be")
+            with _opened(stream := _StrictStream(content)) as photo:
+                stream.is_decoding = True
                 mode = "RGBA" if photo.has_transparency_data else "L" if photo.mode in ("1", "L") else "RGB"
                 pixels = np.asarray(photo if photo.mode in (mode, "I;16", "I;16B") else photo.convert(mode))
         return upright(pixels if pixels.ndim == 3 else pixels[..., None], self.orientation)[box[:2]]
+
+
+class _StrictStream(io.BytesIO):
+    """Raises when a decoder reads past the end. Any code in the process can tell Pillow to fill in a cut photo."""
+
+    is_decoding = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        if not (found := super().read(size)) and size and self.is_decoding:
+            raise ValueError("it is cut short")
+        return found
+
+
+def _has_jpeg_end(content: bytes) -> bool:
+    """Look for the end marker, after the segments that may hold a thumbnail with its own."""
+    start = 2
+    while content[start : start + 1] == b"\xff" and content[start + 1 : start + 2] not in (b"\xda", b"\xff"):
+        start += 2 + int.from_bytes(content[start + 2 : start + 4])
+    return content.find(b"\xff\xd9", start) >= 0
 
 
 def colour_profile(photo: Photo) -> bytes | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from featcore import _files
 from featcore._base import InputError, Registry
 from featpipe._base import reporting_damage
 from featpipe._config import ReadOptions
@@ -63,6 +64,7 @@ def format_names() -> str:
 
 def read_headers(path: str, reader: Reader, options: ReadOptions) -> list[Any]:
     """Return the `StoredArray`s or the `StoredTable` that a file holds."""
+    _files.refuse_special_file(path)
     with reporting_damage(path):
         found = reader.read_headers(path, options)
     if not isinstance(found, list | tuple) or not all(isinstance(each, StoredArray | StoredTable) for each in found):

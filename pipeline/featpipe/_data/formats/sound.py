@@ -26,7 +26,7 @@ class Sound(StoredArray):
     axes = ("t", "c")
 
     def read(self, box: Box) -> np.ndarray:
-        with _files.open_file(self.path) as file:
+        with _files.open_file(self.path, quiet=True) as file:
             return soundfile.read(file, start=box[0].start, stop=box[0].stop, dtype=self.dtype.name, always_2d=True)[0]
 
     @property
@@ -39,7 +39,7 @@ class Sound(StoredArray):
 
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
-    with _files.open_file(path, 2**16) as file:
+    with _files.open_file(path, 2**16, quiet=True) as file:
         try:
             about = soundfile.info(file)
         except soundfile.LibsndfileError as error:

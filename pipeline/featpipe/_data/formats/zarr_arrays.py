@@ -1,20 +1,22 @@
 """Zarr v2 and v3: an array, or the one array of data in a group, such as OME-Zarr and xarray write."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import zarr
+from zarr.storage import StorePath, WrapperStore
 
 from featcore import _files
+from featcore._base import Hint, InputError
 from featcore._images import Box
 from featpipe._base import MissingChunkError
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader, StoredArray, choose_array
 from featpipe._data.formats.chunked import ChunkedArray
 from featpipe._data.formats.packing import ScaleOffset
+from featpipe._data.formats.zarr_groups import levels_of, nodes_in, ome_images, open_node
 from featpipe._storage import NOTES, read_chunk_file, store_at
 
 
@@ -27,7 +29,8 @@ class ZarrArray(ChunkedArray):
     @cached_property
     def _array(self) -> zarr.Array:
         store = store_at(_files.join(self.path, self.inner).rstrip("/"), whole=not self.allow_missing)
-        return zarr.open_array(store, mode="r", zarr_format=self.zarr_format)
+        array = zarr.open_array(store, mode="r", zarr_format=self.zarr_format)
+        return zarr.Array(zarr.AsyncArray(array.metadata, StorePath(_BloscStore(store)))) if _is_blosc(array) else array
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the open array, which would carry its store's credentials into a task."""
@@ -41,6 +44,8 @@ class ZarrArray(ChunkedArray):
         return _read_whole_shards(self._array, box)
 
     def lacks_chunks(self) -> bool:
+        if _files.is_web(self.path):  # whose listings, if it has any, cannot be relied on
+            return False
         return self._array.nchunks_initialized < self._array.nchunks
 
     def allowing_missing_chunks(self) -> Self:
@@ -49,6 +54,23 @@ class ZarrArray(ChunkedArray):
     @property
     def dataset_notes(self) -> dict[str, Any]:
         return self.notes
+
+
+class _BloscStore(WrapperStore):
+    """Refuses a cut chunk. Blosc trusts the length in a chunk's header, and would decode whatever memory follows."""
+
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
+        found = await super().get(key, *args, **kwargs)
+        if found is not None and len(found) < max(int.from_bytes(found[12:16].to_bytes(), "little"), 16):
+            raise ValueError(f"{key} is cut short")
+        return found
+
+
+def _is_blosc(array: zarr.Array) -> bool:
+    """Say whether each of an array's files is one Blosc frame."""
+    last: Any = array.compressors[-1] if array.compressors and array.shards is None else None
+    name = last and (last.codec_id if array.metadata.zarr_format == 2 else last.to_dict()["name"])
+    return name in ("blosc", "numcodecs.blosc")
 
 
 def _read_whole_shards(array: zarr.Array, box: Box) -> np.ndarray:
@@ -69,11 +91,10 @@ def _read_whole_shards(array: zarr.Array, box: Box) -> np.ndarray:
 
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
-    array = zarr.open(store_at(path), mode="r")
+    array = open_node(path)
     inner, axes = "", ()
     if isinstance(array, zarr.Group):
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of stray files in the group
-            nodes = {"": array, **dict(sorted(array.members(max_depth=None)))}
+        nodes = nodes_in(path, array, [name for name in (options.array, options.labels) if isinstance(name, str)])
         inner, axes = _data_among(path, nodes, options)
         array = nodes[inner]
     assert isinstance(array, zarr.Array)
@@ -99,15 +120,18 @@ def _data_among(path: str, nodes: dict[str, Any], options: ReadOptions) -> tuple
     axes: dict[str, list[str]] = {}
     aside: set[str] = set()  # smaller copies, labels and coordinates
     for name, node in nodes.items():
-        about, below = node.attrs.get("ome", node.attrs), f"{name}/".lstrip("/")
-        for image in about.get("multiscales", []):
-            levels = [below + level["path"] for level in image["datasets"]]
+        below = f"{name}/".lstrip("/")
+        for image in ome_images(node):
+            levels = [below + level for level in levels_of(image)]
             names = [axis["name"] if isinstance(axis, dict) else axis for axis in image.get("axes", "tczyx")]
             axes |= dict.fromkeys(levels, names)
             aside |= set(levels[1:]) | {other for other in arrays if other.startswith(f"{below}labels/")}
         aside |= set(f"{node.attrs.get('coordinates', '')} {node.attrs.get('bounds', '')}".split())
         if name in arrays:
             aside |= set(_dimensions(node))
+    if not arrays and _files.is_web(path):
+        hint = Hint("array", "name its array in the run file, with array")
+        raise InputError(f"{path} is a Zarr group, and its server lists no array in it", path=path, hint=hint)
     if options.array is None:
         arrays = {name: array for name, array in arrays.items() if name not in aside and array.dtype.kind in "biuf"}
     name = choose_array(path, {name: array.shape for name, array in arrays.items()}, options)

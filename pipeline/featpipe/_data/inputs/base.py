@@ -1,5 +1,6 @@
 """What a source of rows and a source of patches have in common."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -136,6 +137,10 @@ class Input(ABC):
     def _without(self, skipped: Skipped) -> Self:
         return replace(self, headers=self.headers.without(skipped))
 
+    def _why_idle(self, path: str) -> str:
+        """Say why a file that could be read gives no rows."""
+        return "has no rows"
+
     def _summarize(self, rows: Rows, files: FileCounts) -> dict[str, Any]:
         """Tell the user what was left out, and return the part of the summary that every input has."""
         others, skipped = self.source.passed_over, self.headers.skipped
@@ -144,13 +149,23 @@ class Input(ABC):
         if skipped:
             names = abbreviate(list(skipped))
             warn_of([f"{len(skipped):,} unreadable files were skipped; the metrics list them: {names}"])
+        if broken := [path for path in others if _is_lost_folder(path)]:
+            warn_of([f"The source holds broken links, which may have led to data: {abbreviate(broken)}"])
+        seen = {*files.paths, *skipped}
+        if idle := {file.path: self._why_idle(file.path) for file in self.source.files if file.path not in seen}:
+            log.info("%s files give no rows; the metrics list them: %s", f"{len(idle):,}", abbreviate(list(idle)))
         return {
             "rows": rows.shape[0],
             "features": rows.shape[1],
             "files": len(set(files.paths)),
             "other_files": len(others),
-            "skipped": [{"file": file, "reason": reason} for file, reason in skipped.items()],
+            "skipped": [{"file": file, "reason": reason} for file, reason in (skipped | idle).items()],
         }
+
+
+def _is_lost_folder(path: str) -> bool:
+    """Say whether a path is a broken link that is named as a folder or a store would be."""
+    return os.path.splitext(path)[1].lower() in ("", ".zarr") and os.path.islink(path) and not os.path.exists(path)
 
 
 def load_in_stages(given: Input, workers: Workers, target: str) -> Dataset:

@@ -118,6 +118,9 @@ class PatchInput(Input):
             raise InputError(f"[patches] count is {count:,}, but the files hold only {found}")
         return self._wanted if self.has_all_headers else count or UNKNOWN_ROWS, math.prod(self.patch_spec.shape)
 
+    def _why_idle(self, path: str) -> str:
+        return "holds no whole patch"
+
     def _all_too_small(self) -> InputError:
         if not self._laid_out:
             return InputError("the source's files hold no array to cut")

@@ -12,9 +12,10 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import InputError, warn_of
+from featpipe._base import abbreviate
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import Patches, ReadSettings
-from featpipe._data.formats import ArrayTable, StoredArray, StoredTable
+from featpipe._data.formats import ArrayTable, CsvTable, StoredArray, StoredTable
 from featpipe._data.inputs.base import UNKNOWN_ROWS, Dataset, Input, PatchSpec, write_once
 from featpipe._data.rows import (
     FeatureRange,
@@ -139,6 +140,13 @@ class RowInput(Input):
     def _dataset(self, rows: ShardRows, files: FileCounts) -> Dataset:
         summary = self._summarize(rows, files) | ({"columns": self.columns} if self.columns else {})
         _warn_of_mixed_arrays([table.stored for table in self._tables if isinstance(table, ArrayTable)])
+        if cut := [table.path for table in self._tables if isinstance(table, CsvTable) and table.may_be_cut]:
+            warn_of(
+                [
+                    f"{abbreviate(cut)} may be cut short: the last number is shorter than those above it, and no line "
+                    "break follows it. If the file is whole, add one."
+                ]
+            )
         return Dataset(rows, files, self.patch_spec, self.columns, summary, self.source.is_cut)
 
 

@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from featcore import _files
 from featcore._base import InputError
 from featpipe._data.formats import ZARR, Family, Reader, format_names, reader_for, reader_packages
+from featpipe._data.sources.logged_tables import LoggedTables
 from featpipe._storage import FILES, MARKERS, PATCHES, STATE, is_output, is_zarr
 
 _NO_DATA = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "_temporary", "_delta_log"}
@@ -72,13 +74,16 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
 
 def find_files(entry: str) -> list[SourceFile]:
     """Find all that a path, a URL or a glob leads to, in natural order. At least one is in a format that is read."""
-    if kind := _files.kind_of(entry):
-        found = list(_walk(entry, set()) if kind == "folder" else [SourceFile(entry, reader_for(entry))])
-    elif _files.is_url(entry) and is_zarr(entry):  # on a web server that lists no folders
-        found = [SourceFile(entry, ZARR, bool(_files.kind_of(_files.join(entry, FILES))))]
+    search = _Search()
+    if (kind := _files.kind_of(entry)) == "file":
+        found = [SourceFile(entry, reader_for(entry))]
+    elif kind and _files.is_web(entry) and is_zarr(entry):  # its server may list no folders
+        found = [SourceFile(entry, ZARR, _lists_its_files(entry))]
+    elif kind:
+        found = search.refusing_logged_tables(search.walk(entry))
     elif not glob.has_magic(entry):
         raise InputError(f"the source {entry} does not exist", path=entry)
-    elif not (found := list(_matches(entry))):
+    elif not (found := search.matches(entry)):
         raise InputError(f"the source {entry} matches nothing (runs' output folders are not searched)")
     # A dataset that lies among the files that it was cut from is no further source.
     if any(file.reader and not file.is_dataset for file in found):
@@ -92,54 +97,82 @@ def find_files(entry: str) -> list[SourceFile]:
     return sorted(set(found), key=lambda file: natural_sort_key(file.path))
 
 
-def _matches(pattern: str) -> Iterator[SourceFile]:
-    # The folders that exist are taken as they are, in case their names hold brackets.
-    parts, base = list[str](), pattern
-    while glob.has_magic(base) and not _files.kind_of(base):
-        base, _, part = base.rpartition("/")
-        parts.insert(0, part)
-    if _files.kind_of(base or "/") == "folder":
-        yield from _matches_below(base or "/", parts, set(), set())
+class _Search:
+    """Searches the folders of one entry of a source, each once, since a link may lead back to a folder above it."""
 
+    def __init__(self) -> None:
+        self._walked, self._globbed, self._tables = set[str](), set[str](), LoggedTables()
 
-def _matches_below(
-    folder: str, parts: list[str], searched: set[str], seen: set[str], top: bool = True
-) -> Iterator[SourceFile]:
-    inside, (part, *rest) = _files.children(folder), parts
-    if not top and (STATE in inside or (part == "**" and any(name in inside for name in MARKERS))):
-        return
-    if part == "**":
-        if (real := _files.real(folder)) in searched:
+    def matches(self, pattern: str) -> list[SourceFile]:
+        # The folders that exist are taken as they are, in case their names hold brackets.
+        parts, base = list[str](), pattern
+        while glob.has_magic(base) and not _files.kind_of(base):
+            base, _, part = base.rpartition("/")
+            parts.insert(0, part)
+        if _files.kind_of(base := base or "/") != "folder":
+            return []
+        return self.refusing_logged_tables(self._matches_below(base, parts))
+
+    def walk(self, folder: str) -> Iterator[SourceFile]:
+        """Yield a folder's files.
+
+        Hidden files are passed over, and so are runs' outputs, whose pictures are no training data.
+        """
+        if (real := _files.resolved(folder)) in self._walked:
             return
-        searched.add(real)
-        yield from _matches_below(folder, rest or ["*"], searched, seen, top)
-    for name, is_folder in sorted(inside.items()):
-        if not fnmatchcase(name, part) or (_is_hidden(name) and name != part):
-            continue
-        path = _files.join(folder, name)
-        if is_folder and (rest or part == "**"):
-            yield from _matches_below(path, parts if part == "**" else rest, searched, seen, False)
-        elif not rest and part != "**":
-            yield from _walk(path, seen) if is_folder else [SourceFile(path, reader_for(name))]
+        self._walked.add(real)
+        inside = self._children(folder)
+        if any(name in inside for name in MARKERS):
+            is_codes = any(name.startswith("attempt-") for name in inside)
+            yield SourceFile(folder, None if is_codes else ZARR, FILES in inside)
+        elif STATE not in inside:
+            found: list[SourceFile] = []
+            for name, is_folder in sorted(inside.items()):
+                if not _is_hidden(name):
+                    path = _files.join(folder, name)
+                    found += self.walk(path) if is_folder else [SourceFile(path, reader_for(name))]
+            # A store that has lost its metadata is damaged, and no folder of other files.
+            is_store = found and folder.lower().endswith(".zarr") and all(map(_is_chunk, found))
+            yield from [SourceFile(folder, ZARR)] if is_store else found
 
+    def refusing_logged_tables(self, found: Iterable[SourceFile]) -> list[SourceFile]:
+        """Give the files of a table that has a log a reader that refuses them. A source of photos never calls it."""
+        return [
+            file._replace(reader=refusal) if (refusal := self._tables.refusal_of(file.path, file.reader)) else file
+            for file in list(found)
+        ]
 
-def _walk(folder: str, seen: set[str]) -> Iterator[SourceFile]:
-    """Yield a folder's files.
-
-    Hidden files are passed over, and so are runs' outputs, whose pictures are no training data.
-    """
-    if (real := _files.real(folder)) in seen:  # a link may lead back to a folder above it
-        return
-    seen.add(real)
-    inside = _files.children(folder)
-    if any(name in inside for name in MARKERS):
-        is_codes = any(name.startswith("attempt-") for name in inside)
-        yield SourceFile(folder, None if is_codes else ZARR, FILES in inside)
-    elif STATE not in inside:
+    def _matches_below(self, folder: str, parts: list[str], top: bool = True) -> Iterator[SourceFile]:
+        inside, (part, *rest) = self._children(folder), parts
+        if not top and (STATE in inside or (part == "**" and any(name in inside for name in MARKERS))):
+            return
+        if part == "**":
+            if (real := _files.resolved(folder)) in self._globbed:
+                return
+            self._globbed.add(real)
+            yield from self._matches_below(folder, rest or ["*"], top)
         for name, is_folder in sorted(inside.items()):
-            if not _is_hidden(name):
-                path = _files.join(folder, name)
-                yield from _walk(path, seen) if is_folder else [SourceFile(path, reader_for(name))]
+            if not fnmatchcase(name, part) or (_is_hidden(name) and name != part):
+                continue
+            path = _files.join(folder, name)
+            if is_folder and (rest or part == "**"):
+                yield from self._matches_below(path, parts if part == "**" else rest, False)
+            elif not rest and part != "**":
+                yield from self.walk(path) if is_folder else [SourceFile(path, reader_for(name))]
+
+    def _children(self, folder: str) -> dict[str, bool]:
+        self._tables.note(folder, inside := _files.children(folder))
+        return inside
+
+
+def _lists_its_files(store: str) -> bool:
+    with suppress(PermissionError):  # some web servers answer so for a file that they lack
+        return _files.kind_of(_files.join(store, FILES)) == "file"
+    return False
+
+
+def _is_chunk(file: SourceFile) -> bool:
+    return re.fullmatch(r"(c\.)?[0-9]+(\.[0-9]+)*", file.path.rpartition("/")[2]) is not None and not file.reader
 
 
 def _is_hidden(name: str) -> bool:

@@ -92,7 +92,8 @@ class Headers:
     def first(cls, source: Source, options: ReadOptions, as_rows: bool, at_once: bool) -> Self:
         """Read the first few headers here, or with ``at_once`` all of them."""
         count = len(source.files) if at_once else _FIRST_FILES
-        return cls(*headers_of(source.files[:count], options, as_rows), source.files[count:], options, as_rows)
+        found, skipped = headers_of(source.files[:count], options, as_rows)
+        return cls(found, skipped, source.files[count:], options, as_rows)._without_stumps()
 
     def completed(self, context: StageContext) -> Self:
         """Read the other headers on the workers."""
@@ -100,9 +101,26 @@ class Headers:
             return self
         context.progress.set(_FIRST_FILES, _FIRST_FILES + len(self.unread))
         more, skipped = headers_on_workers(context, self.unread, self.options, self.as_rows)
-        return replace(self, found=self.found + more, skipped=self.skipped | skipped, unread=[])
+        return replace(self, found=self.found + more, skipped=self.skipped | skipped, unread=[])._without_stumps()
 
     def without(self, skipped: Skipped) -> Self:
         """Go on as if these files were not there."""
         found = [header for header in self.found if header.path not in skipped]
         return replace(self, found=found, skipped=self.skipped | skipped)
+
+    def _without_stumps(self) -> Self:
+        """Skip each text file of a single row that is not as wide as the others, if skipping is on.
+
+        That is what a cut in the first line leaves, or a status code. A longer file of another width is no accident.
+        """
+        if not (self.as_rows and self.options.skip_unreadable):
+            return self
+        usual = next((table.width for table in self.found if table.estimated_rows > 1), None)
+        stumps = [table for table in self.found if table.n_rows is None and table.estimated_rows == 1]
+        return self.without(
+            {
+                table.path: f"is damaged: it has a single row of {table.width:,} cells, and other files' have {usual:,}"
+                for table in stumps
+                if usual not in (None, table.width)
+            }
+        )
