@@ -7,20 +7,65 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.io
+import scipy.sparse
 import tifffile
 import zarr
 from safetensors.numpy import save_file
 
+from featpipe._config.reading import ReadOptions
+from featpipe._data.formats import StoredTable, read_box, read_headers, reader_for
 from files import write_zarr
 
 NAMES = [f"f{number}" for number in range(6)]
 
 
+def stored_in(path, **options):
+    return read_headers(str(path), reader_for(str(path)), ReadOptions(**options))
+
+
+def values_in(path, **options):
+    """All values of a file's one array or table, as its reader gives them."""
+    (stored,) = stored_in(path, **options)
+    if isinstance(stored, StoredTable):
+        return np.vstack([batch.values for part, _ in stored.parts() for batch in stored.batches(part)])
+    return read_box(stored, stored.whole)
+
+
 def write_mat73(path, values):
+    mat73(path, V=values, names="four")
+
+
+def matlab_variable(group, name, value):
+    """A dict is a struct, and a list a cell."""
+    if isinstance(value, dict):
+        node, kind = group.create_group(name), "struct"
+        for field, inner in value.items():
+            matlab_variable(node, field, inner)
+    elif isinstance(value, list):
+        store = group.file.require_group("#refs#")
+        entries = [matlab_variable(store, str(len(store)), inner).ref for inner in value]
+        node, kind = group.create_dataset(name, data=[entries], dtype=h5py.ref_dtype), "cell"
+    elif isinstance(value, str):
+        node, kind = group.create_dataset(name, data=np.array([[ord(c)] for c in value], "u2")), "char"
+    elif scipy.sparse.issparse(value):
+        node, kind, columns = group.create_group(name), "double", value.tocsc()
+        node.update(data=columns.data, ir=columns.indices.astype("u8"), jc=columns.indptr.astype("u8"))
+        node.attrs["MATLAB_sparse"] = np.uint64(value.shape[0])
+    else:
+        values = np.atleast_2d(value).T
+        kind = {"float64": "double", "float32": "single"}.get(values.real.dtype.name, values.dtype.name)
+        if values.dtype.kind == "c":
+            values = np.rec.fromarrays([values.real, values.imag], names="real,imag")
+        node = group.create_dataset(name, data=values)
+    node.attrs["MATLAB_class"] = np.bytes_(kind)
+    return node
+
+
+def mat73(path, **variables):
     """As MATLAB's ``save -v7.3`` does: HDF5 after a header, with the axes reversed."""
     with h5py.File(path, "w", userblock_size=512) as file:
-        file.create_dataset("V", data=values.T).attrs["MATLAB_class"] = np.bytes_(values.dtype.name)
-        file.create_dataset("names", data=np.ones((4, 4), np.uint16)).attrs["MATLAB_class"] = np.bytes_("char")
+        for name, value in variables.items():
+            matlab_variable(file, name, value)
     with open(path, "r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
 

@@ -36,6 +36,22 @@ def sliceable(values: Any, name: str) -> Any:
     return values
 
 
+def sliced_dtype(values: Any) -> np.dtype:
+    """Return the type of an array's slices. nibabel and netCDF4 scale them, and give the stored type as ``dtype``."""
+    if isinstance(values, np.ndarray):
+        return values.dtype
+    found = np.asarray(values[tuple(slice(0, 1) for _ in values.shape)]).dtype
+    return values.dtype if found == values.dtype.newbyteorder("=") else found
+
+
+def read_slice(values: Any, box: Box) -> np.ndarray:
+    """Read a box. If any of it comes masked, as from netCDF4, it is floats with NaN there."""
+    part = values[box]
+    if not np.ma.is_masked(part):
+        return np.asarray(part)
+    return part.astype(part.dtype if part.dtype.kind == "f" else np.float64).filled(np.nan)
+
+
 def channel_axis_of(shape: tuple[int, ...], given: ChannelAxis) -> int | None:
     if given is None or given == "auto":
         return len(shape) - 1 if given and len(shape) > 2 and shape[-1] <= 4 else None

@@ -11,7 +11,17 @@ import numpy as np
 from featcore._base import InputError, check_choice, thread_count, threaded_map, warn_of
 from featcore._coding import PreparedCoder
 from featcore._engine import ArrayRows
-from featcore._images.arrays import Box, ChannelAxis, Mix, channel_axis_of, full_scale, intensities, sliceable
+from featcore._images.arrays import (
+    Box,
+    ChannelAxis,
+    Mix,
+    channel_axis_of,
+    full_scale,
+    intensities,
+    read_slice,
+    sliceable,
+    sliced_dtype,
+)
 from featcore._images.grid import PatchGrid, tile_shape, tiles
 from featcore._images.patch_shape import Lengths, patch_shape, per_axis
 from featcore._kernels import pool
@@ -47,7 +57,7 @@ class InputImage:
     def of(cls, image: Any, channel_axis: ChannelAxis, name: str) -> Self:
         image = sliceable(image, name)
         axis = channel_axis_of(image.shape, channel_axis)
-        return cls(image, axis, full_scale(image.dtype), channel_axis == "auto", name)
+        return cls(image, axis, full_scale(sliced_dtype(image)), channel_axis == "auto", name)
 
     @property
     def extent(self) -> tuple[int, ...]:
@@ -60,9 +70,9 @@ class InputImage:
     def read(self, box: Box, channels: int, scaled: bool, dtype: np.dtype) -> np.ndarray:
         """Read a box with so many channels, on the last axis, as a run would cut them."""
         if self.axis is None:
-            pixels = np.asarray(self.values[box])[..., None]
+            pixels = read_slice(self.values, box)[..., None]
         else:
-            pixels = np.asarray(self.values[(*box[: self.axis], slice(0, self.channels), *box[self.axis :])])
+            pixels = read_slice(self.values, (*box[: self.axis], slice(0, self.channels), *box[self.axis :]))
             pixels = np.moveaxis(pixels, self.axis, -1)
         is_photo = self.is_photo and channels in (1, 3)
         mix: Mix = "rgb" if is_photo else "keep"

@@ -64,7 +64,7 @@ def inpaint(
 
 
 def inpaint_tiled(tiled: TiledImage, model: Any, patch_size: Lengths | None, out: Any, solver: PatchSolver) -> Any:
-    if tiled.mask is None and tiled.image.dtype.kind != "f":
+    if tiled.mask is None and tiled.image_dtype.kind != "f" and not tiled.n_missing:
         raise InputError("an image of integers has no NaN to mark what is missing, so it needs a mask")
     if not tiled.n_missing:
         return tiled.restored(None, out)

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from featcore._base import TOO_LARGE, InputError, threaded_map
 from featcore._engine import generator, sample_rows
-from featcore._images.arrays import Box, ChannelAxis, channel_axis_of, sliceable
+from featcore._images.arrays import Box, ChannelAxis, channel_axis_of, read_slice, sliceable, sliced_dtype
 from featcore._images.grid import PatchGrid, tile_shape, tiles
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ class TiledImage:
     """Reads an image a box at a time, as ``(value − centre) / unit``, with the ``channels`` as the first axis."""
 
     image: Any
+    image_dtype: np.dtype  # of its slices, and of the result
     mask: Any  # None, or True where a value is observed
     has_missing: bool  # whether values may be missing: those that the mask leaves out, and NaN
     axis: int | None
@@ -52,13 +55,13 @@ class TiledImage:
     ) -> Self:
         """Read the whole image once, so that a bad value is refused before any work. ``alpha`` is a last channel."""
         image = sliceable(image, "image")
-        if image.dtype.kind == "b":
+        if (dtype := sliced_dtype(image)).kind == "b":
             raise InputError("image holds only True and False; convert it to numbers, such as uint8")
         axis = channel_axis_of(image.shape, channel_axis)
         count = 1 if axis is None else image.shape[axis]
         count -= alpha or (channel_axis == "auto" and count == 4 and not has_missing)
         zeros = np.zeros(count)
-        tiled = cls(image, mask, has_missing, axis, threads, np.arange(count), zeros, zeros, np.ones(count))
+        tiled = cls(image, dtype, mask, has_missing, axis, threads, np.arange(count), zeros, zeros, np.ones(count))
         if mask is not None:
             tiled = replace(tiled, mask=sliceable(mask, "mask"))
             if tiled.mask.shape not in (image.shape, tiled.shape[1:]):
@@ -76,8 +79,9 @@ class TiledImage:
     def check_out(self, out: Any) -> None:
         if out is not None and getattr(out, "shape", None) != self.image.shape:
             raise InputError(f"out must be an array of the image's shape, {self.image.shape}")
-        if out is not None and not np.can_cast(self.image.dtype, out.dtype, "same_kind"):
-            raise InputError(f"out holds {out.dtype}, which cannot take the image's {self.image.dtype}")
+        takes = partial(np.can_cast, self.image_dtype, casting="same_kind")
+        if out is not None and not (takes(out.dtype) or (hasattr(out, "__getitem__") and takes(sliced_dtype(out)))):
+            raise InputError(f"out holds {out.dtype}, which cannot take the image's {self.image_dtype}")
         in_memory = isinstance(out, np.ndarray) and isinstance(self.image, np.ndarray)
         if out is self.image or (in_memory and np.may_share_memory(out, self.image)):
             raise InputError("out must be another array than the image, whose tiles are read after others are written")
@@ -130,7 +134,7 @@ class TiledImage:
         """Return the image with what ``work`` gives for each tile; if values may be missing, only in their places."""
 
         def finish(box: Box, threads: int) -> tuple[Box, np.ndarray]:
-            values = np.array(self._stored(self.image, box))
+            values = np.array(self._stored(self.image, box, read_slice))
             if work:
                 new = work(box, threads) * self._along_channels(self.unit * (self.high > self.low))
                 new = self._as_stored(new + self._along_channels(self.low / 2 + self.high / 2))
@@ -138,9 +142,11 @@ class TiledImage:
                 values[channels] = (
                     np.where(np.isnan(self._values(box)[channels]), new, values[channels]) if self.has_missing else new
                 )
+            if values.dtype.kind != self.image_dtype.kind:  # integers, of which some were masked
+                values = np.nan_to_num(values).astype(self.image_dtype)
             return self._in_image(box), values[0] if self.axis is None else np.moveaxis(values, 0, self.axis)
 
-        out = np.empty(self.image.shape, self.image.dtype) if out is None else out
+        out = np.empty(self.image.shape, self.image_dtype) if out is None else out
         for box, values in self.each_tile(finish):
             out[box] = values
         return out
@@ -158,18 +164,18 @@ class TiledImage:
 
     def _values(self, box: Box) -> np.ndarray:
         """Read a box of all channels, with NaN where a value is missing."""
-        values = self._stored(self.image, box).astype(np.float64, order="C")
+        values = self._stored(self.image, box, read_slice).astype(np.float64, order="C")
         if self.mask is None:
             return values
-        observed = self._stored(self.mask, box)
+        observed = self._stored(self.mask, box, getitem)
         if observed.dtype != bool and not np.isin(observed, (0, 1)).all():
             raise InputError("mask must hold only True (observed) and False (missing)")
         return np.where(observed, values, np.nan)
 
-    def _stored(self, array: Any, box: Box) -> np.ndarray:
+    def _stored(self, array: Any, box: Box, read: Callable[[Any, Box], Any]) -> np.ndarray:
         if self.axis is None or len(array.shape) < len(box):
-            return np.asarray(array[box[1:]])[None]
-        return np.moveaxis(np.asarray(array[self._in_image(box)]), self.axis, 0)
+            return np.asarray(read(array, box[1:]))[None]
+        return np.moveaxis(np.asarray(read(array, self._in_image(box))), self.axis, 0)
 
     def _in_image(self, box: Box) -> Box:
         if self.axis is None:
@@ -180,7 +186,7 @@ class TiledImage:
         return values.reshape(-1, *[1] * (len(self.shape) - 1))
 
     def _as_stored(self, values: np.ndarray) -> np.ndarray:
-        dtype = self.image.dtype
+        dtype = self.image_dtype
         limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         values = values if dtype.kind == "f" else np.rint(values)
         top = float(limits.max)  # which a 64-bit integer's rounds up

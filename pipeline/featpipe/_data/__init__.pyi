@@ -6,6 +6,7 @@ from .formats import (
     Reader,
     StoredArray,
     StoredTable,
+    as_integers,
     colour_profile,
     read_box,
     read_headers,
@@ -13,7 +14,7 @@ from .formats import (
     reader_packages,
 )
 from .inputs import Dataset, Input, PatchInput, RowInput, load_in_stages
-from .patches import PLANES, layouts_of, named_channel_axis
+from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
 from .rows import RowFilter, ShardRows, estimated_norms, filter_rows
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
 
@@ -35,11 +36,13 @@ __all__ = [
     "SourceFile",
     "StoredArray",
     "StoredTable",
+    "as_integers",
     "colour_profile",
     "estimated_norms",
     "filter_rows",
     "find_files",
     "find_source",
+    "has_slices_as_channels",
     "headers_of",
     "headers_on_workers",
     "layouts_of",

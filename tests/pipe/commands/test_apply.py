@@ -236,3 +236,54 @@ def test_a_refusal_changes_no_file(call, message, tmp_path, monkeypatch):
     with pytest.raises(fc.InputError, match=message):
         call()
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("form", ["imagej", "ome"])
+def test_slices_that_only_a_default_calls_channels(form, tmp_path):
+    volume = np.stack([np.roll(GREY[:16, :16], at, 0) for at in range(9)])
+    tifffile.imwrite(source := tmp_path / "a.tif", volume, **{form: True})
+    featpipe.denoise(source, tmp_path / "b.tif", 10, "dct")
+    assert_array_equal(read(tmp_path / "b.tif"), fc.denoise(volume, 10, "dct"))
+    with tifffile.TiffFile(tmp_path / "b.tif") as file:
+        assert file.series[0].axes == "ZYX"
+    featpipe.inpaint(source, tmp_path / "b.npy", write(tmp_path / "mask.npy", observed := volume > 40), "dct")
+    assert_array_equal(read(tmp_path / "b.npy"), fc.inpaint(volume, observed, "dct"))
+    for axis, size in [(None, (4, 4, 4)), (0, (4, 4))]:  # a model of nine channels keeps them
+        fitted = fc.PatchFeatures(learner=fc.PCA(4), patch_size=size, channel_axis=axis, random_state=0).fit([volume])
+        featpipe.features(fitted.model_, source, tmp_path / "a.npz", replace=True)
+        assert_array_equal(np.load(tmp_path / "a.npz")["features"], fitted.transform([volume]))
+
+
+@pytest.mark.parametrize(
+    ("options", "given"),
+    [
+        ({"imagej": True}, 0),
+        ({"imagej": True, "metadata": {"mode": "composite"}}, "auto"),
+        ({"ome": True, "metadata": {"axes": "CYX", "Channel": {"Name": list("abcdefgh")}}}, "auto"),
+        ({"metadata": {"axes": "CYX"}}, "auto"),
+    ],
+)
+def test_channels_that_are_meant_stay_channels(options, given, tmp_path):
+    bands = np.stack([np.roll(GREY[:12, :12], at, 0) for at in range(8)])
+    tifffile.imwrite(tmp_path / "a.tif", bands, **options)
+    featpipe.denoise(tmp_path / "a.tif", tmp_path / "b.npy", 10, "dct", channel_axis=given, patch_size=4)
+    assert_array_equal(read(tmp_path / "b.npy"), fc.denoise(bands, 10, "dct", channel_axis=0, patch_size=4))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.nc"])
+def test_integers_that_may_be_missing_are_restored_as_integers(name, tmp_path):
+    def marked(values):
+        if name == "a.tif":
+            tifffile.imwrite(tmp_path / name, values, extratags=[(42113, "s", 0, "65535")])
+        else:
+            with h5py.File(tmp_path / name, "w") as file:
+                file["v"] = values
+        return tmp_path / name
+
+    deep = GREY * np.uint16(200)
+    featpipe.denoise(marked(deep), tmp_path / "clean.png", 2_000, "dct")
+    assert_array_equal(read(tmp_path / "clean.png"), fc.denoise(deep, 2_000, "dct"), strict=True)
+    featpipe.inpaint(marked(np.where(MASK, deep, 65535)), tmp_path / "whole.tif", model="dct")
+    assert_array_equal(read(tmp_path / "whole.tif"), fc.inpaint(deep, MASK, "dct"), strict=True)
+    with pytest.raises(fc.InputError, match="inpaint fills in"):
+        featpipe.denoise(tmp_path / name, tmp_path / "noisy.tif", 2_000, "dct")

@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client
 
 from featcore import _files
-from featcore._base import InputError, warn_of
+from featcore._base import InputError, serial_blas, warn_of
 from featcore._coding import package_of_coder
 from featcore._images import (
     ALL_ZERO,
@@ -23,7 +23,7 @@ from featcore._images import (
 )
 from featcore._model import as_model
 from featpipe._base import abbreviate
-from featpipe._commands.images.image_array import ImageArray, channel_axis_in, is_picture
+from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, PathsOrUrls, image_tasks
 from featpipe._commands.images.writing import new_file
 from featpipe._config import ReadOptions
@@ -97,8 +97,9 @@ def _suited(
         if rate and (own := stored.sample_rate or rate) != rate:
             raise InputError(f"the model was learned at {rate:,} Hz, and {stored.path} has {own:,} Hz; resample it")
         try:
-            if (key := (stored.shape, stored.kind, stored.axes)) not in alike:
-                axis, in_colour = channel_axis_in(stored, channel_axis), is_picture(stored, channel_axis)
+            given = channel_axis_for(stored, channel_axis, plan.model)
+            if (key := (stored.shape, stored.kind, stored.axes, given)) not in alike:
+                axis, in_colour = channel_axis_in(stored, given), is_picture(stored, given)
                 plan.shape(picture := InputImage(stored, axis, stored.white, in_colour, stored.name))
                 alike[key] = picture
             found.append(stored)
@@ -112,10 +113,11 @@ def _suited(
 def _row(
     plan: FeatureExtractor, channel_axis: ChannelAxis, stored: StoredArray, threads: int
 ) -> tuple[str, np.ndarray]:
+    channel_axis = channel_axis_for(stored, channel_axis, plan.model)
     image = ImageArray(stored, channel_axis)
-    return stored.name, plan.row(
-        InputImage(image, image.axis, image.white, is_picture(stored, channel_axis), stored.name)
-    )
+    picture = InputImage(image, image.axis, image.white, is_picture(stored, channel_axis), stored.name)
+    with serial_blas():
+        return stored.name, plan.row(picture)
 
 
 def _parquet(path: str, groups: Iterable[tuple[list[str], np.ndarray]]) -> None:

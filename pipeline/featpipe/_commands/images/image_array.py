@@ -1,15 +1,25 @@
 """One image file as an array that can be sliced."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from featcore._base import InputError, add_context
 from featcore._images import Box, ChannelAxis, channel_axis_of
-from featpipe._data import StoredArray, named_channel_axis, read_box
+from featcore._model import Model, recorded_patch_shape
+from featpipe._data import StoredArray, as_integers, has_slices_as_channels, named_channel_axis, read_box
 
 _HELD_BYTES = 2**27
 """An image of up to so many bytes is read once, and held."""
+
+
+def channel_axis_for(stored: StoredArray, given: ChannelAxis, model: Any) -> ChannelAxis:
+    """Settle ``"auto"`` for likely slices that a file calls channels. A model that has as many channels keeps them."""
+    if given != "auto" or not has_slices_as_channels(stored):
+        return given
+    known = recorded_patch_shape(model) if isinstance(model, Model) else None
+    return given if known and known[1] == stored.shape[0] else None
 
 
 def channel_axis_in(stored: StoredArray, given: ChannelAxis) -> int | None:
@@ -31,7 +41,7 @@ def channel_axis_in(stored: StoredArray, given: ChannelAxis) -> int | None:
 
 def dtype_in(stored: StoredArray) -> np.dtype:
     """Return the type that an image is restored in. A picture of fewer than 8 bits has 8."""
-    return np.dtype(np.uint8) if stored.is_shallow else stored.dtype
+    return np.dtype(np.uint8) if stored.is_shallow else as_integers(stored).dtype
 
 
 def is_picture(stored: StoredArray, given: ChannelAxis) -> bool:
@@ -44,7 +54,8 @@ def is_picture(stored: StoredArray, given: ChannelAxis) -> bool:
 class ImageArray:
     """Gives one image's values.
 
-    A photo's alpha, which its header leaves out, is a last channel; a grey one has none.
+    A photo's alpha, which its header leaves out, is a last channel; a grey one has none. Integers that the file marks
+    as missing are masked.
     """
 
     def __init__(self, stored: StoredArray, channel_axis: ChannelAxis) -> None:
@@ -61,12 +72,19 @@ class ImageArray:
         with_alpha = (2, 4) if stored.kind == "photo" else (4,)
         self.has_alpha = self.axis is not None and is_picture(stored, channel_axis) and self.shape[-1] in with_alpha
         self.axes = stored.axes[: len(self.shape)]
+        if has_slices_as_channels(stored) and self.axis is None:
+            self.axes = ("z", *self.axes[1:])
 
     def __getitem__(self, box: Box) -> np.ndarray:
         whole = box + self.stored.whole[len(box) :]
         values = read_box(self.stored, whole) if self._held is None else self._held[whole]
+        missing = np.isnan(values) if values.dtype.kind == "f" and self.dtype.kind != "f" else None
+        if missing is not None:
+            values = np.where(missing, 0, values)
         if self.white != self.stored.white:
             values = np.rint(values * np.float32(self.white / self.stored.white)).astype(self.dtype)
+        if missing is not None:
+            values = np.ma.masked_array(values.astype(self.dtype), missing)
         return values[..., 0] if len(whole) > len(box) else values
 
 

@@ -12,7 +12,7 @@ from featcore._images import TILE_VALUES, Box, intensities, tile_shape, tiles
 from featpipe._base import shape_text
 from featpipe._commands.images.image_array import ImageArray
 from featpipe._config import ReadOptions
-from featpipe._data import Reader, SourceFile, find_files, read_headers
+from featpipe._data import Reader, SourceFile, as_integers, find_files, read_headers
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,8 @@ class Mask:
 
     def observed(self, image: ImageArray) -> "_Observed":
         try:
-            mask = _Observed(
-                ImageArray(read_headers(self.path, self.reader, ReadOptions())[0], None), self.white_is_missing
-            )
+            stored = as_integers(read_headers(self.path, self.reader, ReadOptions())[0])
+            mask = _Observed(ImageArray(stored, None), self.white_is_missing)
         except DamagedFileError as error:
             add_context(error, "its mask ")
             raise

@@ -24,7 +24,7 @@ from featcore._images import (
 )
 from featcore._model import PROJECTION
 from featpipe._base import abbreviate, log
-from featpipe._commands.images.image_array import ImageArray, channel_axis_in, dtype_in
+from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, dtype_in
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls, image_tasks
 from featpipe._commands.images.masks import Mask, Masks
 from featpipe._commands.images.writing import check_holds, format_name, name_for, sink
@@ -68,12 +68,12 @@ def denoise(
         As for `encode`. A file is one task, and a lone file is done by threads in this process.
     """
     check_arguments(sigma, recipe)
-    restorer = partial(_denoise, sigma, _loaded(model), patch_size, recipe)
+    model = _loaded(model)
+    restorer = partial(_denoise, sigma, model, patch_size, recipe)
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
-    done = _restore(
-        "denoising", lambda name: restorer, source, output, channel_axis, seed, skip_existing, options, choice
-    )
+    axis_of = partial(channel_axis_for, given=channel_axis, model=model)
+    done = _restore("denoising", lambda name: restorer, source, output, axis_of, seed, skip_existing, options, choice)
     if sigma is None and (clean := [each["source"] for each in done if not any(each["sigma"])]):
         warn_of([f"No noise was found in {abbreviate(clean)}, so the output is a copy. To smooth it, give sigma."])
     return done
@@ -113,7 +113,8 @@ def inpaint(
 
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
-    done = _restore("inpainting", restorer, source, output, channel_axis, seed, skip_existing, options, choice)
+    axis_of = partial(channel_axis_for, given=channel_axis, model=model)
+    done = _restore("inpainting", restorer, source, output, axis_of, seed, skip_existing, options, choice)
     if masks and (mostly := [each["source"] for each in done if each["missing"] > 0.9]):
         other = "white" if missing == "black" else "black"
         advice = f"If the mask's holes are {other}, set missing to {other}."
@@ -149,7 +150,7 @@ def _restore(
     restorer_for: Callable[[str], Restorer],
     source: PathsOrUrls,
     output: PathOrUrl,
-    channel_axis: ChannelAxis,
+    axis_of: Callable[[StoredArray], ChannelAxis],
     seed: int,
     skip_existing: bool,
     options: ReadOptions,
@@ -172,7 +173,7 @@ def _restore(
     with scratch_beside(targets[images.files[0].path]) as seen, image_tasks(images, choice, {}, [seen]) as tasks:
         jobs = []
         for stored in tasks.headers():
-            _check_image(stored, target := targets[stored.path], channel_axis)
+            _check_image(stored, target := targets[stored.path], channel_axis := axis_of(stored))
             jobs.append((stored, partial(_one, restorers[stored.path], stored, target, channel_axis, seed)))
         return list(tasks.each(stage, jobs))
 

@@ -25,6 +25,8 @@ from featpipe._data import (
     Source,
     StoredArray,
     StoredTable,
+    as_integers,
+    has_slices_as_channels,
     layouts_of,
 )
 
@@ -69,7 +71,7 @@ def _findings(entry: str, found: SourcePreview, rows: Input) -> Iterator[str]:
     yield f"  files:   {', '.join(f'{count:,} {name}' for name, count in formats.most_common())}"
     counted = [shape_text(shape) + f" ({count:,})" * (len(found.headers) > 1) for shape, count in shapes.most_common()]
     yield f"  shapes:  {abbreviate(counted, 4)}"
-    yield f"  types:   {', '.join(sorted({header.dtype.name for header in found.headers}))}"
+    yield f"  types:   {', '.join(sorted({as_integers(header).dtype.name for header in found.headers}))}"
     read = f", in parts of {found.n_read} of the files" if len(found.headers) > found.n_read else ", where it was read"
     yield f"  range:   {found.low:.6g} to {found.high:.6g}{', and NaN' * found.has_nan}{read}"
     if rows.patch_spec and rows.patch_spec.sample_rate:
@@ -134,8 +136,8 @@ def _size(headers: list[StoredArray]) -> Keys:
     )
     shape, keys = model.shape, Keys()
     named = [axis for axis, name in enumerate(model.axes) if name in CHANNEL_NAMES][-1:]
-    if named == [0] and len(shape) == 3 and shape[0] >= 8 and model.path.lower().endswith(("tif", "tiff")):
-        named = []  # slices, which ImageJ's format calls channels by default
+    if has_slices_as_channels(model):
+        named = []
     elif not named and model.kind == "array" and sum(n > 1 for n in shape) > 1:
         named = [axis for axis in (len(shape) - 1, len(shape) - 3) if axis >= 0 and 1 < shape[axis] <= 4][:1]
         if named:

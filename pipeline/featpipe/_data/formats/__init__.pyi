@@ -1,6 +1,7 @@
 from .array_rows import ArrayTable, as_table
 from .base import CHANNEL_NAMES, Family, Reader, StoredArray, read_box
 from .csv_rows import CsvTable
+from .missing import as_integers
 from .photo import Photo, colour_profile
 from .registry import format_names, read_headers, reader_for, reader_packages
 from .table import StoredTable
@@ -16,6 +17,7 @@ __all__ = [
     "Reader",
     "StoredArray",
     "StoredTable",
+    "as_integers",
     "as_table",
     "colour_profile",
     "format_names",

@@ -9,10 +9,11 @@ import scipy.io
 from featcore import _files
 from featcore._base import InputError
 from featcore._images import Box
-from featpipe._base import abbreviate
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader, StoredArray, choose_array
+from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.flat import npy_header
+from featpipe._data.formats.other_unread import unread_in_mat, unread_in_npz
+from featpipe._data.formats.passed_over import choose_among
 
 _MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -59,20 +60,14 @@ def describe_mat(path: str, options: ReadOptions) -> list[StoredArray]:
 
             return hdf5.describe(path, options)
         variables = scipy.io.whosmat(file)
+        unread = unread_in_mat(file, variables, measure=options.array is None)
     found = {name: (shape, kind) for name, shape, kind in variables if kind in _MATLAB_TYPES}
-    others = [f"{name} ({kind})" for name, _, kind in variables if kind in ("sparse", "struct", "cell")]
-    has_matrix = any(sum(n > 1 for n in shape) > 1 for shape, _ in found.values())
-    if others and (options.array not in found if options.array else not has_matrix):
-        rest = ", or name one in array" if found and not options.array else ""
-        raise InputError(
-            f"{path} holds {abbreviate(others)}; only full arrays of numbers are read, so save it as one{rest}"
-        )
-    name = choose_array(path, {name: shape for name, (shape, _) in found.items()}, options)
+    name = choose_among(path, {name: shape for name, (shape, _) in found.items()}, unread, options)
     return [MatArray(path, found[name][0], np.dtype(_MATLAB_TYPES[found[name][1]]), name)]
 
 
 def describe_npz(path: str, options: ReadOptions) -> list[StoredArray]:
-    found = {}
+    found, unread = {}, {}
     with _files.open_file(path, 2**16) as file, zipfile.ZipFile(file) as archive:
         if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
             raise InputError(f"{path} holds a sparse matrix, and rows must be dense; save its .toarray()")
@@ -81,7 +76,9 @@ def describe_npz(path: str, options: ReadOptions) -> list[StoredArray]:
                 shape, _, dtype = npy_header(array)
             if dtype.kind in "biuf" or options.array is not None:
                 found[member.removesuffix(".npy")] = shape, dtype
-    name = choose_array(path, {name: shape for name, (shape, _) in found.items()}, options)
+            elif other := unread_in_npz(dtype, shape, archive.getinfo(member).file_size):
+                unread[member.removesuffix(".npy")] = other
+    name = choose_among(path, {name: shape for name, (shape, _) in found.items()}, unread, options)
     return [NpzArray(path, *found[name], name)]
 
 

@@ -10,6 +10,7 @@ from featcore._engine import block_rows, check_layout
 from featpipe._base import shape_text
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import StoredArray, read_box
+from featpipe._data.formats.missing import as_integers
 from featpipe._data.formats.table import BATCH_BYTES, RowBatch, StoredTable, as_labels, choose_columns
 
 _BAND_BYTES = 2**27
@@ -55,7 +56,7 @@ class ArrayTable(StoredTable):
 
     @property
     def _row_bytes(self) -> int:
-        return self.stored.shape[0 if self.transposed else -1] * self.dtype.itemsize
+        return self.stored.shape[0 if self.transposed else -1] * self.stored.dtype.itemsize
 
     @property
     def _chunk_rows(self) -> int:
@@ -99,8 +100,9 @@ def as_table(
             raise InputError(
                 f"{stored.path} has {n_rows:,} rows, but its labels have the shape {shape_text(label.shape)}"
             )
-        options = replace(options, labels=None)
+        label, options = as_integers(label), replace(options, labels=None)  # a float would round a long id
     if options.columns or options.ignore or options.labels is not None:
         chosen, number = choose_columns(stored.path, [""] * width, options)
         columns, width, label = tuple(chosen), len(chosen), label or number
-    return ArrayTable(stored.path, n_rows, width, stored.dtype, columns, None, label, stored, transposed)
+    dtype = as_integers(stored).dtype  # whose values have no rounding, though they come as floats
+    return ArrayTable(stored.path, n_rows, width, dtype, columns, None, label, stored, transposed)

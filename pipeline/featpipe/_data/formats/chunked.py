@@ -1,7 +1,8 @@
 """What arrays in Zarr and in HDF5 have in common: chunks, names for their axes, and perhaps a packing."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +21,11 @@ class ChunkedArray(StoredArray):
     def read(self, box: Box) -> np.ndarray:
         values = self._values(box)
         return self.packing.unpack(values) if self.packing else values
+
+    def as_integers(self) -> Self:
+        if self.packing is None or self.packing.is_declared or self.packing.stored.kind == "f":
+            return self
+        return replace(self, dtype=self.packing.stored, packing=None)
 
     @property
     def inner_name(self) -> str:

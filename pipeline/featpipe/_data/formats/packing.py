@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,27 +11,50 @@ import numpy as np
 from featcore._engine import working_dtype
 from featcore._images import full_scale
 
+_DEFAULT_FILLS = {
+    "i2": 1 - 2**15,
+    "u2": 2**16 - 1,
+    "i4": 1 - 2**31,
+    "u4": 2**32 - 1,
+    "i8": 2 - 2**63,
+    "u8": 2**64 - 2,
+    "f4": 15 * 2.0**119,
+    "f8": 15 * 2.0**119,
+}
+"""What NetCDF leaves where nothing was written. A byte has too few values to give one up."""
+
 
 @dataclass(frozen=True)
 class ScaleOffset:
+    """Unpacks values as netCDF4 does. That library reads neither Zarr nor the URLs that fsspec opens."""
+
     scale: float
     offset: float
     markers: tuple[Any, ...]
     stored: np.dtype
     unsigned: bool  # though the type says signed
+    low: int | float | None = None  # the valid range, before scaling
+    high: int | float | None = None
+    default_fill: int | float | None = None
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any], stored: np.dtype) -> Self | None:
+    def of(cls, attributes: Mapping[str, Any], stored: np.dtype, is_netcdf: bool = False) -> Self | None:
+        """Read an array's attributes. Returns None if its values are to be taken as they are."""
         scale, offset = (
             np.ravel(attributes.get(key, usual))[0] for key, usual in [("scale_factor", 1), ("add_offset", 0)]
         )
-        given = [attributes[key] for key in ("_FillValue", "missing_value") if attributes.get(key) is not None]
-        # In Zarr 3, xarray writes a float's marker as base64.
-        given = [np.frombuffer(base64.b64decode(each), "<f8") if isinstance(each, str) else each for each in given]
-        markers = tuple(marker.item() for each in given for marker in np.ravel(each) if not np.isnan(marker))
-        unsigned = stored.kind == "i" and attributes.get("_Unsigned") in ("true", b"true")
-        packing = cls(float(scale), float(offset), markers, stored, unsigned)
-        return packing if markers or unsigned or packing._scales else None
+        fills, others = (_numbers(attributes.get(key)) for key in ("_FillValue", "missing_value"))
+        markers = tuple(marker for marker in (*fills, *others) if not np.isnan(marker))
+        unsigned = stored.kind == "i" and _text(np.ravel(attributes.get("_Unsigned", ""))[0]).lower() == "true"
+        low, high = _valid_range(attributes, stored, unsigned)
+        default_fill = _DEFAULT_FILLS.get(stored.str[1:]) if is_netcdf and not fills else None
+        packing = cls(float(scale), float(offset), markers, stored, unsigned, low, high, default_fill)
+        return packing if packing.is_declared or (low, high, default_fill) != (None, None, None) else None
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether it has more than a valid range and the default fill, which leave most arrays as they are."""
+        return bool(self.markers) or self.unsigned or self._scales
 
     @property
     def _scales(self) -> bool:
@@ -38,7 +62,9 @@ class ScaleOffset:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(np.float64) if self._scales else working_dtype(self.stored)
+        if self._scales:
+            return np.dtype(np.float64)
+        return self.stored if self.stored.kind == "f" and not self.markers else working_dtype(self.stored)
 
     @property
     def white(self) -> float:
@@ -49,7 +75,51 @@ class ScaleOffset:
         return np.dtype(f"u{self.stored.itemsize}") if self.unsigned else self.stored
 
     def unpack(self, values: np.ndarray) -> np.ndarray:
-        unpacked = values.astype(self._meant, copy=False).astype(self.dtype) * self.scale + self.offset
-        for marker in self.markers:
-            unpacked[values == marker] = np.nan
+        meant = values.astype(self._meant, copy=False)
+        unpacked = meant.astype(self.dtype)
+        if self._scales:
+            unpacked *= self.scale
+            unpacked += self.offset
+        with np.errstate(over="ignore"):  # of a marker that the type cannot hold
+            for marker in self.markers if self.default_fill is None else (*self.markers, self.default_fill):
+                unpacked[values == marker] = np.nan
+        if self.low is not None:
+            unpacked[meant < self.low] = np.nan
+        if self.high is not None:
+            unpacked[meant > self.high] = np.nan
         return unpacked
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _numbers(attribute: Any) -> list[Any]:
+    """Return the numbers in an attribute. Text that is none, such as "n/a", marks nothing."""
+    numbers = []
+    for each in np.ravel(attribute).tolist():
+        if isinstance(each, int | float):
+            numbers.append(each)
+        elif isinstance(each, str) and len(each) == 12 and each.endswith("="):  # as xarray writes a float in Zarr 3
+            numbers.append(np.frombuffer(base64.b64decode(each), "<f8").item())
+        else:
+            with suppress(ValueError):
+                numbers.append(float(_text(each)))
+    return numbers
+
+
+def _valid_range(attributes: Mapping[str, Any], stored: np.dtype, unsigned: bool) -> list[Any]:
+    """Return the least and the greatest valid value, or None for either.
+
+    Limits that the stored type cannot hold are ignored, as they are in netCDF4: they are in other units.
+    """
+
+    def limits(key: str, count: int) -> list[Any]:
+        given = _numbers(attributes.get(key))
+        with np.errstate(over="ignore", invalid="ignore"):
+            held = np.array(given).astype(stored)
+        if len(given) != count or held.tolist() != given:
+            return []
+        return (held.astype(f"u{stored.itemsize}") if unsigned else held).tolist()
+
+    return limits("valid_range", 2) or [*(limits("valid_min", 1) or [None]), *(limits("valid_max", 1) or [None])]

@@ -15,6 +15,7 @@ from featcore._base import Hint, InputError
 from featpipe._base import AmbiguousFileError, abbreviate, reporting_damage
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader
+from featpipe._data.formats.parquet_unread import is_real, rival_columns
 from featpipe._data.formats.table import (
     BATCH_BYTES,
     RowBatch,
@@ -26,6 +27,8 @@ from featpipe._data.formats.table import (
 )
 
 _FEW_FLOATS = 4
+
+_FLAT = "a row is one flat list of numbers"
 
 
 @dataclass(frozen=True)
@@ -102,16 +105,24 @@ def describe(path: str, options: ReadOptions) -> list[StoredTable]:
         vectors = _list_column(path, kinds, options)
         wanted = [vectors] if vectors else [name for name, kind in kinds.items() if pa.types.is_integer(kind)]
         head = next(file.iter_batches(16, columns=wanted, use_threads=False)) if wanted else {}
+        if vectors:
+            if not (width := len(head[vectors][0].as_py() or ())):
+                raise InputError(f"{path} has no values in the first row of its column {vectors!r}")
+            _refuse_rivals(path, file, kinds, vectors, width)
     groups = tuple(about.row_group(number).num_rows for number in range(about.num_row_groups))
     label_name = None if label is None else schema.names[label]
     if vectors:
-        if not (width := len(head[vectors][0].as_py() or ())):
-            raise InputError(f"{path} has no values in the first row of its column {vectors!r}")
         return [
             ParquetTable(path, n_rows, width, _dtype([kinds[vectors].value_type]), (vectors,), None, label_name, groups)
         ]
-    if nested := next((name for name, kind in kinds.items() if pa.types.is_nested(kind)), None):
-        raise InputError(f"the column {nested!r} of {path} holds {kinds[nested]}; a row is one flat list of numbers")
+    if nested := [name for name, kind in kinds.items() if pa.types.is_nested(kind)]:
+        ignore = [*(options.ignore or ()), *nested]
+        hint = Hint("rows", f"if the other columns are the data, set ignore = {ignore!r} in [rows]")
+        raise InputError(
+            f"the column {nested[0]!r} of {path} holds {kinds[nested[0]]}; {_FLAT}",
+            path=path,
+            hint=hint if any(map(_is_number, kinds.values())) else None,
+        )
     text = [name for name, kind in kinds.items() if not _is_number(kind)]
     refuse_text(path, [*text], text and f"values of the type {kinds[text[0]]}", options)
     refuse_counters(path, {name: _numbers(head[name]) for name in wanted}, options)
@@ -124,9 +135,9 @@ def _list_column(path: str, kinds: dict[str, Any], options: ReadOptions) -> str 
     lists = [name for name, kind in kinds.items() if _is_list(kind)]
     if not lists:
         return None
-    best = max(lists, key=lambda name: pa.types.is_floating(kinds[name].value_type))
-    floats = [name for name, kind in kinds.items() if pa.types.is_floating(kind)]
-    if floats and (len(floats) > _FEW_FLOATS or not pa.types.is_floating(kinds[best].value_type)):
+    best = max(lists, key=lambda name: is_real(kinds[name].value_type))
+    floats = [name for name, kind in kinds.items() if is_real(kind)]
+    if floats and (len(floats) > _FEW_FLOATS or not is_real(kinds[best].value_type)):
         raise AmbiguousFileError(
             f"{path} has both columns of numbers ({abbreviate(floats)}) and lists ({abbreviate(lists)})",
             path,
@@ -141,6 +152,19 @@ def _list_column(path: str, kinds: dict[str, Any], options: ReadOptions) -> str 
             {"columns": [best]},
         )
     return best
+
+
+def _refuse_rivals(path: str, file: Any, kinds: dict[str, Any], chosen: str, width: int) -> None:
+    """Refuse to take a list, such as of token ids, because the column that may be the data is not read."""
+    others = [name for name, kind in kinds.items() if name != chosen and not _is_number(kind)]
+    if others and (rivals := rival_columns(file, others, width, is_real(kinds[chosen].value_type))):
+        # No `AmbiguousFileError`, whose guess `init` would adopt: that list is likely not the data.
+        raise InputError(
+            f"{path} has {abbreviate([f'{name} ({kinds[name]})' for name in rivals])} beside the list {chosen!r}; "
+            f"{_FLAT}, so save the data as one",
+            path=path,
+            hint=Hint("rows", f"if {chosen!r} is the data, set columns = [{chosen!r}] in [rows]"),
+        )
 
 
 PARQUET = Reader("Parquet", describe, "tables")

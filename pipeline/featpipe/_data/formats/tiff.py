@@ -4,36 +4,32 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import accumulate, groupby
-from operator import mul
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import PHOTOMETRIC
 
 from featcore import _files
+from featcore._engine import working_dtype
 from featcore._images import Box, full_scale
 from featpipe._config import ReadOptions
 from featpipe._data.formats import photo
 from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.flat import flat_chunks, read_runs
+from featpipe._data.formats.tiff_colours import SAMPLES, holds_bands, is_known, palette, shown
+from featpipe._data.formats.tiff_extent import check_segments, is_one_run
+from featpipe._data.formats.tiff_groups import PageGroup, names_channels_by_default, page_groups
+from featpipe._data.formats.tiff_nodata import is_marked, marker_of
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # the faults that matter are raised here
 
-_SAMPLES = {
-    PHOTOMETRIC.MINISWHITE: 1,
-    PHOTOMETRIC.MINISBLACK: 1,
-    PHOTOMETRIC.PALETTE: 1,
-    PHOTOMETRIC.RGB: 3,
-    PHOTOMETRIC.YCBCR: 3,  # the JPEG codec gives RGB
-    PHOTOMETRIC.SEPARATED: 4,
-}
-"""In a pixel, before alpha."""
-
 _SMALL_PAGE = 2**20
 """A page of so few values is decoded whole."""
+
+_LEAST_SLICES = 8
+"""So many pages are slices, if only a default calls them channels."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +43,12 @@ class TiffStack(StoredArray):
     axis_names: tuple[str, ...]
     orientation: int
     top: float
-    no_data: float | None  # GDAL's marker
+    no_data: int | float | None  # GDAL's marker, for pages that have none of their own
     planar: bool  # whether the samples lie as slices do
     shallow: bool  # whether 8 bits hold all that it shows, though its values have another full scale
+    masks: tuple[int | None, ...] = ()  # where the tags of each page's mask are, if any has one
+    integers: np.dtype | None = None  # the values' own type, if they are floats only because some may be missing
+    slices_as_channels: bool = False  # whether its first axis is called the channels, but is likely slices
 
     def read(self, box: Box) -> np.ndarray:
         depth = self.axes.index("y")
@@ -60,31 +59,50 @@ class TiffStack(StoredArray):
                 page = _page_at(file, self.pages[0])
                 shape, every = (*self.shape[: depth + 2], page.samplesperpixel), slice(0, page.samplesperpixel)
                 values = read_runs(self.path, self.offset, shape, _on_disk(page), (*box[: depth + 2], every))
-                values = self._shown(page, values)
-        if values.dtype.kind == "f" and self.no_data is not None:
-            values = np.where(values == self.no_data, np.nan, values)
+                values = self._decoded(page, values)
         return values[..., 0] if len(box) == depth + 2 else values if self.kind == "photo" else values[..., box[-1]]
+
+    def as_integers(self) -> Self:
+        return self if self.integers is None else replace(self, dtype=self.integers, integers=None)
 
     def _from_pages(self, file: tifffile.TiffFile, stack: Box, area: Box) -> np.ndarray:
         numbers = np.arange(math.prod(self.shape[: len(stack)])).reshape(self.shape[: len(stack)])[stack]
         values = None
         for index, place in np.ndenumerate(numbers):
             number, layer = divmod(int(place), math.prod(self.shape[: len(stack)]) // len(self.pages))
-            page = _page_at(file, self.pages[number])
-            if self.orientation == 1:
-                plane = self._shown(page, _samples(self.path, page, layer, area))
-            else:
-                whole = slice(0, page.imagelength), slice(0, page.imagewidth)
-                plane = photo.upright(self._shown(page, _samples(self.path, page, layer, whole)), self.orientation)[
-                    area
-                ]
+            plane = self._plane(file, number, layer, area)
             values = np.empty((*np.shape(numbers), *plane.shape), plane.dtype) if values is None else values
             values[index] = plane
         assert values is not None
         return values
 
+    def _plane(self, file: tifffile.TiffFile, number: int, layer: int, area: Box) -> np.ndarray:
+        page = _page_at(file, self.pages[number])
+        page.nodata = self._marker(page) or 0  # what a sparse file's absent tiles hold
+        part = area if self.orientation == 1 else (slice(0, page.imagelength), slice(0, page.imagewidth))
+        mask = self.masks[number] if self.masks else None
+        valid = None if mask is None else _samples(self.path, _page_at(file, mask), layer, part)[..., :1]
+        plane = self._decoded(page, _samples(self.path, page, layer, part), valid)
+        return plane if self.orientation == 1 else photo.upright(plane, self.orientation)[area]
+
+    def _marker(self, page: Any) -> int | float | None:
+        return self.no_data if (own := marker_of(page)) is None else own
+
+    def _decoded(self, page: Any, samples: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+        """Convert (..., samples) as stored to the values that are read, with NaN for those that are missing."""
+        values, marker = self._shown(page, samples), self._marker(page)
+        if self.dtype.kind != "f" or (marker is None and valid is None and self.integers is None):
+            return values
+        missing = is_marked(samples, marker) if valid is None else is_marked(samples, marker) | (valid == 0)
+        values = values.astype(self.dtype)
+        self._blank(page, values, missing)
+        return values
+
     def _shown(self, page: Any, values: np.ndarray) -> np.ndarray:
         return values
+
+    def _blank(self, page: Any, values: np.ndarray, missing: np.ndarray) -> None:
+        np.copyto(values, np.nan, where=missing)
 
     @property
     def name(self) -> str:
@@ -118,31 +136,14 @@ class TiffPictures(TiffStack):
     kind = "photo"
 
     def _shown(self, page: Any, values: np.ndarray) -> np.ndarray:
-        count, top = _SAMPLES[page.photometric], self.top
-        colours, alpha = values[..., :count], values[..., count : count + _has_alpha(page)]
-        if page.photometric == PHOTOMETRIC.PALETTE:
-            colours = _palette(page)[colours[..., 0].astype(np.intp)]
-            alpha = alpha.astype(np.uint16) * (top // (2**page.bitspersample - 1))
-        elif page.photometric == PHOTOMETRIC.MINISWHITE:
-            colours = ~colours if colours.dtype == bool else top - colours
-        elif page.photometric == PHOTOMETRIC.SEPARATED:
-            light = (top - colours[..., :3]) * np.divide(top - colours[..., 3:], top, dtype=np.float32)
-            colours = (light if values.dtype.kind == "f" else np.round(light)).astype(values.dtype)
-        if not _has_alpha(page):
-            return colours
-        if page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA:  # the colours are already multiplied by it
-            return (colours if values.dtype.kind == "f" else np.minimum(colours, alpha)) + (top - alpha)
-        return np.concatenate([colours, alpha], axis=-1)
+        return shown(page, values, self.top)
 
-
-def _has_alpha(page: Any) -> bool:
-    return bool(page.extrasamples) and page.extrasamples[0] != EXTRASAMPLE.UNSPECIFIED
-
-
-def _palette(page: Any) -> np.ndarray:
-    """Return a page's palette in 16 bits. Many writers put 8 into the upper or the lower half of each entry."""
-    table = page.colormap.T.astype(np.uint16)
-    return table * 257 if table.max() < 256 else table if (table & 255).any() else (table >> 8) * 257
+    def _blank(self, page: Any, values: np.ndarray, missing: np.ndarray) -> None:
+        """Put NaN in each colour that a missing sample goes into. Alpha is never missing."""
+        missing = missing[..., : SAMPLES[page.photometric]]
+        if page.photometric == PHOTOMETRIC.SEPARATED:
+            missing = missing[..., :3] | missing[..., 3:]
+        np.copyto(values[..., : 3 if values.shape[-1] > 2 else 1], np.nan, where=missing)
 
 
 @contextmanager
@@ -164,9 +165,10 @@ def _samples(path: str, page: Any, layer: int, area: Box) -> np.ndarray:
     """Read (height, width, samples) of a page, as stored."""
     parts = {"Z": slice(layer, layer + 1), "Y": area[0], "X": area[1], "S": slice(0, page.samplesperpixel)}
     box = tuple(parts[axis] for axis in page.axes)
-    if page.is_final:
+    check_segments(page)
+    if is_one_run(page):
         values = read_runs(path, page.dataoffsets[0], page.shape, _on_disk(page), box)
-    elif page.size <= _SMALL_PAGE or len(page.dataoffsets) == 1:
+    elif (page.size <= _SMALL_PAGE or len(page.dataoffsets) == 1) and all(page.dataoffsets):
         values = page.asarray(maxworkers=1)[box]
     else:
         return _from_segments(page, layer, area)
@@ -197,69 +199,19 @@ def _from_segments(page: Any, layer: int, area: Box) -> np.ndarray:
     return values.reshape(*values.shape[:2], -1)
 
 
-class _PageGroup(NamedTuple):
-    """Holds pages that are alike, and how they are stacked."""
-
-    pages: list[Any]
-    shape: tuple[int, ...]
-    axes: str
-    offset: int | None
-
-
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     with _opened(path) as file:
-        _check_whole(file)
-        runs = _described_runs(file) or _plain_runs(file)
-        odd = [run for run in runs if not _is_known(run.pages[0].keyframe)]
+        groups = page_groups(file)
+        odd = [group for group in groups if not is_known(group.pages[0].keyframe)]
         if odd and len(file.pages) > 1:
             raise ValueError(f"its colours, {odd[0].pages[0].photometric.name}, are read only from a single page")
-        return photo.describe(path, options) if odd else [_stack(path, run) for run in runs]
+        return photo.describe(path, options) if odd else [_stack(path, group) for group in groups]
 
 
-def _check_whole(file: tifffile.TiffFile) -> None:
-    """Refuse a broken chain of pages, of which tifffile would give those that it reached."""
-    if not len(file.pages):
-        raise ValueError("it has no pages")
-    file.filehandle.seek(file.pages.next_page_offset or 0)
-    broken = file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize)
-    if broken or (file.is_imagej and file.series[0].kind == "generic"):
-        raise ValueError("it is cut short, or its chain of pages is broken")
-
-
-def _is_known(page: Any) -> bool:
-    decoded = page.photometric != PHOTOMETRIC.YCBCR or page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
-    return page.photometric in _SAMPLES and decoded
-
-
-def _described_runs(file: tifffile.TiffFile) -> list[_PageGroup]:
-    """Group pages as OME, ImageJ or tifffile describe them, if that says more than the pages do and all are here."""
-    runs = []
-    for series in file.series if file.is_ome or file.is_imagej or file.is_shaped else []:
-        count, pages = series.size // series.keyframe.size, list(series.pages)
-        sizes = [1, *accumulate(series.shape, mul)]
-        if count not in sizes or any(page is None for page in pages):
-            return []
-        depth = sizes.index(count)
-        runs.append(_PageGroup(pages, series.shape[:depth], series.axes[:depth], series.dataoffset))
-    return runs if any(run.shape for run in runs) else []
-
-
-def _plain_runs(file: tifffile.TiffFile) -> list[_PageGroup]:
-    pages = [page for page in (page.aspage() for page in file.pages) if not page.is_mask]
-    if not all(page.is_reduced for page in pages):  # which are thumbnails, or the levels of a pyramid
-        pages = [page for page in pages if not page.is_reduced]
-    runs = [list(alike) for _, alike in groupby(pages, _look)]
-    return [_PageGroup(run, (len(run),), "I", None) if run[1:] else _PageGroup(run, (), "", None) for run in runs]
-
-
-def _look(page: Any) -> tuple[Any, ...]:
-    return page.shape, page.dtype, page.photometric, page.bitspersample, page.extrasamples, page.tags.valueof(274, 1)
-
-
-def _stack(path: str, run: _PageGroup) -> TiffStack:
-    page = run.pages[0].keyframe
+def _stack(path: str, group: PageGroup) -> TiffStack:
+    page = group.pages[0].keyframe
     orientation, dtype, bits = int(page.tags.valueof(274, 1)), page.dtype, page.bitspersample
-    stack, axes = run.shape, tuple(run.axes.lower().replace("y", "i"))
+    stack, axes = group.shape, tuple(group.axes.lower().replace("y", "i"))
     if page.imagedepth > 1:
         stack, axes = (*stack, page.imagedepth), (*axes, "z")
     area: tuple[int, ...] = (page.imagelength, page.imagewidth)
@@ -272,28 +224,32 @@ def _stack(path: str, run: _PageGroup) -> TiffStack:
     area, chunk = (area[::-1], chunk[::-1]) if photo.is_sideways(orientation) else (area, chunk)
 
     top = 2**bits - 1 if dtype.kind == "u" and isinstance(bits, int) and bits < 16 else full_scale(dtype)
-    count = _SAMPLES[page.photometric]
-    # Samples that a viewer would drop are bands. So is a fourth float, which tifffile calls alpha unless told not to.
-    alpha = _has_alpha(page) and not (dtype.kind == "f" and page.parent.is_shaped)
-    bands = (count == 1 and "c" in axes) or page.samplesperpixel > count + alpha
+    count = SAMPLES[page.photometric]
+    bands = (count == 1 and "c" in axes) or holds_bands(page)
     if in_palette := page.photometric == PHOTOMETRIC.PALETTE and not bands:
         count, dtype, top = 3, np.dtype(np.uint16), 2**16 - 1
     channels = (page.samplesperpixel if bands else min(count, 3),) if max(page.samplesperpixel, count) > 1 else ()
-    together = run.offset is not None and orientation == 1 and page.axes in ("YX", "YXS")
+    together = group.offset is not None and orientation == 1 and page.axes in ("YX", "YXS")
+    markers = (marker_of(each) for each in {each.keyframe.offset: each.keyframe for each in group.pages}.values())
+    has_gaps = dtype.kind in "iu" and (bool(group.masks) or any(marker is not None for marker in markers))
+    may_be_slices = axes == ("c",) and not channels and stack[0] >= _LEAST_SLICES
     return (TiffStack if bands else TiffPictures)(
         path=path,
         shape=(*stack, *area, *channels),
-        dtype=dtype,
-        pages=tuple(each.offset for each in run.pages[: 1 if together else None]),
-        offset=run.offset if together else None,
+        dtype=working_dtype(dtype) if has_gaps else dtype,
+        pages=tuple(each.offset for each in group.pages[: 1 if together else None]),
+        offset=group.offset if together else None,
         first_page=page.index if isinstance(page.index, int) else 0,
         chunk_shape=(*(1 for _ in stack), *chunk, *channels),
         axis_names=(*axes, "y", "x", *("c" for _ in channels)),
         orientation=orientation,
         top=top,
-        no_data=float(page.nodata) if "GDAL_NODATA" in page.tags else None,
+        no_data=marker_of(page),
         planar=page.axes.startswith("S"),
-        shallow=not (_palette(page) % 257).any() if in_palette else not bands and top < 255 and dtype in (bool, "u1"),
+        shallow=not (palette(page) % 257).any() if in_palette else not bands and top < 255 and dtype in (bool, "u1"),
+        masks=tuple(None if mask is None else mask.offset for mask in group.masks),
+        integers=dtype if has_gaps else None,
+        slices_as_channels=may_be_slices and names_channels_by_default(page.parent),
     )
 
 

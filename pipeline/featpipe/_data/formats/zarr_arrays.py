@@ -13,10 +13,12 @@ from featcore._base import Hint, InputError
 from featcore._images import Box
 from featpipe._base import MissingChunkError
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader, StoredArray, choose_array
+from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.chunked import ChunkedArray
+from featpipe._data.formats.other_unread import unread_in_zarr
 from featpipe._data.formats.packing import ScaleOffset
 from featpipe._data.formats.zarr_groups import levels_of, nodes_in, ome_images, open_node
+from featpipe._data.formats.passed_over import choose_among
 from featpipe._storage import NOTES, read_chunk_file, store_at
 
 
@@ -134,7 +136,9 @@ def _data_among(path: str, nodes: dict[str, Any], options: ReadOptions) -> tuple
         raise InputError(f"{path} is a Zarr group, and its server lists no array in it", path=path, hint=hint)
     if options.array is None:
         arrays = {name: array for name, array in arrays.items() if name not in aside and array.dtype.kind in "biuf"}
-    name = choose_array(path, {name: array.shape for name, array in arrays.items()}, options)
+    unread = unread_in_zarr(nodes)
+    shapes = {name: array.shape for name, array in arrays.items() if name.rpartition("/")[0] not in unread}
+    name = choose_among(path, shapes, unread, options)
     return name, axes[name] if len(axes.get(name, ())) == arrays[name].ndim else ()
 
 

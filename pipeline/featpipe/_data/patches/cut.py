@@ -54,8 +54,9 @@ def cut_tile(cut: CutOptions, tile: Tile, number: int) -> TileResult:
             stored = np.concatenate([patches for _, patches in alike])
             part = rows[at : at + len(stored)]
             part.reshape(*stored.shape[:2], -1)[...] = intensities(stored, white, is_photo, mix, rows.dtype)
-            if white == 1:
+            if white == 1 or stored.dtype.kind == "f":  # which scaled integers are, where some may be missing
                 _check_finite(part, origins[at:], tile, cut.has_missing)
+            if white == 1:
                 peaks = np.fmax.reduce(np.abs(part), axis=1, initial=0)
                 largest = max(largest, (float(peaks.max()), tile.arrays[origins[at + peaks.argmax(), 0]].path))
             at += len(stored)

@@ -123,6 +123,11 @@ def named_channel_axis(stored: StoredArray) -> int | None:
     return max((axis for axis, name in enumerate(stored.axes) if name in CHANNEL_NAMES), default=None)
 
 
+def has_slices_as_channels(stored: StoredArray) -> bool:
+    """Say whether the axis that a file calls the channels is likely slices, which its format calls so by default."""
+    return getattr(stored, "slices_as_channels", False)
+
+
 def _channel_axis(stored: StoredArray, given: int | str | None) -> int | None:
     named = named_channel_axis(stored)
     is_plain = stored.kind == "sound" or (stored.kind == "photo" and len(stored.shape) == 2 + (named is not None))
