@@ -1,4 +1,5 @@
 from .checks import (
+    MAX_SQUARE,
     TOO_LARGE,
     check_choice,
     check_count,
@@ -22,11 +23,14 @@ from .errors import (
     add_hint,
     error_text,
     warn_of,
+    withholding,
 )
+from .forking import ProcessLocks, cached_property, hold_across_forks
 from .registry import Registry, extension_modules
 from .threads import serial_blas, thread_count, threaded_map
 
 __all__ = [
+    "MAX_SQUARE",
     "TOO_LARGE",
     "DamagedFileError",
     "ErrorWithFields",
@@ -35,10 +39,12 @@ __all__ = [
     "Hint",
     "InputError",
     "MissingEntryError",
+    "ProcessLocks",
     "Registry",
     "StoreUnavailableError",
     "add_context",
     "add_hint",
+    "cached_property",
     "check_choice",
     "check_count",
     "check_flag",
@@ -48,9 +54,11 @@ __all__ = [
     "construct",
     "error_text",
     "extension_modules",
+    "hold_across_forks",
     "serial_blas",
     "thread_count",
     "threaded_map",
     "unknown_key",
     "warn_of",
+    "withholding",
 ]

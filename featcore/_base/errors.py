@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 
@@ -59,6 +60,17 @@ def add_hint(error: InputError, hint: Hint) -> None:
     """Put advice after an error's message, in place."""
     error.hints.append(hint)
     error.args = (error_text(error),)
+
+
+@contextmanager
+def withholding(*settings: str) -> Iterator[None]:
+    """Take the advice to change these settings out of any refusal, since here it would be refused in turn."""
+    try:
+        yield
+    except InputError as error:
+        error.hints = [hint for hint in error.hints if hint.setting not in settings]
+        error.args = (error_text(error),)
+        raise
 
 
 def error_text(error: InputError, word: Callable[[Hint], str] = lambda hint: hint.text) -> str:

@@ -1,5 +1,6 @@
 """Parallelism that leaves results unchanged: BLAS on one thread, our own threads over fixed pieces."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +13,14 @@ from typing import Any, TypeVar
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from featcore._base.errors import InputError
+from featcore._base.forking import hold_across_forks
 
 S = TypeVar("S")
 T = TypeVar("T")
 
-_lock = threading.Lock()
-_users = 0
+_lock = threading.RLock()
+_users: dict[object, int] = {}
+"""The thread of each `serial_blas` that has not ended."""
 _limit: Any = None
 
 
@@ -45,20 +48,36 @@ def serial_blas() -> Iterator[None]:
 
     The setting belongs to the process, so it is put back only when the last thread leaves.
     """
-    global _users, _limit
+    global _limit
+    user = object()
     with _lock:
-        if _users == 0:
+        if not _users:
             with _in_control():
                 _limit = _blas().limit(limits=1)
-        _users += 1
+        _users[user] = threading.get_ident()
     try:
         yield
     finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                with _in_control():
-                    _limit.restore_original_limits()
+        _leave([user])
+
+
+def _leave(users: list[object]) -> None:
+    with _lock:
+        was_limited = bool(_users)
+        for user in users:
+            _users.pop(user, None)
+        if was_limited and not _users:
+            with _in_control():
+                _limit.restore_original_limits()
+
+
+def _leave_for_lost_threads() -> None:
+    """In a forked child, end what the parent's other threads had begun."""
+    _leave([user for user, thread in _users.items() if thread != threading.get_ident()])
+
+
+hold_across_forks(_lock)
+os.register_at_fork(after_in_child=_leave_for_lost_threads)
 
 
 def thread_count(n_jobs: int | None, n_tasks: int | None = None) -> int:
@@ -72,9 +91,10 @@ def thread_count(n_jobs: int | None, n_tasks: int | None = None) -> int:
         raise InputError(f"n_jobs must be a number of threads, or None or -1 for all cores, not {n_jobs!r}")
     if n_jobs > 0 or n_tasks == 1:
         return max(n_jobs, 1)
-    from joblib import cpu_count
+    with _lock:  # a child that is forked during an import would wait for it forever
+        from joblib import cpu_count
 
-    return max(1, cpu_count() + 1 + n_jobs)
+        return max(1, cpu_count() + 1 + n_jobs)
 
 
 def threaded_map(function: Callable[[S], T], items: Sequence[S], threads: int) -> Iterator[T]:

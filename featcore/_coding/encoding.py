@@ -12,7 +12,7 @@ from featcore._coding.atoms import typical_norm
 from featcore._coding.batches import collect_codes, to_csr
 from featcore._coding.coder import Coder, check_coder
 from featcore._coding.prepared import PreparedCoder
-from featcore._engine import ArrayRows, Rows, as_matrix, checked
+from featcore._engine import ArrayRows, Rows, as_matrix, checked, refuse_masked
 from featcore._kernels import CUT_SHORT, CodeBatch
 
 _TASK_ROWS = 4_096
@@ -40,8 +40,9 @@ def encode(
     -------
     codes : scipy.sparse.csr_array, (n_samples, n_components)
     """
-    rows, dictionary = ArrayRows.of(X, mask), as_matrix(atoms, "atoms")
     check_coder(coder)
+    refuse_masked(X, "X", coder._takes_any_atoms)
+    rows, dictionary = ArrayRows.of(X, mask), as_matrix(atoms, "atoms")
     if len(dictionary) == 0 or dictionary.shape[1] != rows.shape[1]:
         raise InputError(
             f"atoms must have the shape (n_components, {rows.shape[1]}), one atom a row as wide as X, "

@@ -1,12 +1,11 @@
 """The built-in coders' encoder: it works in tiles, chooses where Gram rows come from, and rechecks in float64."""
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from featcore._base import serial_blas
+from featcore._base import ProcessLocks, serial_blas
 from featcore._coding.atoms import (
     gram_of,
     missing_values,
@@ -46,7 +45,7 @@ class GramEncoder(Encoder):
         super().__init__(writable_view(atoms))
         self._solver, self._lean, self._source = solver, lean, source
         self._made: dict[tuple[str, np.dtype], Any] = {}
-        self._lock = threading.RLock()
+        self._locks = ProcessLocks()
 
     def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
         n_atoms, dtype, solver = len(self.atoms), rows.dtype, self._solver
@@ -64,7 +63,7 @@ class GramEncoder(Encoder):
             return self._recheck_in_float64(rows, has_missing, found) if dtype == np.float32 else found
 
     def _once(self, make: Callable[[np.dtype], T], dtype: np.dtype) -> T:
-        with self._lock:
+        with self._locks.mine():
             if (key := (make.__name__, dtype)) not in self._made:
                 self._made[key] = make(dtype)
             return self._made[key]

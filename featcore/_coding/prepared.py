@@ -1,6 +1,5 @@
 """A coder together with its atoms: the one way in which learners, models and runs code rows."""
 
-import threading
 from abc import ABC, abstractmethod
 from typing import Any, cast
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from featcore._base import InputError, serial_blas
+from featcore._base import InputError, ProcessLocks, serial_blas
 from featcore._coding.atoms import writable_view
 from featcore._coding.batches import from_csr, to_csr
 from featcore._coding.coder import Coder, EncodeFunction
@@ -78,7 +77,7 @@ class PreparedCoder:
     def __init__(self, atoms: np.ndarray, coder: Coder) -> None:
         self.atoms, self.coder = writable_view(atoms), coder
         self._encoder: Encoder | None = None
-        self._lock = threading.Lock()
+        self._locks = ProcessLocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PreparedCoder, (self.atoms, self.coder)
@@ -90,7 +89,7 @@ class PreparedCoder:
 
     def encoder(self) -> Encoder:
         """Return what the coder has prepared."""
-        with self._lock:
+        with self._locks.mine():
             if self._encoder is None:
                 made = self.coder.prepare(self.atoms if self.coder._is_built_in else self.atoms.copy())
                 if not callable(made):

@@ -1,7 +1,17 @@
 from .blocks import MergeTree, Task, all_blocks, block_rows, merge_tree, reduce_blocks
 from .engine import Engine, Selection, SelectionCache, ThreadEngine
 from .phases import Phases, TwoPhases
-from .rows import ArrayRows, Rows, RowsView, as_matrix, check_layout, checked, resolution, working_dtype
+from .rows import (
+    ArrayRows,
+    Rows,
+    RowsView,
+    as_matrix,
+    check_layout,
+    checked,
+    column_dtypes,
+    refuse_masked,
+    working_dtype,
+)
 from .sampling import (
     MAX_HELD_OUT,
     MIXED_BLOCKS,
@@ -43,12 +53,13 @@ __all__ = [
     "block_rows",
     "check_layout",
     "checked",
+    "column_dtypes",
     "generator",
     "given_held_out",
     "merge_tree",
     "mixed_blocks",
     "reduce_blocks",
-    "resolution",
+    "refuse_masked",
     "sample_rows",
     "seed_of",
     "train",

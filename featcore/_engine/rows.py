@@ -38,17 +38,20 @@ def working_dtype(stored: DTypeLike) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
 
 
-def resolution(rows: Rows) -> float:
-    """Return the relative rounding error of a value, as stored or as read."""
-    return float(max(np.finfo(kind).eps for kind in (rows.dtype, rows.stored_dtype) if kind.kind == "f"))
+def refuse_masked(values: object, name: str, takes_mask: bool = False) -> None:
+    """Refuse an array with masked values. ``takes_mask`` says whether the call could take them as its ``mask``."""
+    if not np.ma.is_masked(values):
+        return
+    if takes_mask:
+        raise InputError(f"{name} is a masked array; pass its .data, and mask=~{name}.mask (True = observed)")
+    raise InputError(f"{name} is a masked array, and no value may be missing here; fill them in, with {name}.filled")
 
 
 def as_matrix(values: ArrayLike, name: str) -> np.ndarray:
     """Return a 2-D array of real numbers, without a copy where it is one already."""
     if sparse.issparse(values):
         raise InputError(f"{name} is a sparse matrix, but must be dense; call .toarray() on it")
-    if np.ma.is_masked(values):
-        raise InputError(f"{name} is a masked array; pass its .data, and mask=~{name}.mask (True = observed)")
+    refuse_masked(values, name)
     try:
         array = np.asarray(values)
         if array.dtype == object:
@@ -88,6 +91,7 @@ class ArrayRows:
     array: np.ndarray
     mask: np.ndarray | None = None
     name: str = "X"
+    column_dtypes: tuple[np.dtype, ...] = ()  # of a data frame, before its columns became one array
 
     @classmethod
     def of(cls, X: ArrayLike, mask: ArrayLike | None = None) -> "ArrayRows":
@@ -123,6 +127,11 @@ class ArrayRows:
             return checked(values, self.dtype, self.name, start)
         observed = self.mask[start:stop]
         return np.where(observed, checked(np.where(observed, values, 0), self.dtype, self.name, start), np.nan)
+
+
+def column_dtypes(rows: Rows) -> tuple[np.dtype, ...]:
+    """Return the type that each feature was stored in."""
+    return (rows.column_dtypes if isinstance(rows, ArrayRows) else ()) or (rows.stored_dtype,) * rows.shape[1]
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import product
 from typing import Self
 
 import numpy as np
 
-from featcore._base import threaded_map
+from featcore._base import cached_property, threaded_map
 from featcore._images.arrays import Box
 from featcore._kernels import gather_patches, scatter_patches
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from featcore._base import InputError, check_choice, thread_count, threaded_map, warn_of
+from featcore._base import InputError, cached_property, check_choice, thread_count, threaded_map, warn_of
 from featcore._coding import PreparedCoder
 from featcore._engine import ArrayRows
 from featcore._images.arrays import (

@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from featcore._base import hold_across_forks
+
+hold_across_forks(global_compiler_lock)  # which a thread holds while it compiles a kernel, or loads one
 
 # Kernels allocate nothing, so they can do without reference counts, which cost an atomic
 # operation for every array that is handed to a helper.

@@ -2,8 +2,21 @@ from .affine import Affine, apply_to_all
 from .contrast import EPSILON_SHARE, ContrastNormalization
 from .exporting import export
 from .file import ModelFile
+from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
 from .loading import as_model, load, save
-from .model import PROJECTION, Model, check_rows, from_file, prepared_coder, preprocessed, recorded_patch_shape, to_file
+from .model import (
+    PROJECTION,
+    Model,
+    check_rows,
+    from_file,
+    patch_mismatch,
+    prepared_coder,
+    preprocessed,
+    recorded_patch_shape,
+    takes_missing,
+    to_file,
+    with_preprocessing,
+)
 from .preprocessing import Preprocessing
 
 __all__ = [
@@ -17,12 +30,19 @@ __all__ = [
     "apply_to_all",
     "as_model",
     "check_rows",
+    "count_outliers",
+    "estimated_norms",
     "export",
     "from_file",
     "load",
+    "outlier_message",
+    "patch_mismatch",
     "prepared_coder",
     "preprocessed",
     "recorded_patch_shape",
     "save",
+    "takes_missing",
     "to_file",
+    "with_preprocessing",
+    "with_rows",
 ]

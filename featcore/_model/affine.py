@@ -52,6 +52,11 @@ class AffineRows(RowsView):
     def shape(self) -> tuple[int, int]:
         return self.source.shape[0], self.affine.n_outputs
 
+    @property
+    def stored_dtype(self) -> np.dtype:
+        # Mapped values keep a float's relative precision, but not an integer's step of 1.
+        return self.source.stored_dtype if self.source.stored_dtype.kind == "f" else self.dtype
+
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.affine.apply(self.source.read(start, stop))
 

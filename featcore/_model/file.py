@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from featcore import _files
-from featcore._base import DamagedFileError, InputError, check_version
+from featcore._base import DamagedFileError, InputError, cached_property, check_version
 
 FORMAT_VERSION = 3
 """Version 2 adds ``contrast``, and 3 other packages' coders. A model is written in the lowest one that holds it."""

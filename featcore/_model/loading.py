@@ -7,6 +7,7 @@ from featcore import _files
 from featcore._base import InputError, add_context, serial_blas
 from featcore._model.affine import Affine
 from featcore._model.file import ModelFile
+from featcore._model.known_rows import with_rows
 from featcore._model.model import Model, from_file, with_preprocessing
 from featcore._model.preprocessing import Preprocessing
 
@@ -73,7 +74,7 @@ def as_model(fitted: Any) -> Model:
 
 
 def _preceded_by(model: Model, affine: Affine, settings: dict[str, Any]) -> Model:
-    """Return the model for rows that go through ``affine`` first."""
+    """Return the model for rows that go through ``affine`` first. Only that step's ``settings`` describe them."""
     own = model.preprocessing
     if own.contrast is not None:
         raise InputError("this model starts with each raw patch's mean or contrast, so no step can go before it")
@@ -81,7 +82,7 @@ def _preceded_by(model: Model, affine: Affine, settings: dict[str, Any]) -> Mode
         raise InputError(f"one step gives {affine.n_outputs} features, and the next takes {model.n_features}")
     with serial_blas():
         whole = affine if own.affine is None else affine.then(own.affine)
-    return with_preprocessing(model, Preprocessing(affine=whole), {**settings, **model.settings})
+    return with_preprocessing(model, Preprocessing(affine=whole), {**settings, **with_rows(model.settings, None)})
 
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from featcore import _files
-from featcore._base import InputError, serial_blas
+from featcore._base import InputError, serial_blas, thread_count, warn_of
 from featcore._coding import (
     CODERS,
     Coder,
@@ -22,10 +23,11 @@ from featcore._coding import (
     encode_rows,
     prepare_for,
 )
-from featcore._engine import ArrayRows, Rows, as_matrix, working_dtype
+from featcore._engine import Rows, all_blocks, as_matrix, reduce_blocks, refuse_masked, working_dtype
 from featcore._model.affine import Affine
 from featcore._model.contrast import ContrastNormalization
 from featcore._model.file import ModelFile
+from featcore._model.known_rows import column_order, count_outliers, outlier_message, rows_by_name
 from featcore._model.preprocessing import Preprocessing
 
 PROJECTION = SoftThreshold(alpha=0.0)
@@ -93,26 +95,45 @@ class Model:
         return self.atoms.shape[1] if affine is None else len(affine.mean)
 
     @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of a raw row's features, if the training rows had any. A data frame is matched to them by name."""
+        return tuple(self.settings.get("rows", {}).get("columns", ())) or None
+
+    @property
+    def norm_range(self) -> tuple[float, float] | None:
+        """The least and the greatest norm that a raw row could have and still train, if the run set ``norm_ratio``."""
+        norms = self.settings.get("rows", {}).get("norms")
+        return (norms[0], norms[1]) if norms else None
+
+    @property
     def id(self) -> str:
         """A digest of everything in the model. Stored codes name their model by it."""
         return to_file(self).id
 
     def preprocess(self, X: ArrayLike) -> np.ndarray:
         """Take raw rows to the space of the atoms."""
-        rows = preprocessed(self, ArrayRows.of(X))
+        rows = preprocessed(self, rows_by_name(X, None, self.columns))
         with serial_blas():
             return np.array(rows.read(0, rows.shape[0]))
 
     def encode(self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None) -> sparse.csr_array:
-        """Preprocess raw rows, (n_samples, n_features), and code them. See `featcore.encode`."""
-        raw = ArrayRows.of(X, mask)
-        return encode_rows(preprocessed(self, raw), prepared_coder(self, raw), n_jobs)
+        """Preprocess raw rows, (n_samples, n_features), and code them. See `featcore.encode`.
+
+        It warns of rows outside `norm_range`, other than rows of zeros, and codes them all the same.
+        """
+        refuse_masked(X, "X", takes_missing(self))
+        raw = rows_by_name(X, mask, self.columns)
+        codes = encode_rows(preprocessed(self, raw), prepared_coder(self, raw), n_jobs)
+        if (norms := self.norm_range) and (blocks := all_blocks(raw.shape)):
+            count = reduce_blocks(raw, partial(count_outliers, norms), blocks, thread_count(n_jobs, len(blocks)))
+            warn_of([outlier_message(norms, count, raw.shape[0])])
+        return codes
 
     def decode(self, codes: Any, *, like: ArrayLike | None = None) -> np.ndarray:
         """Reconstruct raw rows from sparse or dense codes: ``codes @ atoms`` or a network's decoder, then unwhitening.
 
         If the model takes away each patch's mean or contrast, the codes do not hold them. Give the raw
-        rows as ``like`` to get them back.
+        rows as ``like`` to get them back. The result is always in the order of the model's own `columns`.
         """
         contrast, affine = self.preprocessing.contrast, self.preprocessing.affine
         if not sparse.issparse(codes):
@@ -124,7 +145,8 @@ class Model:
             rows = rows if affine is None else affine.undo(rows)
         if like is None:
             return rows
-        if (raw := as_matrix(like, "like")).shape != rows.shape:
+        order = column_order(like, self.columns, "like")
+        if (raw := as_matrix(like, "like")[:, order or slice(None)]).shape != rows.shape:
             raise InputError(f"like must have the shape {rows.shape}, one raw row for each code, not {raw.shape}")
         return rows if contrast is None else contrast.undo(rows, raw)
 
@@ -148,9 +170,14 @@ def check_rows(model: Model, raw: Rows) -> None:
     """Refuse rows that the model cannot code, from their shape alone."""
     if raw.shape[1] != model.n_features:
         raise InputError(f"the model takes rows of {model.n_features} features, and these have {raw.shape[1]}")
-    projects = model.preprocessing.affine is not None and model.coder == PROJECTION
-    if raw.has_missing and (model.preprocessing.mixes_features or projects or not model.coder._takes_any_atoms):
+    if raw.has_missing and not takes_missing(model):
         raise InputError("this model mixes all features of a row as it codes, so it cannot take missing values")
+
+
+def takes_missing(model: Model) -> bool:
+    """Say whether a model can code rows with missing values."""
+    projects = model.preprocessing.affine is not None and model.coder == PROJECTION
+    return model.coder._takes_any_atoms and not (model.preprocessing.mixes_features or projects)
 
 
 def preprocessed(model: Model, raw: Rows) -> Rows:
@@ -168,7 +195,26 @@ def recorded_patch_shape(model: Model) -> tuple[tuple[int, ...], int] | None:
     """Return the area and the number of channels that a raw row is a patch of, if the model's run cut it."""
     if not (patches := model.settings.get("patches")):
         return None
-    return tuple(patches["shape"][: -1 if patches["channels"] > 1 else None]), patches["channels"]
+    return _area_and_channels(patches)
+
+
+def _area_and_channels(patches: dict[str, Any]) -> tuple[tuple[int, ...], int]:
+    # The first models were all of photos, and do not record their channels: a third axis is colour.
+    channels = patches.get("channels", 3 if len(patches["shape"]) == 3 else 1)
+    return tuple(patches["shape"][: -1 if channels > 1 else None]), channels
+
+
+def patch_mismatch(model: Model, patches: dict[str, Any] | None) -> str | None:
+    """Say how patches, described as in a model's settings, differ from this model's. What is not recorded matches."""
+    if not (patches and (own := model.settings.get("patches"))):
+        return None
+    has_rates = "sample_rate" in own and "sample_rate" in patches
+    texts = []
+    for each in (own, patches):
+        area, channels = _area_and_channels(each)
+        rate = f" at {each['sample_rate']} Hz" if has_rates else ""
+        texts.append("×".join(map(str, area)) + f" with {channels} channels" * (channels > 1) + rate)
+    return None if texts[0] == texts[1] else "it takes patches of {}, and these are {}".format(*texts)
 
 
 def to_file(model: Model) -> ModelFile:

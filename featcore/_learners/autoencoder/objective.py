@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from featcore._base import cached_property
 from featcore._coding import Layer, Network, apply_layers, dense
 from featcore._kernels import some_products
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling

@@ -23,11 +23,11 @@ from featcore._engine import (
     Sample,
     State,
     ThreadEngine,
-    as_matrix,
+    refuse_masked,
     train,
 )
 from featcore._learners.base.registry import LEARNERS
-from featcore._model import Model, prepared_coder
+from featcore._model import Model, prepared_coder, with_preprocessing, with_rows
 
 
 class LearnerTraits(NamedTuple):
@@ -113,6 +113,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if method := LEARNERS.name_of(*type(self).__mro__):
             own = model.settings.get("learner", {})
             model.settings["learner"] = {"method": method, **self._recorded_arguments(), **own}
+        if columns := self._columns():
+            model = with_preprocessing(model, model.preprocessing, with_rows(model.settings, columns))
         return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -229,10 +231,19 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return model
 
     def _rows(self, X: Any, *, reset: bool, mask: ArrayLike | None = None) -> ArrayRows:
-        if np.ma.is_masked(X):
-            as_matrix(X, "X")  # refuses it; scikit-learn would drop the mask without a word
+        if np.ma.is_masked(X):  # scikit-learn would drop the mask without a word
+            refuse_masked(X, "X", self._takes_mask(~X.mask, reset))
         array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
-        return ArrayRows.of(array, mask)
+        dtypes = tuple(each if isinstance(each, np.dtype) else array.dtype for each in getattr(X, "dtypes", ()))
+        return replace(ArrayRows.of(array, mask), column_dtypes=dtypes)
+
+    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
+        """Say whether `fit`, or else `transform`, takes this ``mask``."""
+        return False
+
+    def _columns(self) -> list[str]:
+        """Return the names of the training rows' columns, if they had any."""
+        return [str(name) for name in getattr(self, "feature_names_in_", ())]
 
     def _recorded_arguments(self) -> dict[str, Any]:
         """Return the arguments that a model file records: plain values that bear on the result."""

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from featcore._base import FeatcoreWarning, InputError, serial_blas, thread_count
 from featcore._engine import ArrayRows, Rows, Sample
 from featcore._learners.base.estimator import Estimator
-from featcore._model import Affine, apply_to_all
+from featcore._model import Affine, apply_to_all, with_rows
 
 
 class NotConvergedWarning(FeatcoreWarning, ConvergenceWarning):
@@ -40,7 +40,7 @@ class LinearEstimator(Estimator):
     def _as_preprocessing(self) -> tuple[Affine, dict[str, Any]]:
         """Return the map, and how a model that starts with it records that."""
         check_is_fitted(self)
-        return self._affine, {type(self).__name__.lower(): self._recorded_arguments()}
+        return self._affine, with_rows({type(self).__name__.lower(): self._recorded_arguments()}, self._columns())
 
     @property
     def _n_features_out(self) -> int:

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from featcore._base import cached_property
 from featcore._engine import (
     CHAIN_WORK,
     Engine,

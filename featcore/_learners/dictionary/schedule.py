@@ -8,9 +8,9 @@ ones are map-reduces over blocks from all over the dataset. An epoch codes each 
 import dataclasses
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
+from featcore._base import cached_property
 from featcore._engine import CHAIN_WORK, MIXED_BLOCKS, Sample, all_blocks, block_rows
 
 _GROWTH = 32

@@ -17,7 +17,14 @@ from featcore._learners.base import (
 from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, LbfgsState, over_rows
 from featcore._learners.independent.ica_objective import IcaProblem
 from featcore._learners.independent.linear_model import filters_of, linear_model
-from featcore._learners.linear import CovarianceLearner, check_components, count_components, leading_signs
+from featcore._learners.linear import (
+    CovarianceLearner,
+    check_components,
+    check_range,
+    count_components,
+    filters_in,
+    leading_signs,
+)
 from featcore._model import Affine, Model
 
 
@@ -113,7 +120,8 @@ class ICA(LinearEstimator):
             raise InputError(f"the rows vary in only {len(real)} directions, and the model has {count} components")
         kept = real[:count] if self.reduce else real
         axes, spread = found["axes"][kept], np.sqrt(found["variances"][kept, None])
-        whitening = Affine(found["mean"], np.ascontiguousarray((axes / spread).T), axes * spread)
+        whitening = Affine(found["mean"], np.ascontiguousarray((filters_in(found)[kept] / spread).T), axes * spread)
+        check_range(whitening.forward, whitening.backward, dtype)
         fast = self.solver == "picard"
         problem = IcaProblem(whitening, count, float(self.smoothing), fast, start)
         usual = 1e-5 if sample.is_whole else 1e-4

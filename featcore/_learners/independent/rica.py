@@ -12,7 +12,7 @@ from featcore._learners.base import LearnerTraits, LinearEstimator, NotConverged
 from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, LbfgsState
 from featcore._learners.independent.linear_model import filters_of, linear_model
 from featcore._learners.independent.rica_objective import RicaProblem
-from featcore._learners.linear import CovarianceLearner
+from featcore._learners.linear import CovarianceLearner, check_range
 from featcore._model import Affine, Model
 
 
@@ -92,6 +92,7 @@ class RICA(LinearEstimator):
     def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
         axes, variances = found["axes"][found["real"]], found["variances"][found["real"]]
         count, scale = int(self.n_components or len(axes)), math.sqrt(found["variances"].mean())
+        check_range(np.array(1 / scale), np.array(scale), dtype)
         alpha = _suited_alpha(variances[:count]) if self.alpha is None else float(self.alpha)
         start = filters_of(self._start) if self._start else None
         problem = RicaProblem(axes, variances, scale, count, alpha, bool(self.unit_rows), start)

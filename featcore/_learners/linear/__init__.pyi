@@ -1,6 +1,7 @@
-from .covariance import CovarianceLearner, check_components, count_components, leading_signs
+from .covariance import CovarianceLearner, check_components, count_components
 from .moments import Moments
 from .pca import PCA
+from .spectrum import check_range, filters_in, leading_signs
 from .whitening import Whitening, affine_of, eigendecomposition_of, least_width
 
 __all__ = [
@@ -10,8 +11,10 @@ __all__ = [
     "Whitening",
     "affine_of",
     "check_components",
+    "check_range",
     "count_components",
     "eigendecomposition_of",
+    "filters_in",
     "leading_signs",
     "least_width",
 ]

@@ -7,11 +7,9 @@ from numbers import Integral, Real
 import numpy as np
 
 from featcore._base import TOO_LARGE, InputError, check_square
-from featcore._engine import Engine, State, resolution
+from featcore._engine import Engine, State
 from featcore._learners.linear.moments import Float32Scatter, Moments, square
-
-_NULL_SPREAD = 1e-5
-"""A direction whose spread is below this share of its features' own is what rounding left of a null one."""
+from featcore._learners.linear.spectrum import NULL_SPREAD, rounding_variances, spectrum
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class CovarianceLearner:
         return self.shape[0] if "mean" in state else 0, self.shape[0]
 
     def step(self, engine: Engine, state: State) -> State:
-        moments = Float32Scatter(**state).moments(engine, _NULL_SPREAD**2 / 100) if state else None
+        moments = Float32Scatter(**state).moments(engine, NULL_SPREAD**2 / 100) if state else None
         moments = moments or engine.reduce(partial(Moments.of, diagonal=self.diagonal))
         mean, scatter = moments.mean, moments.scatter
         if not self.center:
@@ -51,32 +49,11 @@ class CovarianceLearner:
         if not np.isfinite(covariance).all():
             raise InputError(TOO_LARGE)
         own = covariance if self.diagonal else np.diag(covariance)
-        noise = resolution(engine.rows) ** 2 * (own + mean**2) + _NULL_SPREAD**2 * own
-        if self.diagonal:
-            state = {"variances": own, "real": own > noise}
-        else:
-            variances, axes = _decompose(covariance)
-            floor = np.square(axes) @ noise + len(own) * np.finfo(np.float64).eps * variances[0]
-            state = {"variances": variances, "axes": axes, "real": variances > floor}
+        noise = rounding_variances(engine.rows, mean, own)
+        state = {"variances": own, "real": own > noise} if self.diagonal else spectrum(covariance, noise)
         if not state["real"].any():
             raise InputError(f"there is nothing to learn from: all {moments.count:,} rows are the same, to rounding")
         return {"mean": mean, **state}
-
-
-def _decompose(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return falling eigenvalues, and their eigenvectors as rows. Each one's first large entry is positive."""
-    values, vectors = np.linalg.eigh(covariance)
-    axes = np.ascontiguousarray(vectors.T[::-1])
-    axes *= leading_signs(axes)[:, None]
-    return np.maximum(values[::-1], 0), axes
-
-
-def leading_signs(vectors: np.ndarray) -> np.ndarray:
-    """Return the sign of each row's largest entry."""
-    sizes = np.abs(vectors)
-    # Symmetric data gives entries of equal size, and rounding must not choose between them.
-    leading = np.argmax(sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True), axis=1)
-    return np.sign(vectors[np.arange(len(vectors)), leading])
 
 
 def check_components(n_components: object, n_features: int) -> None:

@@ -11,6 +11,9 @@ from featcore._kernels import aligned, centre
 _WEAK = 1e-3
 """A direction with less than this share of its features' own variance would be blurred by float32 products."""
 
+_FLAT = 1e-6
+"""A feature that varies by less than this share of its mean has its mean summed a second time."""
+
 _PILOT_SHARE = 32
 """A pilot takes at most one block in so many."""
 
@@ -28,6 +31,13 @@ class Moments:
         centred = rows.astype(np.float64)
         mean = centred.sum(axis=0) / max(len(rows), 1)
         centred -= mean
+        if rows.dtype == np.float64 and len(rows):
+            # The rounding of a long sum would pass for variance in a feature that is nearly constant.
+            probes = np.abs(centred[:: -(-len(rows) // 16)]).max(axis=0)
+            flat = np.flatnonzero(probes < _FLAT * np.abs(mean))
+            left = centred[:, flat].mean(axis=0)
+            mean[flat] += left
+            centred[:, flat] -= left
         return cls(len(rows), mean, np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T @ centred)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -65,7 +75,8 @@ class Float32Scatter:
             return None
         pilot = engine.reduce(Moments.of, blocks[:: len(blocks) // count][:count])
         spread = np.sqrt(np.diag(pilot.scatter))
-        if spread.max() < 1e-6 * np.sqrt(pilot.count):  # squares would vanish in float32
+        typical = spread / np.sqrt(pilot.count)
+        if typical.max() < 1e-6 or typical[typical > 0].min() < 1e-15:  # squares would vanish in float32
             return None
         correlation = pilot.scatter * square(reciprocal(spread), 2)
         np.fill_diagonal(correlation, 1)

@@ -1,15 +1,19 @@
 """Principal component analysis."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
+from sklearn.utils.validation import check_is_fitted
 
-from featcore._base import check_count, check_flag
-from featcore._engine import Rows, State
+from featcore._base import InputError, check_count, check_flag, thread_count
+from featcore._engine import ArrayRows, Rows, State
 from featcore._learners.base import LinearEstimator, covariance_bytes, refuse_missing
 from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
-from featcore._model import PROJECTION, Affine, Model, Preprocessing
+from featcore._model import PROJECTION, Affine, Model, Preprocessing, apply_to_all
+
+_WITHOUT_MASK = "fill in the other missing values, or use DictionaryLearning, which takes any mask"
 
 
 class PCA(LinearEstimator):
@@ -51,6 +55,47 @@ class PCA(LinearEstimator):
         self.ddof = ddof
         self.random_state = random_state
         self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
+        """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored.
+
+        ``mask`` is True where a value was observed, and may hide only whole columns, such as the land in a map of the
+        sea. Their entries in ``components_`` and ``mean_`` are zero.
+        """
+        rows = self._rows(X, reset=True, mask=mask)
+        if rows.mask is None:
+            return self._fit_rows(rows)
+        if not self._takes_mask(rows.mask, fitting=True):
+            raise InputError(f"PCA's mask may hide only whole columns, and not all of them; {_WITHOUT_MASK}")
+        seen = rows.mask[0]
+        self._fit_rows(ArrayRows(rows.array[:, seen], name="the observed part of X"))
+        components, mean = np.zeros((self.n_components_, len(seen)), rows.dtype), np.zeros(len(seen))
+        components[:, seen], mean[seen] = self.components_, self.mean_
+        self.components_, self.mean_, self.n_features_in_ = components, mean, len(seen)
+        self._affine = Affine(mean, np.ascontiguousarray(components.T), components)
+        return self
+
+    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray:
+        """Map (n_samples, n_features) to (n_samples, n_components). ``mask`` may hide the columns that `fit` lacked."""
+        check_is_fitted(self)
+        rows = self._rows(X, reset=False, mask=mask)
+        if rows.mask is not None:
+            if not self._takes_mask(rows.mask, fitting=False):
+                raise InputError(f"PCA's mask may hide only the columns that it hid in fit; {_WITHOUT_MASK}")
+            rows = ArrayRows(np.where(rows.mask, rows.array, rows.array.dtype.type(0)))
+        return apply_to_all(self._affine, rows, thread_count(self.n_jobs))
+
+    def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> np.ndarray:
+        """Learn from the rows, and map them."""
+        return self.fit(X, mask=mask).transform(X, mask=mask)
+
+    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
+        if observed.ndim != 2:
+            return False
+        always = observed.all(axis=0)
+        if fitting:
+            return bool(always.any() and (always == observed.any(axis=0)).all())
+        return len(always) == len(self.mean_) and not self.components_[:, ~always].any()
 
     def check_arguments(self) -> None:
         check_flag("center", self.center)

@@ -8,6 +8,7 @@ from featcore._base import check_choice, check_count, check_flag, check_number, 
 from featcore._engine import Rows, State
 from featcore._learners.base import LinearEstimator, covariance_bytes, refuse_missing
 from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
+from featcore._learners.linear.spectrum import check_range, filters_in
 from featcore._model import PROJECTION, Affine, Model, Preprocessing
 
 _EPSILON_SHARE = 1e-5
@@ -94,11 +95,14 @@ class Whitening(LinearEstimator):
             kept = np.flatnonzero(state["real"])[:wanted]
             if len(kept) < (self.n_components or 0):
                 warn_of([f"The rows vary in only {len(kept)} directions, so those are kept, not {wanted}."])
+            if self.epsilon is None and self.method != "scale":
+                warn_of([_about_faint_features(variances[kept], state["axes"][kept], self.epsilon_)])
             variances, axes = variances[kept], state["axes"][kept]
             spread = np.sqrt((variances.mean() if self.method == "scale" else variances[:, None]) + self.epsilon_)
-            forward, backward = (axes / spread).T, axes * spread
+            forward, backward = (filters_in(state)[kept] / spread).T, axes * spread
             if self.method == "zca":
                 forward, backward = forward @ axes, axes.T @ backward
+        check_range(forward, backward, rows.dtype)
         self._affine = Affine(self.mean_, *(np.asarray(m, rows.dtype, order="C") for m in (forward, backward)))
         self.explained_variance_ = variances
         self.n_components_ = len(variances)
@@ -111,6 +115,18 @@ class Whitening(LinearEstimator):
             preprocessing=Preprocessing(affine=self._affine),
             settings={"whitening": self._recorded_arguments()},
         )
+
+
+def _about_faint_features(variances: np.ndarray, axes: np.ndarray, epsilon: float) -> str | None:
+    """Word a warning if whole features lie in directions that ε leaves at under a hundredth of the others' spread."""
+    in_faint = np.square(axes[variances < 1e-4 * epsilon]).sum(axis=0)
+    own = variances @ np.square(axes)
+    if not (count := int(((in_faint > 0.1) & (own < 1e-4 * epsilon)).sum())):
+        return None
+    return (
+        f"{count:,} features vary far less than the default epsilon of {epsilon:.2g}, and so stay faint. "
+        "If they are in other units, set epsilon=0."
+    )
 
 
 def least_width(whitening: Whitening) -> int | None:

@@ -32,8 +32,8 @@ AllowMissingChunks = Annotated[
     bool, typer.Option("--allow-missing-chunks", help="Read a Zarr array's absent chunks as its fill value.")
 ]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace the output if it exists.")]
-RawRows = Annotated[str, typer.Argument(help="Raw rows: a folder, file, glob or URL.")]
+RawRows = Annotated[str, typer.Argument(help="Raw rows, or files to cut: a folder, file, glob or URL.")]
 RunFile = Annotated[
-    Path | None, typer.Option(metavar="RUN.toml", help="Read the source's files as this run file says.")
+    Path | None, typer.Option(metavar="RUN.toml", help="Read and cut the source's files as this run file says.")
 ]
 MaskNan = Annotated[bool, typer.Option("--mask-nan", help="Take NaN as a missing value.")]

@@ -9,10 +9,10 @@ from featcore._base import warn_of
 from featcore._coding import empty_message, nearly_empty, spread_sample, unfinished_message
 from featcore._model import Model, prepared_coder, preprocessed
 from featpipe._cluster import cluster, shown_stage
-from featpipe._commands.model_and_rows import ModelAndRows
+from featpipe._commands.model_and_rows import ROWS, ModelAndRows
 from featpipe._config import Settings
 from featpipe._scoring import code_all
-from featpipe._storage import add_codes, check_store, is_codes, keep_only, scratch_beside
+from featpipe._storage import add_codes, check_store, is_codes, keep_only, move_origins, scratch_beside
 
 
 def encode(
@@ -27,11 +27,11 @@ def encode(
     mask_nan: bool = False,
     allow_missing_chunks: bool = False,
 ) -> None:
-    """Code every raw row of a source of rows, in the model's type, for `read_codes` to read.
+    """Code every raw row of a source, in the model's type, for `read_codes` to read.
 
     ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
-    are as for `run`, or ``scheduler`` is the address of a cluster. Files are read as the run file
-    ``settings`` says, if there is one; the last two arguments are two of its keys.
+    are as for `run`, or ``scheduler`` is the address of a cluster. Files are read, and cut into patches, as
+    the run file ``settings`` says, if there is one; the last two arguments are two of its keys.
     """
     store = _files.real(_files.absolute(output))
     given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
@@ -43,6 +43,8 @@ def encode(
             context.progress.set(0, rows.shape[0])
             totals = code_all(context, given.model, rows, codes, None)
         dataset.files.save(codes)
+        if given.cuts_patches:
+            move_origins(_files.join(folder, ROWS), codes)
         add_codes(store, codes, os.path.basename(folder).lstrip("."), model_id, None)
         keep_only(store, model_id)
         warn_of([unfinished_message(given.model.coder, totals.n_unfinished)])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from featcore import _files
-from featcore._base import InputError
+from featcore._base import InputError, withholding
 from featcore._model import load
 from featpipe._config import ReadOptions
 from featpipe._data import ZARR, SourceFile, headers_of, reader_for
@@ -18,8 +18,7 @@ def inspect_path(location: str) -> dict[str, Any]:
         about = describe_codes(path)[1]
         return {"kind": "codes", "rows": about["shape"][0], "atoms": about["shape"][1], "model": about["model"]}
     if (stored := kind == "folder" and is_zarr(path)) or path.lower().endswith(".npy"):
-        rows = headers_of([SourceFile(path, ZARR if stored else reader_for(path))], ReadOptions(), as_rows=True)[0][0]
-        return {"kind": "rows", "rows": rows.n_rows, "features": rows.width, "type": rows.dtype.name}
+        return _describe_array(SourceFile(path, ZARR if stored else reader_for(path)))
     model = load(path)
     found = {"kind": "model", "id": model.id, "atoms": len(model.atoms), "features": model.n_features}
     found |= {"type": model.atoms.dtype.name, "coder": repr(model.coder), **model.settings}
@@ -30,3 +29,13 @@ def inspect_path(location: str) -> dict[str, Any]:
     if drift := metrics.get("drift"):
         del drift["degrees"]  # one for each atom
     return found | {key: metrics[key] for key in ("version", *keys, "gate", "drift") if key in metrics}
+
+
+def _describe_array(file: SourceFile) -> dict[str, Any]:
+    """Describe a stored array from its header. No value is read, so it does not matter whether chunks are absent."""
+    with withholding("skip_unreadable", "array"):  # the command takes no settings
+        array = headers_of([file], ReadOptions(allow_missing_chunks=True), as_rows=False)[0][0]
+    if len(array.shape) not in (1, 2):
+        return {"kind": "array", "shape": list(array.shape), "type": array.dtype.name}
+    n_rows, width = (1, *array.shape)[-2:]
+    return {"kind": "rows", "rows": n_rows, "features": width, "type": array.dtype.name}

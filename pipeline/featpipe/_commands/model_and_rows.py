@@ -1,23 +1,33 @@
-"""What ``encode`` and ``report`` both start from: a finished model, and a source of rows that it can code."""
+"""What ``encode`` and ``report`` both start from: a finished model, and a source that gives rows which it can code."""
 
 import os
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from featcore import _files
+from featcore._base import InputError, withholding
 from featcore._coding import package_of_coder
-from featcore._model import Model, as_model, check_rows
-from featpipe._cluster import Workers, check_workers
+from featcore._engine import Rows
+from featcore._model import Model, as_model, check_rows, patch_mismatch, takes_missing
+from featpipe._cluster import Workers, check_workers, shown_stage
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
-from featpipe._data import Dataset, RowInput, find_source, load_in_stages
+from featpipe._data import Dataset, Input, PatchInput, RowInput, find_source, load_in_stages
+from featpipe._scoring import warn_of_outliers
 from featpipe._storage import metrics_beside
+from featpipe._versions import treats_contrast_alike
+
+ROWS = "rows"
+"""The dataset in the scratch folder, if the source has to be cut or copied."""
 
 
 @dataclass(frozen=True)
 class ModelAndRows:
     model: Model
     run_metrics: dict[str, Any]  # of the model's run, if they lie beside its file
-    source: RowInput
+    settings: Settings | None
+    source: Input
 
     @classmethod
     def open(
@@ -31,24 +41,59 @@ class ModelAndRows:
         """Load the model, read the first headers, and refuse rows that the model cannot code."""
         loaded = as_model(model)
         metrics = metrics_beside(_files.absolute(model), loaded.id) if isinstance(model, str | os.PathLike) else {}
-        options = ReadOptions() if settings is None else read_settings(as_settings(settings)).options
+        keys = None if settings is None else as_settings(settings)
+        options, dtype = read_settings(keys) if keys else (ReadOptions(), loaded.atoms.dtype)
         options = replace(
             options,
             mask_nan=options.mask_nan or bool(mask_nan),
             allow_missing_chunks=options.allow_missing_chunks or bool(allow_missing_chunks),
         )
-        found = find_source([_files.absolute(source)], False, "a model codes rows, such as a run's patches.zarr")
-        rows = RowInput.open(found, ReadSettings(options, loaded.atoms.dtype), None)
-        rows = rows.in_column_order(metrics.get("source", {}).get("columns", ()), "the model's source")
+        rows = _open_source(_files.absolute(source), keys, ReadSettings(options, np.result_type(dtype, loaded.atoms)))
+        if columns := loaded.columns or metrics.get("source", {}).get("columns"):  # an older model has only those
+            rows = rows.in_column_order(columns, "the model's source")
+        given = cls(loaded, metrics, keys, rows)
         if rows.planned_rows:
-            check_rows(loaded, rows.planned_rows)
-        return cls(loaded, metrics, rows)
+            given._check(rows.planned_rows, rows.patch_spec and rows.patch_spec.described())
+        return given
+
+    @property
+    def cuts_patches(self) -> bool:
+        return isinstance(self.source, PatchInput)
 
     def load(self, workers: Workers, scratch: str) -> tuple[Workers, Dataset]:
-        """Check the workers, and make the rows readable, through the folder ``scratch`` if they need a copy."""
+        """Check the workers, and make the rows readable, through the folder ``scratch`` if they need a copy.
+
+        It warns of rows whose norms the model did not train on.
+        """
         source = self.source.source
         extensions = package_of_coder(self.model.coder) | source.extensions
         workers = check_workers(workers, [source.files[0].path, scratch], extensions)
-        dataset = load_in_stages(self.source, workers, _files.join(scratch, "rows"))
-        check_rows(self.model, dataset.rows)
+        with withholding(*[] if takes_missing(self.model) else ["mask_nan"]):
+            dataset = load_in_stages(self.source, workers, _files.join(scratch, ROWS))
+        self._check(dataset.rows, dataset.patch_spec and dataset.patch_spec.described())
+        if norms := self.model.norm_range or self.run_metrics.get("source", {}).get("norms"):
+            with shown_stage(workers, "norms") as context:
+                warn_of_outliers(context, dataset.rows, (norms[0], norms[1]))
         return workers, dataset
+
+    def _check(self, rows: Rows, patches: dict[str, Any] | None) -> None:
+        if mismatch := patch_mismatch(self.model, patches):
+            raise InputError(f"the model does not suit the source: {mismatch}")
+        check_rows(self.model, rows)
+        asked = self.settings.patches if self.settings and self.cuts_patches else None
+        if asked and not treats_contrast_alike(self.model, asked, only_given=True):
+            raise InputError(
+                "[patches] treats their mean or contrast in another way than the model does; "
+                f"take {' and '.join(sorted(asked.model_fields_set & set(asked.CONTRAST_KEYS)))} out"
+            )
+
+
+def _open_source(entry: str, settings: Settings | None, reading: ReadSettings) -> Input:
+    """Open a source as rows, or to be cut as the run file says. It may hold fewer patches than the run's ``count``."""
+    if not (settings and settings.patches):
+        advice = "cut them with a run file that has a [patches] section, or name a run's patches.zarr"
+        return RowInput.open(find_source([entry], False, advice), reading, None)
+    found = find_source([entry], True, "to use its rows as they are, take out the [patches] section")
+    if found.is_cut:
+        return RowInput.open(found, reading, None)
+    return PatchInput.open(found, reading, settings.patches, settings.seed, settings.patches.count)

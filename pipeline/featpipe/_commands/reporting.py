@@ -3,18 +3,20 @@
 import os
 from typing import Any
 
+import numpy as np
 from distributed import Client
 
 import featcore
 from featcore import _files
 from featcore._base import InputError
-from featcore._engine import Sample
+from featcore._engine import Rows, Sample
 from featcore._model import Model
-from featpipe._cluster import cluster, noting_warnings, shown_stage
+from featpipe._cluster import StageContext, cluster, noting_warnings, shown_stage
 from featpipe._commands.model_and_rows import ModelAndRows
 from featpipe._config import Settings
+from featpipe._data import RowFilter, filter_rows
 from featpipe._report import ScoredModel, draw_atoms, render_page, review_model
-from featpipe._scoring import code_all
+from featpipe._scoring import code_all, usual_norms
 from featpipe._storage import check_new_file, scratch_beside
 
 
@@ -33,7 +35,8 @@ def report(
 ) -> dict[str, Any]:
     """Score a model on a source of raw rows, and write the page that a run would. Returns what its metrics would be.
 
-    ``output`` must be a new ``.html`` file, unless ``replace`` is set. The rest is as for `encode`.
+    ``output`` must be a new ``.html`` file, unless ``replace`` is set. With ``norm_ratio`` in ``settings``, outliers
+    are left out of the scores, as in a run. The rest is as for `encode`.
     """
     if not (target := _files.absolute(output)).lower().endswith((".html", ".htm")):
         raise InputError(f"{target} must end in .html")
@@ -43,15 +46,18 @@ def report(
     with scratch_beside(target) as folder, cluster(client, workers, scheduler) as unchecked, noting_warnings(warned):
         checked, dataset = given.load(unchecked, folder)
         with shown_stage(checked, "report") as context:
-            context.progress.set(0, (rows := dataset.rows).shape[0])
-            totals = code_all(context, loaded, rows, None, Sample.to_score(rows.shape, 0), noting=True)
-            scores = {**totals.scores(), "kept_out_of_training": False}
-            scored = ScoredModel(loaded, totals, dataset.summary, scores, history)
-            review = review_model(context, scored, rows, None, None, 0)
+            usual, outliers = _without_outliers(context, rows := dataset.rows, given.settings)
+            context.progress.set(0, rows.shape[0] + usual.shape[0] * (usual is not rows))
+            totals = of_usual = code_all(context, loaded, rows, None, Sample.to_score(rows.shape, 0), noting=True)
+            if usual is not rows:
+                of_usual = code_all(context, loaded, usual, None, Sample.to_score(usual.shape, 0), name="scores")
+            scores, summary = {**of_usual.scores(), "kept_out_of_training": False}, dataset.summary | outliers
+            scored = ScoredModel(loaded, totals, summary, scores, history, rows.has_missing)
+            review = review_model(context, scored, usual, None, None, 0)
     metrics = {
         "featcore": featcore.__version__,
         "model": loaded.id,
-        "source": dataset.summary,
+        "source": summary,
         "validation": {"by": "given"},
         "warnings": warned,
         "seconds": {},
@@ -65,3 +71,14 @@ def report(
     _files.make_folder(os.path.dirname(target))
     _files.write_bytes(target, page)
     return metrics
+
+
+def _without_outliers(context: StageContext, rows: Rows, settings: Settings | None) -> tuple[Rows, dict[str, Any]]:
+    """Leave out the rows that a run with these settings would. Returns the rest, and what the metrics say of that."""
+    if not (settings and settings.rows.norm_ratio):
+        return rows, {}
+    norms = usual_norms(context, rows, settings.rows.norm_ratio, settings.seed)
+    [usual] = filter_rows(context, rows, [RowFilter(np.empty(0, np.int64), norms=norms)])
+    if not usual.shape[0]:
+        raise InputError("no row's norm is within [rows] norm_ratio of the median; raise it")
+    return usual, {"outliers": rows.shape[0] - usual.shape[0], "norms": list(norms)}

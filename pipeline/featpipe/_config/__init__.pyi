@@ -8,6 +8,7 @@ from .settings import (
     learner_of,
     output_named_in,
     read_settings,
+    refused_settings,
     whitening_of,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "learner_of",
     "output_named_in",
     "read_settings",
+    "refused_settings",
     "whitening_of",
 ]

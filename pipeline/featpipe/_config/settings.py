@@ -32,6 +32,8 @@ from featpipe._config.sections import (
     in_section,
 )
 
+_NOT_WITH_PATCHES = "is for a source of rows, and cannot go with [patches]"
+
 
 class Settings(Section):
     """Holds a run file as an object: the same keys, with each section as a dict.
@@ -66,10 +68,10 @@ class Settings(Section):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError(_explain(error)) from None
+            raise InputError(_explain(error, values)) from None
         for name in ("whitening", "learner", "coder"):
             with in_section(name):
-                _check_placed(name, getattr(self, name) or {})
+                _check_placed(name, values)
         self._check_together()
         whitening_of(self)
         self._check_warm_start(learner_of(self))
@@ -101,7 +103,7 @@ class Settings(Section):
         if self.patches and self.patches.contrast_epsilon is not None and not self.patches.normalize_contrast:
             raise InputError("[patches] contrast_epsilon needs normalize_contrast = true")
         if self.patches and (keys := self.rows.model_dump(exclude_defaults=True, exclude={"norm_ratio"})):
-            raise InputError(f"[rows] {min(keys)} is for a source of rows, and cannot go with [patches]")
+            raise InputError(f"[rows] {min(keys)} {_NOT_WITH_PATCHES}")
 
     def _check_warm_start(self, learner: Estimator) -> None:
         if self.warm_start is None:
@@ -178,6 +180,13 @@ def learner_of(settings: Settings) -> Estimator:
     return learner
 
 
+def refused_settings(settings: Settings) -> list[str]:
+    """List the settings that a reader may advise, and that this run's whitening or learner would then refuse."""
+    is_dictionary = learner_method(settings) == DEFAULT_LEARNER
+    may_mask = settings.whitening is None and (is_dictionary or not LEARNERS.is_built_in(learner_method(settings)))
+    return [] if may_mask else ["mask_nan"]
+
+
 def extensions_of(settings: Settings) -> dict[str, str]:
     """Return the names and versions of the other packages that the learner and the coder come from."""
     return LEARNERS.package_of(learner_method(settings)) | CODERS.package_of((settings.coder or {}).get("method", ""))
@@ -191,8 +200,16 @@ def _refuse_secrets(value: Any) -> None:
             _refuse_secrets(inner)
 
 
-def _home_of(key: str) -> str | None:
-    """Say where a key belongs that was put elsewhere."""
+def _home_of(key: str, values: Mapping[str, Any]) -> str | None:
+    """Say where a key belongs that was put elsewhere, or that it belongs nowhere in a run file with these values."""
+    learner = values.get("learner")
+    of_learner = accepted_keys("learner", learner if isinstance(learner, Mapping) else {})
+    if of_learner and key in ("coder", *WarmStart.SHARED) and key not in of_learner:
+        return f"this learner takes no {key}; take it out"
+    if key in RowKeys.model_fields and key != "norm_ratio" and values.get("patches") is not None:
+        return f"{key} {_NOT_WITH_PATCHES}"
+    if key == "coder":
+        return f"coder cannot be set here; {NOT_IN_RUN_FILES[key]}"
     if key in Settings.model_fields:
         return f"{key} goes at the top of the run file, above the first [section]"
     if key in WarmStart.SHARED:
@@ -200,28 +217,30 @@ def _home_of(key: str) -> str | None:
     return next((f"{key} goes in [{name}]" for name, kind in SECTIONS.items() if key in kind.model_fields), None)
 
 
-def _check_placed(name: str, section: Mapping[str, Any]) -> None:
+def _check_placed(name: str, values: Mapping[str, Any]) -> None:
     """Catch the keys that look right, and would get a misleading message further on."""
+    section = values.get(name) or {}
     accepted = accepted_keys(name, section)
     for key in section:
         if key in NOT_IN_RUN_FILES and not (name == "coder" and key in accepted):
-            raise InputError(f"{key} cannot be set here; {NOT_IN_RUN_FILES[key]}")
+            plain = f"{key} cannot be set here; {NOT_IN_RUN_FILES[key]}"
+            raise InputError(_home_of(key, values) or plain)
         if key in accepted:
             continue
-        if key not in WarmStart.SHARED and (home := _home_of(key)):
+        if key not in WarmStart.SHARED and (home := _home_of(key, values)):
             raise InputError(home)
         if key != "method" and difflib.get_close_matches(key.lower(), ["method"], cutoff=0.8):
             raise InputError(unknown_key(key, ["method"]))
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     # A mistyped key is also a missing one, and the typo is the cause.
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     *sections, key = [str(part) for part in first["loc"] if not isinstance(part, int)]
     where = "".join(f"[{section}] " for section in sections)
     if first["type"] == "extra_forbidden":
         return where + (
-            _home_of(key) or unknown_key(key, (SECTIONS[sections[0]] if sections else Settings).model_fields)
+            _home_of(key, values) or unknown_key(key, (SECTIONS[sections[0]] if sections else Settings).model_fields)
         )
     if first["type"] == "missing":
         return f"{where}the key {key!r} is missing" + "; it goes at the top, above the first [section]" * (not where)

@@ -1,12 +1,13 @@
 """What looks wrong with a run, and what to change. Each rule gives a sentence or two, or nothing."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from featcore._base import MAX_SQUARE
 from featcore._learners import LearnerTraits, traits_of
 from featcore._model import Model, recorded_patch_shape
 from featpipe._report.diagnostics import Diagnostics
@@ -25,13 +26,15 @@ class ScoredModel:
     source: Mapping[str, Any]
     held_out: Mapping[str, Any]
     history: Mapping[str, list[float]]
+    has_missing: bool = False  # which rules out a whitening
+    is_warm: bool = False  # whether the next run goes on from this model, and so keeps its size and preprocessing
 
 
 @dataclass(frozen=True)
 class ReviewedRun(ScoredModel):
     """Holds all that the rules go by."""
 
-    diagnostics: Diagnostics
+    diagnostics: Diagnostics = field(kw_only=True)
 
     @cached_property
     def traits(self) -> LearnerTraits:
@@ -40,6 +43,20 @@ class ReviewedRun(ScoredModel):
     @property
     def is_white(self) -> bool:
         return self.model.preprocessing.mixes_features
+
+    @property
+    def can_whiten(self) -> bool:
+        return not (self.is_white or self.has_missing) and self.model.n_features <= MAX_SQUARE
+
+    @property
+    def learner(self) -> Mapping[str, Any]:
+        """The learner's arguments."""
+        return self.model.settings.get("learner", {})
+
+    @property
+    def anew(self) -> str:
+        """The sentence that follows advice to change the model's size or preprocessing."""
+        return " With [warm_start], a new size or preprocessing takes one run with --fresh." * self.is_warm
 
     @property
     def is_telling(self) -> bool:
@@ -56,10 +73,12 @@ def _few_rows_hold_the_variance(run: ReviewedRun) -> str | None:
     if not 0 < count <= 0.02 * total or "outliers" in run.source:
         return None
     count, share = next(pair for goal in (0.99, 0.9, 0.5) if (pair := norms.fewest_holding(goal))[0] <= 0.02 * total)
-    fix = "[patches] normalize_contrast = true" if recorded_patch_shape(run.model) else "[rows] norm_ratio = 5"
+    contrast, fix = run.model.preprocessing.contrast, "[rows] norm_ratio = 5."
+    if recorded_patch_shape(run.model) and (contrast is None or contrast.epsilon is None):
+        fix = f"[patches] normalize_contrast = true.{run.anew}"
     return (
         f"A few rows hold most of the variance: {count:,} of {total:,} have {share:.0%} of it. The model is fitted "
-        f"mostly to them, and the scores say little of the rest. Look at the largest rows, or set {fix}."
+        f"mostly to them, and the scores say little of the rest. Look at the largest rows, or set {fix}"
     )
 
 
@@ -68,9 +87,14 @@ def _the_mean_takes_the_atoms(run: ReviewedRun) -> str | None:
         return None
     if run.model.preprocessing.affine or run.model.preprocessing.contrast:
         return None
-    fix = "[patches] remove_mean = true" if recorded_patch_shape(run.model) else '[whitening] method = "scale"'
+    if recorded_patch_shape(run.model):
+        fix = f"Set [patches] remove_mean = true.{run.anew}"
+    elif run.has_missing:
+        fix = "Subtract each column's mean in the files."
+    else:
+        fix = f'Set [whitening] method = "scale".{run.anew}'
     share = run.diagnostics.mean_share
-    return f"The mean row is {share:.0%} of the rows' energy, and the atoms are spent on it. Set {fix}."
+    return f"The mean row is {share:.0%} of the rows' energy, and the atoms are spent on it. {fix}"
 
 
 def _one_feature_rules(run: ReviewedRun) -> str | None:
@@ -78,9 +102,15 @@ def _one_feature_rules(run: ReviewedRun) -> str | None:
     if run.is_white or run.traits.ignores_units or len(variances) < 4 or variances.max() <= 0.9 * variances.sum():
         return None
     column, names = int(variances.argmax()), run.source.get("columns")
+    fix = "rescale it in the files"
+    if run.can_whiten:  # whose default epsilon follows the largest column, and may outweigh the others
+        is_far_off = bool(np.median(variances) < 1e-4 * variances.mean())
+        fix = 'set [whitening] method = "zca"' + " and epsilon = 0" * is_far_off
+    if not recorded_patch_shape(run.model):
+        fix += "; if it is no feature, name it in [rows] ignore"
     return (
         f"Column {names[column] if names else column} holds {variances.max() / variances.sum():.0%} of the variance. "
-        'If it is in other units, set [whitening] method = "zca"; if it is no feature, name it in [rows] ignore.'
+        f"If it is in other units, {fix}.{run.anew}"
     )
 
 
@@ -88,20 +118,24 @@ def _unused_atoms(run: ReviewedRun) -> str | None:
     uses = run.totals.uses
     if (unused := int((uses == 0).sum())) <= 0.1 * len(uses) or uses.sum() < 20 * len(uses):
         return None
-    return f"No row uses {unused:,} of the {len(uses):,} atoms. Lower n_components, or train for longer."
+    return f"No row uses {unused:,} of the {len(uses):,} atoms. Lower n_components, or train for longer.{run.anew}"
 
 
 def _duplicates(run: ReviewedRun) -> str | None:
     cosines = run.diagnostics.cosines
     if (count := int((cosines > DUPLICATE).sum())) <= 0.1 * len(cosines):
         return None
-    return f"{count:,} of the {len(cosines):,} atoms nearly equal another. Lower n_components, or whiten the rows."
+    fix = "Lower n_components" + ", or whiten the rows" * run.can_whiten
+    return f"{count:,} of the {len(cosines):,} atoms nearly equal another. {fix}.{run.anew}"
 
 
 def _empty_codes(run: ReviewedRun) -> str | None:
     if (share := run.totals.n_empty / max(run.totals.n_coded, 1)) <= 0.5:
         return None
-    return f"{share:.0%} of the codes are all zeros. Unless those rows are blank, lower alpha, tol or penalty."
+    keys = [f"[coder] {name}" for name in ("alpha", "tol", "penalty") if getattr(run.model.coder, name, None)]
+    keys += ["[learner] alpha"] * (run.learner.get("penalty") == "l1")
+    fix = f"Unless those rows are blank, lower {' or '.join(keys)}." if keys else "Are those rows blank?"
+    return f"{share:.0%} of the codes are all zeros. {fix}"
 
 
 def _explains_little(run: ReviewedRun) -> str | None:
@@ -111,15 +145,17 @@ def _explains_little(run: ReviewedRun) -> str | None:
         return None
     share = f"only {explained:.0%}" if explained > 0 else "none"
     change = ", or raise [whitening] epsilon, so that faint directions count for less" if run.is_white else ""
-    return f"The model explains {share} of the scored rows' variance. Allow it more non-zeros or components{change}."
+    fix = f"Allow it more non-zeros or components{change}.{run.anew}"
+    return f"The model explains {share} of the scored rows' variance. {fix}"
 
 
 def _no_better_than_untrained(run: ReviewedRun) -> str | None:
     is_sparse = run.traits.seeks_sparse_atoms
     if not (is_sparse and run.is_telling) or run.error("scored") <= max(0.9 * run.error("untrained"), 1e-6):
         return None
+    length = "max_iter" if "max_iter" in run.learner or run.learner.get("solver") == "lbfgs" else "max_epochs"
     return (
-        "Rows picked at random serve about as well as the learned atoms. Raise max_epochs, "
+        f"Rows picked at random serve about as well as the learned atoms. Raise {length}, "
         "or else the data has little sparse structure at this number of atoms."
     )
 
@@ -130,7 +166,7 @@ def _learned_by_heart(run: ReviewedRun) -> str | None:
         return None
     return (
         f"The atoms miss {held:.0%} of the held-out rows' energy, and only {trained:.0%} of the training rows'. "
-        "Give more rows, or lower n_components, unless the two are meant to differ."
+        f"Give more rows, or lower n_components, unless the two are meant to differ.{run.anew}"
     )
 
 

@@ -3,7 +3,9 @@
 from functools import partial
 from typing import Any
 
+from featcore._base import withholding
 from featcore._model import Preprocessing
+from featpipe._config import refused_settings
 from featpipe._data import Dataset
 from featpipe._run.planning import RunPlan, check_estimators
 from featpipe._run.stages import (
@@ -39,12 +41,13 @@ def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict
     check_estimators(inputs.main, plan.whitening, plan.learner, plan.start, runner.workers)
 
     runner.run(None, warn_of_lost_readers, inputs.main.source, publisher.current)
-    dataset = runner.run(inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches)
-    if inputs.main.stage_name in ("patches", "copying") and not dataset.is_cut_before:
-        runner.finish_with(inputs.states.source)
-    split = Split(dataset.rows)
-    if settings.validation or settings.rows.norm_ratio or settings.gate:
-        split = runner.run("splitting", split_rows, settings, dataset, inputs.validation)
+    with withholding(*refused_settings(settings)):
+        dataset = runner.run(inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches)
+        if inputs.main.stage_name in ("patches", "copying") and not dataset.is_cut_before:
+            runner.finish_with(inputs.states.source)
+        split = Split(dataset.rows)
+        if settings.validation or settings.rows.norm_ratio or settings.gate:
+            split = runner.run("splitting", split_rows, settings, dataset, inputs.validation)
     runner.finish_with(inputs.states.validation)
 
     trained = keep_model(plan.kept, publisher.versions) if plan.kept else _train(plan, runner, dataset, split)
@@ -58,7 +61,7 @@ def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict
         verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model, coded, comparison)
     elif publisher.current and not plan.kept:
         verdict = refuse_empty_codes(coded)
-    review = runner.run("report", review_run, dataset, split, trained, coded, settings.seed)
+    review = runner.run("report", review_run, dataset, split, trained, coded, settings)
 
     runner.check_sources()
     results = RunResults(dataset, split, trained, coded, comparison, verdict, review, runner.record())

@@ -10,7 +10,7 @@ from featcore._base import InputError
 from featpipe._base import reporting_damage
 from featpipe._storage.codes import describe_codes, is_codes
 from featpipe._storage.dataset import FILES, NOTES, ORIGINS, FileCounts, check_notes
-from featpipe._storage.zarr_stores import attributes_of, open_to_read
+from featpipe._storage.zarr_stores import attributes_of, is_zarr, move_store, open_to_read
 
 
 class Origins(NamedTuple):
@@ -18,11 +18,16 @@ class Origins(NamedTuple):
     positions: np.ndarray
 
 
+def move_origins(dataset: str, codes: str) -> None:
+    """Hand the positions of a dataset's patches over to their codes, since the dataset is not kept."""
+    move_store(_files.join(dataset, ORIGINS), _files.join(codes, ORIGINS))
+
+
 def read_origins(path: str | os.PathLike[str], start: int | None = None, stop: int | None = None) -> Origins:
     """Say where each row came from, or the rows ``start:stop``: its file, and its position there.
 
-    For ``patches.zarr``, a position is the index of the patch's first pixel, without the channel axis.
-    For the codes of a source of rows, it is the row's number in its file.
+    For ``patches.zarr``, and for the codes of patches that `encode` cut, a position is the index of the patch's first
+    pixel, without the channel axis. For the codes of a source of rows, it is the row's number in its file.
     """
 
     location = _files.absolute(path)
@@ -34,10 +39,11 @@ def read_origins(path: str | os.PathLike[str], start: int | None = None, stop: i
     files = FileCounts.load(folder)
     names, edges = np.array(files.names, object), np.cumsum([0, *files.counts])
     rows = range(edges[-1])[start:stop]
-    if of_codes:
+    if of_codes and not is_zarr(_files.join(folder, ORIGINS)):
         numbers = np.searchsorted(edges, at := np.arange(rows.start, rows.stop), "right") - 1
         return Origins(names[numbers], (at - edges[numbers])[:, None])
     with reporting_damage(location):
-        check_notes(location, attributes_of(location)[NOTES])
+        if not of_codes:
+            check_notes(location, attributes_of(location)[NOTES])
         found = np.asarray(open_to_read(_files.join(folder, ORIGINS))[rows.start : max(rows.start, rows.stop)])
     return Origins(names[found[:, 0]], found[:, 1:])

@@ -3,35 +3,11 @@ from .drift import MeanCovariance, measure_drift
 from .folders import COVARIANCE, PROFILE, Version, VersionFolders, model_in
 from .frozen import FrozenLoss, frozen_loss
 from .gate import GateVerdict, both_unseen, cannot_take, judge
-from .previous import PreviousVersion
+from .previous import PreviousVersion, treats_contrast_alike
 from .profile import DataProfile, new_rows
 from .publisher import Publisher
 from .state import PublishedState
 from .stores import DamageNote
 from .verification import find_damage
 
-__all__ = [
-    "COVARIANCE",
-    "PROFILE",
-    "DamageNote",
-    "DataProfile",
-    "FrozenLoss",
-    "GateVerdict",
-    "MeanCovariance",
-    "PartMeasures",
-    "PreviousVersion",
-    "PublishedState",
-    "Publisher",
-    "Version",
-    "VersionFolders",
-    "baseline_of",
-    "both_unseen",
-    "cannot_take",
-    "compare_parts",
-    "find_damage",
-    "frozen_loss",
-    "judge",
-    "measure_drift",
-    "model_in",
-    "new_rows",
-]
+__all__ = ['COVARIANCE', 'DamageNote', 'DataProfile', 'FrozenLoss', 'GateVerdict', 'MeanCovariance', 'PROFILE', 'PartMeasures', 'PreviousVersion', 'PublishedState', 'Publisher', 'Version', 'VersionFolders', 'baseline_of', 'both_unseen', 'cannot_take', 'compare_parts', 'find_damage', 'frozen_loss', 'judge', 'measure_drift', 'model_in', 'new_rows', 'treats_contrast_alike']

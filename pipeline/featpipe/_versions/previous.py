@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from featcore._base import Hint, InputError, MissingEntryError, add_context, add_hint
 from featcore._learners import DEFAULT_LEARNER, Estimator, recorded_arguments
-from featcore._model import Model, from_file
-from featpipe._base import abbreviate, shape_text
+from featcore._model import Model, from_file, patch_mismatch, with_rows
+from featpipe._base import abbreviate
 from featpipe._config import Patches, Settings, learner_method, whitening_of
 from featpipe._versions.folders import Version, VersionFolders, model_in
 
@@ -33,16 +33,13 @@ class PreviousVersion:
             add_context(error, f"this run needs the model of version {version.version}, whose coder is missing: ")
             add_hint(error, Hint("gate", "or run once without [gate] and [warm_start]"))
             raise
-        return cls(version, model, version.data.get("columns") or _columns_in(versions, version), folder)
+        columns = version.data.get("columns") or list(model.columns or ()) or _columns_in(versions, version)
+        return cls(version, model, columns, folder)
 
     def input_mismatch(self, patches: dict[str, Any] | None, columns: list[str]) -> str | None:
         """Say how rows of the right width still mean something else than this version's did, if they do."""
-        if patches and (mine := self.model.settings.get("patches")) and mine != patches:
-            shown = (
-                shape_text(each["shape"]) + f" at {each.get('sample_rate')} Hz" * ("sample_rate" in each)
-                for each in (mine, patches)
-            )
-            return "it takes patches of {}, and these are {}".format(*shown)
+        if mismatch := patch_mismatch(self.model, patches):
+            return mismatch
         if columns and self.columns and columns != self.columns:
             others = sorted(set(columns) ^ set(self.columns))
             return f"the columns differ: {abbreviate(others)}" if others else "the columns are in another order"
@@ -62,23 +59,26 @@ class PreviousVersion:
             learner.set_params(max_epochs=epochs)
 
     def check_contrast(self, patches: Patches | None) -> None:
-        mine, wanted = self.model.preprocessing.contrast, patches or Patches()
-        epsilon = mine.epsilon if mine else None
-        is_same = (bool(mine and mine.remove_mean), epsilon is not None) == (
-            wanted.remove_mean,
-            wanted.normalize_contrast,
-        )
-        if not is_same or wanted.contrast_epsilon not in (None, epsilon):
+        if not treats_contrast_alike(self.model, patches or Patches()):
             raise InputError("its preprocessing is frozen, and [patches] treats their mean or contrast in another way")
 
     def successor(self, learned: Model) -> Model:
         """Return the learned model with this model's preprocessing."""
-        settings = {**self.model.settings, **learned.settings}
+        settings = {**with_rows(self.model.settings, None), **learned.settings}
         return dataclasses.replace(
             learned,
             preprocessing=self.model.preprocessing,
             settings=settings,
         )
+
+
+def treats_contrast_alike(model: Model, patches: Patches, only_given: bool = False) -> bool:
+    """Say whether a model treats each patch's mean and contrast as ``[patches]`` does, or as its given keys do."""
+    contrast = model.preprocessing.contrast
+    epsilon = contrast.epsilon if contrast else None
+    own = {"remove_mean": bool(contrast and contrast.remove_mean), "normalize_contrast": epsilon is not None}
+    wanted = patches.model_dump(include=set(own), exclude_unset=only_given)
+    return wanted.items() <= own.items() and patches.contrast_epsilon in (None, epsilon)
 
 
 def _columns_in(versions: VersionFolders, version: Version) -> list[str]:

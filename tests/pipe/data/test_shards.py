@@ -152,9 +152,11 @@ def test_outliers_do_not_train_but_keep_their_codes_and_labels(run, client, tmp_
     usual = (norms >= median / 5) & (norms <= median * 5)
     assert metrics["source"]["outliers"] == np.sum(~usual) >= 180
     alone = run(rows[usual], "alone", whitening={"method": "scale"})
-    assert metrics["model"] == alone["model"]
+    assert_array_equal(fc.load(out).atoms, fc.load(tmp_path / "alone").atoms)
     assert metrics["held_out"] == pytest.approx(alone["held_out"], rel=1e-5)
-    assert_allclose(featpipe.read_codes(out / "codes.zarr").toarray(), fc.load(out).encode(rows).toarray(), atol=1e-3)
+    with pytest.warns(fc.FeatcoreWarning, match="have a norm outside"):
+        codes = fc.load(out).encode(rows)
+    assert_allclose(featpipe.read_codes(out / "codes.zarr").toarray(), codes.toarray(), atol=1e-3)
     assert featpipe.read_labels(out / "codes.zarr").tolist() == words
 
     settings = featpipe.Settings(source="unused", output="unused", **keys)

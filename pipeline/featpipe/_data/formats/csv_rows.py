@@ -98,6 +98,7 @@ class CsvTable(StoredTable):
 
     def _value(self, line: int, cells: list[str], place: int) -> float:
         text, other = cells[self.columns[place]].strip(), "." if self.decimal == "," else ","
+        hint = None
         if is_text(text) or other in text:
             fault = f"is not a number with the decimal mark {self.decimal!r}"
             fault += "; mend it, or set decimal in [csv]" if is_number(text) else ""
@@ -105,12 +106,13 @@ class CsvTable(StoredTable):
             value = math.nan if text.lower() in MISSING else float(text.replace(",", ".").replace("−", "-"))
             if math.isfinite(value) or (self.has_missing and math.isnan(value)):
                 return value
-            fault = "is a missing value; fill it in, or set mask_nan = true" if math.isnan(value) else "is not finite"
+            fault = "is a missing value; fill it in" if math.isnan(value) else "is not finite"
+            hint = Hint("mask_nan", "mask_nan = true takes it as missing") if math.isnan(value) else None
         column = repr(self.names[place]) if self.names else f"{self.columns[place]} (counted from 0)"
         where = f"{text[:40]!r} in line {line}, column {column},"
         if is_text(text):
             raise DamagedLineError(self.path, where, fault)
-        raise InputError(f"{where} of {self.path} {fault}", path=self.path)
+        raise InputError(f"{where} of {self.path} {fault}", path=self.path, hint=hint)
 
 
 def _intact(path: str, lines: Iterable[str], after_line: int) -> Iterator[str]:

@@ -123,7 +123,8 @@ def refuse_text(path: str, columns: list[str | int], example: object, options: R
     keys = {"labels": columns[-1]} if as_label else {}
     if rest := columns[: -1 if as_label else None]:
         keys["ignore"] = [*(options.ignore or ()), *rest]  # type: ignore[assignment]
-    advice = f"labels = {columns[0]!r} to keep it beside the rows, or ignore = [{columns[0]!r}]"
+    advice = f"labels = {columns[0]!r} to keep it beside the rows, or " * as_label
+    advice += f"ignore = {[*(options.ignore or ()), columns[0]]!r}"
     raise AmbiguousFileError(
         f"{path} has {example}, not numbers, in the column {columns[0]!r}",
         path,
@@ -136,9 +137,10 @@ def refuse_counters(path: str, integers: Mapping[str | int, np.ndarray], options
     """Refuse a column of row numbers, which would outweigh all features, given each integer column's start."""
     for column, values in integers.items() if options.columns is None else ():
         if str(column).lower() in _COUNTERS or (len(values) >= 5 and (np.diff(values) == 1).all()):
+            ignore = [*(options.ignore or ()), column]
             raise AmbiguousFileError(
                 f"the column {column!r} of {path} counts the rows",
                 path,
-                Hint("rows", f"in [rows], set ignore = [{column!r}] to leave it out, or name the features in columns"),
-                {"ignore": [*(options.ignore or ()), column]},
+                Hint("rows", f"in [rows], set ignore = {ignore!r} to leave it out, or name the features in columns"),
+                {"ignore": ignore},
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from featcore._base import DamagedFileError, InputError
+from featcore._base import DamagedFileError, Hint, InputError
 from featcore._images import intensities
 from featpipe._data.formats import read_box
 from featpipe._data.patches.tiles import Tile
@@ -204,4 +204,5 @@ def _check_finite(rows: np.ndarray, origins: np.ndarray, tile: Tile, has_missing
         where = f"in the patch at {position[-len(tile.layouts[owner].extent) :]}"
         if np.isinf(rows[row]).any():
             raise InputError(f"{tile.arrays[owner].path} has infinity, or a value too large for {rows.dtype}, {where}")
-        raise InputError(f"{tile.arrays[owner].path} has NaN {where}; mask_nan = true takes it as a missing value")
+        hint = Hint("mask_nan", "mask_nan = true takes it as a missing value")
+        raise InputError(f"{tile.arrays[owner].path} has NaN {where}", hint=hint)

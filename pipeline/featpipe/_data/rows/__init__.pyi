@@ -2,7 +2,7 @@ from .copying import FeatureRange, spool_rows
 from .shards import ShardRows, can_stay, coarsest
 from .spool import Spool, SpoolFile, SpoolWriter, count_rows, pack, scratch_for
 from .stratified import MAX_DRAWS, StratifiedDraw
-from .subsets import RowFilter, estimated_norms, filter_rows
+from .subsets import RowFilter, filter_rows
 
 __all__ = [
     "MAX_DRAWS",
@@ -16,7 +16,6 @@ __all__ = [
     "can_stay",
     "coarsest",
     "count_rows",
-    "estimated_norms",
     "filter_rows",
     "pack",
     "scratch_for",

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from featcore._engine import Rows, RowsView, block_rows
+from featcore._model import estimated_norms
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._data.rows.stratified import splitmix64
 
@@ -45,14 +46,6 @@ def row_hashes(rows: np.ndarray) -> np.ndarray:
     weights = splitmix64(np.arange(1, rows.shape[1] + 1)).astype(np.uint32) | np.uint32(1)
     sums = np.einsum("ij,j->i", bits ^ (bits >> np.uint32(16)), weights)  # small whole numbers end in zeros
     return np.where(sums == 0, 1, splitmix64(sums) / 2**63)
-
-
-def estimated_norms(rows: np.ndarray) -> np.ndarray:
-    """Return each row's norm. A missing value counts as an average value of its row."""
-    squares = np.square(rows, dtype=np.float64)
-    if not np.isnan(sums := squares.sum(axis=1)).any():
-        return np.sqrt(sums)
-    return np.sqrt(np.nansum(squares, axis=1) * (rows.shape[1] / np.maximum((~np.isnan(rows)).sum(axis=1), 1)))
 
 
 @dataclass(frozen=True, eq=False)

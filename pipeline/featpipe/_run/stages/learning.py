@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featcore._learners import fit_in_run, with_validation
-from featcore._model import Model, Preprocessing, as_model
+from featcore._model import Model, Preprocessing, as_model, with_rows
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._data import Dataset
 from featpipe._run.planning import RunPlan
@@ -37,7 +37,8 @@ def learn(
 
     learned = as_model([plan.whitening, plan.learner] if plan.whitening else plan.learner)
     patches = {"patches": dataset.patch_spec.described()} if dataset.patch_spec else {}
-    learned = replace(learned, settings=learned.settings | patches)
+    columns = dataset.columns or (plan.start.columns if plan.start else None)
+    learned = replace(learned, settings=with_rows(learned.settings | patches, columns, split.outliers.get("norms")))
     if not (plan.start and covariance):
         model = replace(learned, preprocessing=Preprocessing(preprocessing.contrast, learned.preprocessing.affine))
         return Trained(model, covariance, summary.history, None)

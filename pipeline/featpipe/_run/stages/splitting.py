@@ -13,8 +13,9 @@ from featcore._engine import MAX_HELD_OUT, Rows, Sample, generator, sample_rows
 from featpipe._base import log
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import Settings, in_section
-from featpipe._data import Dataset, Input, RowFilter, ShardRows, estimated_norms, filter_rows
+from featpipe._data import Dataset, Input, RowFilter, ShardRows, filter_rows
 from featpipe._resume import Checkpoints
+from featpipe._scoring import usual_norms
 from featpipe._storage import FileCounts, create_rows, open_to_write
 
 _GATE_SHARE = 0.05
@@ -42,7 +43,7 @@ def split_rows(context: StageContext, settings: Settings, dataset: Dataset, give
 
     if settings.rows.norm_ratio:
         context.progress.set(0, training.shape[0] + rows.shape[0])
-        norms = _usual_norms(context, training, settings.rows.norm_ratio, settings.seed)
+        norms = usual_norms(context, training, settings.rows.norm_ratio, settings.seed)
         rule = replace(rule, norms=norms)
         training, held = filter_rows(context, rows, [rule, replace(rule, held=True)])
         outliers = {"outliers": rows.shape[0] - training.shape[0] - held.shape[0], "norms": list(norms)}
@@ -103,20 +104,6 @@ def _edges_of(files: FileCounts, held: list[str]) -> np.ndarray:
     wanted = set(map(_files.real, held))
     is_held = np.array([_files.real(path) in wanted for path in files.paths])
     return np.cumsum([0, *files.counts])[np.diff(is_held, prepend=False, append=False)]
-
-
-def _usual_norms(context: StageContext, rows: Rows, ratio: float, seed: int) -> tuple[float, float]:
-    """Return the range within that ratio of a sample's median norm. Padding is all zeros, and does not count."""
-    sample = Sample(rows.shape, seed, min(rows.shape[0], sample_rows(rows.shape[1])), 0)
-    norms = np.concatenate(DaskEngine(context, rows).reduce(partial(_sampled_norms, sample), sample.blocks()))
-    if not norms.any():
-        raise InputError(f"there is nothing to learn from: the {len(norms):,} sampled rows are all blank")
-    median = float(np.median(norms[norms > 0]))
-    return median / ratio, median * ratio
-
-
-def _sampled_norms(sample: Sample, rows: np.ndarray, start: int) -> list[np.ndarray]:
-    return [estimated_norms(sample.pick(rows, start)[0])]
 
 
 def _store_sample(context: StageContext, rows: Rows, seed: int, target: str) -> ShardRows:

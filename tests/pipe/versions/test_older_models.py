@@ -1,0 +1,41 @@
+"""A model whose settings record less than today's is still the same sort of model."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import featcore as fc
+from featcore._model import patch_mismatch, recorded_patch_shape
+
+V1 = Path(__file__).parents[2] / "fixtures" / "v1"
+
+
+@pytest.mark.parametrize(
+    ("recorded", "shape", "channels", "rate", "mismatch"),
+    [
+        ({"shape": [4, 4]}, [4, 4], 1, None, None),
+        ({"shape": [4, 4, 3]}, [4, 4, 3], 3, None, None),
+        ({"shape": [4, 4, 3]}, [4, 4, 3], 1, None, "4×4 with 3 channels, and these are 4×4×3"),
+        ({"shape": [8, 2], "channels": 1}, [8, 2], 2, None, "8×2, and these are 8 with 2 channels"),
+        ({"shape": [16], "channels": 1}, [16], 1, 8_000, None),
+        ({"shape": [16], "channels": 1, "sample_rate": 100}, [16], 1, 200, "16 at 100 Hz, and these are 16 at 200 Hz"),
+    ],
+)
+def test_a_mismatch_of_patches_shows_what_differs(recorded, shape, channels, rate, mismatch):
+    model = fc.Model(np.eye(np.prod(shape)), fc.OMP(1), settings={"patches": recorded})
+    found = patch_mismatch(model, {"shape": shape, "channels": channels} | ({"sample_rate": rate} if rate else {}))
+    assert found == (mismatch and f"it takes patches of {mismatch}")
+    area, count = recorded_patch_shape(model)
+    assert np.prod(area) * count == model.n_features
+
+
+@pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
+def test_a_run_goes_on_from_the_first_format(run, photos, tmp_path):
+    old = fc.load(shutil.copytree(V1, tmp_path / "out"))
+    assert list(old.settings["patches"]) == ["shape"]
+    whitening = {key: value for key, value in old.settings["whitening"].items() if key != "random_state"}
+    patches, gate = {"size": old.settings["patches"]["shape"][0], "count": 2_000}, {"max_error_ratio": 9.0}
+    metrics = run(photos, patches=patches, whitening=whitening, learner={"max_epochs": 1}, warm_start={}, gate=gate)
+    assert metrics["drift"]["from_version"] == metrics["gate"]["old"]["version"] == 1
