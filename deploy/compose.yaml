@@ -2,6 +2,7 @@
 # FEATCORE_FOLDER=/srv/job FEATCORE_USER=$(id -u):$(id -g) docker compose -f deploy/compose.yaml up --detach
 #
 # The folder holds run.toml, and its source and output unless they are URLs. Put S3's variables in secrets/env.
+# FEATCORE_WORKERS is the number of Dask workers, and FEATCORE_WORKER_GIB the memory of each.
 name: featcore
 
 x-service: &service
@@ -11,7 +12,7 @@ x-service: &service
   init: true
   restart: unless-stopped  # a Dask worker ends when its scheduler does
   env_file: secrets/env
-  environment:
+  environment: &environment
     FEATCORE_HOST: 0.0.0.0
     FEATCORE_TLS: /tls
     FEATCORE_SCHEDULER: tls://dask-scheduler:8786
@@ -51,8 +52,12 @@ services:
   dask-worker:
     <<: *service
     command: [start.sh, dask-worker]
+    environment:
+      <<: *environment
+      FEATCORE_WORKER_MEMORY: ${FEATCORE_WORKER_GIB:-2}GiB
     depends_on: [dask-scheduler]
     deploy:
       replicas: ${FEATCORE_WORKERS:-2}
       resources:
-        limits: {memory: 2g}
+        limits:
+          memory: ${FEATCORE_WORKER_GIB:-2}g

@@ -5,6 +5,7 @@
 #   FEATCORE_SCHEDULER       such as tls://scheduler:8786
 #   FEATCORE_RUN_FILE        what the Prefect worker runs, and FEATCORE_CRON when (in UTC)
 #   FEATCORE_HOST            where a scheduler or a server listens; by default, on this machine only
+#   FEATCORE_WORKER_MEMORY   of each Dask worker, such as 2GiB; by default, one core's share of the machine's
 #   PREFECT_API_AUTH_STRING  user:password, and PREFECT_API_URL the server
 set -eu
 role=${1:?name a service}
@@ -13,10 +14,12 @@ host=${FEATCORE_HOST:-127.0.0.1}
 export DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False
 
-# Dask's HTTP port takes no password, so it stays on loopback.
+# Dask's HTTP port takes no certificate. So it has no pages, opens on loopback, and is closed by the preload.
 start_dask() {
+    export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
     exec dask "$@" --protocol tls --no-dashboard --tls-ca-file "${FEATCORE_TLS:?}/ca.crt" \
-        --tls-cert "$FEATCORE_TLS/tls.crt" --tls-key "$FEATCORE_TLS/tls.key" --dashboard-address 127.0.0.1:0
+        --tls-cert "$FEATCORE_TLS/tls.crt" --tls-key "$FEATCORE_TLS/tls.key" --dashboard-address 127.0.0.1:0 \
+        --preload featpipe._cluster.no_http
 }
 
 case $role in
@@ -28,7 +31,8 @@ dask-worker)
     case ${FEATCORE_SCHEDULER:?} in
     *//127.* | *//localhost:*) set -- --host 127.0.0.1 "$@" ;;  # otherwise its TLS port is on every interface
     esac
-    start_dask worker "$FEATCORE_SCHEDULER" --nthreads 1 "$@"
+    # Dask's own default is the container's memory divided by the cores of the whole host.
+    start_dask worker "$FEATCORE_SCHEDULER" --nthreads 1 --memory-limit "${FEATCORE_WORKER_MEMORY:-auto}" "$@"
     ;;
 prefect-server)
     export PREFECT_SERVER_API_AUTH_STRING="${PREFECT_API_AUTH_STRING:?}"

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM in each stage, with Prefect and without, and on a schedule."""
+"""Ctrl-C, SIGTERM and a hang-up in each stage, with Prefect and without, and on a schedule."""
 
 import os
 import shutil
@@ -22,13 +22,13 @@ _MOMENTS = [
 def run(home: Path) -> None:
     file = run_file(home, home / "out")
     for (name, *flags), mark in _MOMENTS:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             shutil.rmtree(home / "out", ignore_errors=True)
             command = Command(name, file, "--workers", 2, *flags)
             assert mark is None or command.until(mark), command.said
             time.sleep(0.2 if mark else 2.5)
             family, sent = family_of(command.process.pid), time.monotonic()
-            (os.killpg if number == signal.SIGINT else os.kill)(command.process.pid, number)
+            (os.kill if number == signal.SIGTERM else os.killpg)(command.process.pid, number)
             command.finish(128 + number)
             left, seconds = survivors(family, 10), time.monotonic() - sent
             print(

@@ -53,6 +53,10 @@ spec:
         - name: dask-worker
           image: featcore
           command: [start.sh, dask-worker]
+          env:
+            - name: FEATCORE_WORKER_MEMORY
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory}
           envFrom:
             - configMapRef: {name: featcore}
             - secretRef: {name: featcore-env}

@@ -6,6 +6,7 @@ from .encoding import encode, encode_rows, prepare_for
 from .gram_encoder import GRAM_LIMIT, GramEncoder
 from .lasso import Lasso
 from .lp import Lp
+from .memory import coder_bytes
 from .mp import MP
 from .network import ACTIVATIONS, Layer, Network, apply_layers, dense
 from .omp import OMP
@@ -31,6 +32,7 @@ __all__ = [
     "check_coder",
     "check_coder_class",
     "checked_atoms",
+    "coder_bytes",
     "coder_from_run_file",
     "concatenate_codes",
     "dense",

@@ -119,6 +119,10 @@ class Coder(ABC):
         """Estimate the most non-zeros in a row's code, by which tasks are sized."""
         return n_atoms
 
+    def _usual_nonzeros(self, n_atoms: int, n_features: int) -> int:
+        """Estimate the non-zeros in a row's code, by which memory is estimated."""
+        return self._max_nonzeros(n_atoms, n_features)
+
     def _total_cost(self, codes: CodeBatch, n_atoms: int) -> float:
         """Sum `cost` over a batch."""
         costs = np.asarray(self.cost(to_csr(codes, n_atoms)), np.float64)

@@ -83,6 +83,9 @@ class GreedyCoder(KernelCoder):
         # Under tol the error is fixed by design, and better atoms show as shorter codes.
         return float(self.tol or 0) / 2 * total(np.ones(len(coefficients)))
 
+    def _usual_nonzeros(self, n_atoms: int, n_features: int) -> int:
+        return min(int(self.n_nonzero), n_atoms) if self.n_nonzero else self._max_nonzeros(n_atoms, n_features)
+
     def _with_defaults(self, n_features: int) -> Self:
         if self.n_nonzero is not None or self.tol is not None:
             return self

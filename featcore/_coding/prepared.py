@@ -112,4 +112,8 @@ class PreparedCoder:
     @property
     def max_nonzeros(self) -> int:
         """The most non-zeros in a row's code, as a rule."""
-        return self.coder._max_nonzeros(*self.atoms.shape)
+        return max(self.coder._max_nonzeros(*self.atoms.shape), self.usual_nonzeros)
+
+    @property
+    def usual_nonzeros(self) -> int:
+        return self.coder._usual_nonzeros(*self.atoms.shape)

@@ -1,5 +1,5 @@
-from .affine import Affine, apply_to_all
-from .contrast import EPSILON_SHARE, ContrastNormalization
+from .affine import Affine, AffineRows, apply_to_all
+from .contrast import EPSILON_SHARE, ContrastNormalization, ContrastNormalizedRows
 from .exporting import export
 from .file import ModelFile
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
@@ -23,7 +23,9 @@ __all__ = [
     "EPSILON_SHARE",
     "PROJECTION",
     "Affine",
+    "AffineRows",
     "ContrastNormalization",
+    "ContrastNormalizedRows",
     "Model",
     "ModelFile",
     "Preprocessing",

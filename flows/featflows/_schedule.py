@@ -94,6 +94,8 @@ def _until_stopped(runner: Runner) -> None:
     def note_and_stop(number: int, frame: object) -> None:
         got.append(number)
         if len(got) == 1:
+            # A signal to the whole group may end a run first, which the runner would report as a crash.
+            logging.getLogger("prefect.runner").setLevel(logging.CRITICAL)
             stop()
 
     runner.handle_sigterm = note_and_stop  # type: ignore[method-assign]

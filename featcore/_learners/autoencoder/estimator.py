@@ -17,8 +17,8 @@ from featcore._learners.autoencoder.architecture import Architecture
 from featcore._learners.autoencoder.layerwise import LayerwiseTraining
 from featcore._learners.autoencoder.objective import AutoencoderProblem
 from featcore._learners.autoencoder.weights import Weights, count_parameters
-from featcore._learners.base import CodingEstimator, LearnerTraits, refuse_missing, sample_bytes
-from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, MiniBatchAdam
+from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
+from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes
 from featcore._model import Affine, Model, Preprocessing
 
 
@@ -162,9 +162,18 @@ class SparseAutoencoder(CodingEstimator):
             raise InputError(f"its layers are {_describe_layers(given)}, and these would be {_describe_layers(wanted)}")
 
     def memory_needed(self, learner: LayerwiseTraining, rows: Rows) -> int:
-        adam = arguments.solver_of(self, learner.architecture, rows.shape) == "adam"
-        each = 8 * rows.dtype.itemsize if adam else LBFGS_BYTES
-        return sample_bytes(learner.sample, rows) + each * count_parameters(learner.architecture, rows.shape[1])
+        architecture, sample, width = learner.architecture, learner.sample, rows.shape[1]
+        count, n_units = count_parameters(architecture, width), max(architecture.widths)
+        n_rows = min(max(4_096, 16 * max(width, n_units)), sample.size - sample.n_held)  # `Problem.enough_rows`
+        starting = n_rows * (4 * width + 2 * n_units) * rows.dtype.itemsize
+        if arguments.solver_of(self, architecture, rows.shape) == "adam":
+            return adam_bytes(rows, sample, count, starting)
+        return lbfgs_bytes(rows, sample, count, count, starting)
+
+    def _footprint(self, learner: LayerwiseTraining, rows: Rows) -> Footprint:
+        architecture = learner.architecture
+        gradients = 3 * count_parameters(architecture, rows.shape[1]) * rows.dtype.itemsize
+        return Footprint(gradients, architecture.widths[-1], architecture.k or architecture.widths[-1])
 
     def _lbfgs(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
         return FullBatchLbfgs(

@@ -26,6 +26,7 @@ from featcore._engine import (
     refuse_masked,
     train,
 )
+from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
 from featcore._model import Model, prepared_coder, with_preprocessing, with_rows
 
@@ -77,6 +78,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def memory_needed(self, learner: Any, rows: Rows) -> int:
         """Estimate the bytes that a worker needs beside a block of rows, so that a run can refuse early."""
         return 0
+
+    def _footprint(self, learner: Any, rows: Rows) -> Footprint:
+        return Footprint()
 
     def advice(self, learner: Any, state: State, engine: Engine) -> Sequence[str | FeatcoreWarning | None]:
         """Return warnings about what was learned. By default there are none."""

@@ -73,16 +73,6 @@ class CodingEstimator(Estimator):
         return learner.sample if learner.sample.n_held else None
 
 
-def sample_bytes(sample: Sample, rows: Rows) -> int:
-    """Estimate the memory for a sample, which is held twice while it is gathered."""
-    return 2 * sample.size * rows.shape[1] * rows.dtype.itemsize
-
-
 def refuse_missing(rows: Rows, what: str) -> None:
     if rows.has_missing:
         raise InputError(f"{what} mixes all features of a row, so it cannot be used with missing values")
-
-
-def covariance_bytes(rows: Rows) -> int:
-    """Estimate the memory for summing and decomposing the rows' covariance."""
-    return 4 * 8 * rows.shape[1] ** 2

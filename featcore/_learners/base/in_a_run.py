@@ -10,6 +10,7 @@ from featcore._base import InputError
 from featcore._coding import Coder
 from featcore._engine import CheckpointStore, Engine, Rows, Sample, WithValidation
 from featcore._learners.base.estimator import Estimator, LearnerTraits
+from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
 from featcore._model import Model, ModelFile
 
@@ -54,6 +55,10 @@ def with_validation(estimator: Estimator, rows: Rows, validation: Rows | None) -
     if validation is None or not estimator._uses_validation:
         return rows
     return WithValidation(rows, validation, min(validation.shape[0], rows.shape[0]))
+
+
+def footprint_of(estimator: Estimator, learner: Any, rows: Rows) -> Footprint:
+    return estimator._footprint(learner, rows)
 
 
 def fit_in_run(

@@ -1,10 +1,10 @@
-from .full_batch import LBFGS_BYTES, FullBatchLbfgs, LbfgsState
+from .full_batch import FullBatchLbfgs, LbfgsState
+from .memory import adam_bytes, lbfgs_bytes
 from .mini_batch import MiniBatchAdam
 from .problem import Average, Evaluation, Problem, over_rows
 from .terms import SMOOTHING, along_spheres, smooth_abs, to_unit_rows
 
 __all__ = [
-    "LBFGS_BYTES",
     "SMOOTHING",
     "Average",
     "Evaluation",
@@ -12,7 +12,9 @@ __all__ = [
     "LbfgsState",
     "MiniBatchAdam",
     "Problem",
+    "adam_bytes",
     "along_spheres",
+    "lbfgs_bytes",
     "over_rows",
     "smooth_abs",
     "to_unit_rows",

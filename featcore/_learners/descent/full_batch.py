@@ -21,9 +21,6 @@ from featcore._engine import (
 from featcore._learners.descent import lbfgs
 from featcore._learners.descent.problem import WINDOW, Average, Evaluation, Problem, over_blocks, over_rows
 
-LBFGS_BYTES = 24 * 8
-"""For each parameter: ten steps, their ten changes of the gradient, and a few vectors more."""
-
 _GROWTH = 8
 
 _REVIVALS = (20, 40, 80, 160)

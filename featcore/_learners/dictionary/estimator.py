@@ -18,9 +18,10 @@ from featcore._base import (
     serial_blas,
     thread_count,
 )
-from featcore._coding import GRAM_LIMIT, Coder, Lasso, SoftThreshold, check_coder
+from featcore._coding import Coder, Lasso, SoftThreshold, check_coder
 from featcore._engine import Engine, Rows, State, as_matrix, checked, given_held_out, seed_of
-from featcore._learners.base import CodingEstimator, Estimator, LearnerTraits, sample_bytes
+from featcore._learners.base import CodingEstimator, Estimator, Footprint, LearnerTraits
+from featcore._learners.dictionary import memory
 from featcore._learners.dictionary.gradient_statistics import MAX_QUADRATIC_ATOMS
 from featcore._learners.dictionary.initial_atoms import dct
 from featcore._learners.dictionary.learner import DictionaryLearner
@@ -189,10 +190,10 @@ class DictionaryLearning(CodingEstimator):
             self.coder = dataclasses.replace(coder, **{name: settled[name] for name in coder._open_arguments})
 
     def memory_needed(self, learner: DictionaryLearner, rows: Rows) -> int:
-        n_atoms = learner.schedule.n_atoms
-        gram = n_atoms**2 * rows.dtype.itemsize
-        squares = gram * (gram <= GRAM_LIMIT) if learner.rules.diagonal else 6 * 8 * n_atoms**2
-        return sample_bytes(learner.schedule.sample, rows) + squares + 8 * 8 * n_atoms * rows.shape[1]
+        return memory.shared_bytes(learner, rows)
+
+    def _footprint(self, learner: DictionaryLearner, rows: Rows) -> Footprint:
+        return memory.footprint(learner, rows)
 
     def check_arguments(self) -> None:
         check_count("n_components", self.n_components, optional=True)

@@ -12,6 +12,9 @@ from featcore._learners.dictionary.updates import leading_directions
 
 _MOST_SPLITS = 512
 
+_BAND_VALUES = 2**18
+"""The residuals are made so many at a time, so that they are held only once."""
+
 
 def propose(
     atoms: np.ndarray,
@@ -36,8 +39,11 @@ def propose(
     losses = len(rows) * usage * norms**2 * np.maximum(1 - cosines**2, 0)
     losses[~settled] = np.inf
 
-    residuals = np.nan_to_num(rows - codes @ atoms)
-    errors = np.square(residuals).sum(axis=1)
+    residuals, errors = codes @ atoms, np.empty(len(rows))
+    for at in range(0, len(rows), height := max(_BAND_VALUES // rows.shape[1], 1)):
+        band = slice(at, at + height)
+        residuals[band] = np.nan_to_num(rows[band] - residuals[band])
+        errors[band] = np.square(residuals[band]).sum(axis=1)
     by_atom = codes.tocsc()
     splits = _splits(unit, by_atom * norms, residuals, errors, _n_splits(losses))
     # When nothing is left to split, the rows that fit worst become atoms.
@@ -92,7 +98,7 @@ def _splits(
     for j in np.argsort(-(uses @ (errors - errors.mean() / 2)), kind="stable")[:count].tolist():
         entries = slice(by_atom.indptr[j], by_atom.indptr[j + 1])
         left = residuals[by_atom.indices[entries]]
-        left = left - np.outer(left @ unit[j], unit[j])  # a lasso's shrinkage is no reason to split
+        left -= np.outer(left @ unit[j], unit[j])  # a lasso's shrinkage is no reason to split
         if len(left) > 1 and left.any():
             (first, second), direction = leading_directions(left)
             spread = np.sqrt(first / np.square(by_atom.data[entries]).sum())

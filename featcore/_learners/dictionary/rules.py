@@ -22,6 +22,10 @@ _MOST_REVIEW_ROWS = 16_384
 """One worker codes them, while the others wait."""
 
 
+def review_rows(n_atoms: int) -> int:
+    return min(max(_REVIEW_ROWS * n_atoms, 2_048), _MOST_REVIEW_ROWS)
+
+
 @dataclass
 class DictionaryState(StateRecord):
     """Holds the learner's state. Arrays are replaced, never changed in place, so a shallow copy is a safe one."""
@@ -173,7 +177,7 @@ class UpdateRules:
         It changes ``now``: replacements that have left things worse are undone, and later ones must promise more.
         """
         now.reviews, now.reviewed_at = now.reviews + 1, now.seen
-        count = min(max(_REVIEW_ROWS * len(self.bounds), 2_048), _MOST_REVIEW_ROWS, len(rows))
+        count = min(review_rows(len(self.bounds)), len(rows))
         rows = rows.take(np.arange(count) + now.reviews * count, axis=0, mode="wrap")
         earlier, now.fallback = dataclasses.replace(now, atoms=now.fallback), np.empty(0)
         if final and not len(earlier.atoms):

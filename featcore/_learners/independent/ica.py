@@ -8,13 +8,15 @@ import numpy as np
 from featcore._base import InputError, check_choice, check_count, check_flag, check_number
 from featcore._engine import Engine, Learner, Rows, Sample, State, TwoPhases, seed_of
 from featcore._learners.base import (
+    Footprint,
     LearnerTraits,
     LinearEstimator,
     NotConvergedWarning,
     covariance_bytes,
+    moments_bytes,
     refuse_missing,
 )
-from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, LbfgsState, over_rows
+from featcore._learners.descent import FullBatchLbfgs, LbfgsState, lbfgs_bytes, over_rows
 from featcore._learners.independent.ica_objective import IcaProblem
 from featcore._learners.independent.linear_model import filters_of, linear_model
 from featcore._learners.linear import (
@@ -109,8 +111,14 @@ class ICA(LinearEstimator):
         self._start_from(model)
 
     def memory_needed(self, learner: TwoPhases, rows: Rows) -> int:
+        count, width = self._footprint(learner, rows).n_atoms if self.reduce else rows.shape[1], rows.shape[1]
+        sample = Sample.for_learner(rows.shape, 0, width)
+        whitening = 4 * 8 * count * width
+        return max(covariance_bytes(rows), lbfgs_bytes(rows, sample, count**2, count * width) + whitening)
+
+    def _footprint(self, learner: TwoPhases, rows: Rows) -> Footprint:
         count = int(self.n_components or rows.shape[1])  # a share of the variance counts as none
-        return max(covariance_bytes(rows), LBFGS_BYTES * count**2)
+        return Footprint(moments_bytes(rows), count, count)
 
     def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
         real = np.flatnonzero(found["real"])

@@ -8,8 +8,16 @@ import numpy as np
 
 from featcore._base import check_count, check_flag, check_number, check_square
 from featcore._engine import Engine, Learner, Rows, Sample, State, TwoPhases, seed_of
-from featcore._learners.base import LearnerTraits, LinearEstimator, NotConvergedWarning, refuse_missing
-from featcore._learners.descent import LBFGS_BYTES, FullBatchLbfgs, LbfgsState
+from featcore._learners.base import (
+    Footprint,
+    LearnerTraits,
+    LinearEstimator,
+    NotConvergedWarning,
+    covariance_bytes,
+    moments_bytes,
+    refuse_missing,
+)
+from featcore._learners.descent import FullBatchLbfgs, LbfgsState, lbfgs_bytes
 from featcore._learners.independent.linear_model import filters_of, linear_model
 from featcore._learners.independent.rica_objective import RicaProblem
 from featcore._learners.linear import CovarianceLearner, check_range
@@ -87,7 +95,14 @@ class RICA(LinearEstimator):
         self.alpha = model.settings["learner"]["alpha"] if self.alpha is None else self.alpha
 
     def memory_needed(self, learner: TwoPhases, rows: Rows) -> int:
-        return LBFGS_BYTES * (self.n_components or rows.shape[1]) * rows.shape[1]
+        count, width = self._footprint(learner, rows).n_atoms, rows.shape[1]
+        sample = Sample.for_learner(rows.shape, 0, count)
+        squares = 7 * 8 * width**2  # the axes, and the reconstruction term
+        return max(covariance_bytes(rows), lbfgs_bytes(rows, sample, count * width, count * width) + squares)
+
+    def _footprint(self, learner: TwoPhases, rows: Rows) -> Footprint:
+        count = int(self.n_components or rows.shape[1])
+        return Footprint(moments_bytes(rows), count, count)
 
     def _descent(self, sample: Sample, dtype: np.dtype, found: State) -> Learner:
         axes, variances = found["axes"][found["real"]], found["variances"][found["real"]]

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from featcore._base import InputError, check_count, check_flag, thread_count
 from featcore._engine import ArrayRows, Rows, State
-from featcore._learners.base import LinearEstimator, covariance_bytes, refuse_missing
+from featcore._learners.base import Footprint, LinearEstimator, covariance_bytes, moments_bytes, refuse_missing
 from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
 from featcore._model import PROJECTION, Affine, Model, Preprocessing, apply_to_all
 
@@ -111,6 +111,10 @@ class PCA(LinearEstimator):
 
     def memory_needed(self, learner: CovarianceLearner, rows: Rows) -> int:
         return covariance_bytes(rows)
+
+    def _footprint(self, learner: CovarianceLearner, rows: Rows) -> Footprint:
+        count = int(min(rows.shape) if self.n_components is None else self.n_components)  # a share counts as none
+        return Footprint(moments_bytes(rows), count, count)
 
     def set_fitted(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
         variances = state["variances"]

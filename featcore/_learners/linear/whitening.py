@@ -6,7 +6,7 @@ import numpy as np
 
 from featcore._base import check_choice, check_count, check_flag, check_number, warn_of
 from featcore._engine import Rows, State
-from featcore._learners.base import LinearEstimator, covariance_bytes, refuse_missing
+from featcore._learners.base import Footprint, LinearEstimator, covariance_bytes, moments_bytes, refuse_missing
 from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
 from featcore._learners.linear.spectrum import check_range, filters_in
 from featcore._model import PROJECTION, Affine, Model, Preprocessing
@@ -82,6 +82,9 @@ class Whitening(LinearEstimator):
 
     def memory_needed(self, learner: CovarianceLearner, rows: Rows) -> int:
         return 0 if learner.diagonal else covariance_bytes(rows)
+
+    def _footprint(self, learner: CovarianceLearner, rows: Rows) -> Footprint:
+        return Footprint(moments_bytes(rows, learner.diagonal))
 
     def set_fitted(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
         variances = state["variances"]

@@ -16,6 +16,8 @@ from featflows._logs import logging_to
 from featflows._text import printable
 from featflows.cli import data, images, runs
 from featflows.cli.hints import with_flags
+from featflows.cli.memory import fit_within_limits, out_of_memory
+from featflows.cli.streams import standard_stream
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -41,12 +43,16 @@ for command in (
 ):
     app.command()(command)
 
+_RESULT_IS_PRINTED = {"init", "inspect", "versions"}
+"""These commands fail if their standard output cannot be written. The others only say there what they have done."""
+
 
 class _Stopped(BaseException):
     """Unwinds the run on Ctrl-C, SIGTERM or a closed terminal, which stops whatever the run has started."""
 
 
 def _stop(number: int, frame: Any) -> NoReturn:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed terminal sends it twice, which would cut the stopping short
     raise _Stopped(number)
 
 
@@ -91,15 +97,24 @@ def _flags_of(name: str) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command with these arguments, or the process's. It always ends with `SystemExit`."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    try:
-        with _logging_to_standard_error(), _stopping_on_signals():
-            app(arguments, prog_name="featcore")
-    except _Stopped as stop:
-        _say("featcore: stopped")
-        sys.exit(128 + stop.args[0])
-    except InputError as error:
-        _say(f"featcore: {with_flags(error, _flags_of(arguments[0]), arguments)}")
-        sys.exit(2)
-    except OSError as error:
-        _say(f"featcore: {error}")
-        sys.exit(2)
+    name = arguments[0] if arguments else ""
+    with standard_stream("stderr", is_log=True):
+        try:
+            with (
+                standard_stream("stdout", name not in _RESULT_IS_PRINTED),
+                _logging_to_standard_error(),
+                _stopping_on_signals(),
+            ):
+                fit_within_limits("--workers" in _flags_of(name) and "--help" not in arguments)
+                app(arguments, prog_name="featcore")
+        except _Stopped as stop:
+            _say("featcore: stopped")
+            sys.exit(128 + stop.args[0])
+        except InputError as error:
+            _say(f"featcore: {with_flags(error, _flags_of(name), arguments)}")
+            sys.exit(2)
+        except Exception as error:
+            if not (line := out_of_memory(error)) and not isinstance(error, OSError):
+                raise
+            _say(f"featcore: {line or error}")
+            sys.exit(2)

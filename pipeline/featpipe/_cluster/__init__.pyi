@@ -1,4 +1,6 @@
 from .dask_engine import FAN_IN, DaskEngine
+from .limits import exhausted_limit, memory_limit
+from .memory import MemoryNeed
 from .progress import noting_warnings, stage_meter
 from .provider import ClusterProvider, cluster, local_cluster, process_cluster, process_count, reporting_cluster_faults
 from .requirements import installed_version, packages
@@ -14,14 +16,17 @@ __all__ = [
     "MAX_TASK_BLOCKS",
     "ClusterProvider",
     "DaskEngine",
+    "MemoryNeed",
     "OpaqueResult",
     "StageContext",
     "Workers",
     "check_workers",
     "cluster",
     "count_whole",
+    "exhausted_limit",
     "installed_version",
     "local_cluster",
+    "memory_limit",
     "noting_warnings",
     "packages",
     "pickled_size",

@@ -22,6 +22,7 @@ from featcore._engine import (
     merge_tree,
     reduce_blocks,
 )
+from featpipe._cluster.memory import MemoryNeed
 from featpipe._cluster.stage_context import StageContext
 from featpipe._resume import checkpoints, load_checkpoint, save_checkpoint
 from featpipe._storage import digest
@@ -75,6 +76,9 @@ class DaskEngine(Engine):
         A sample takes a pass over the data. If that was slow, the sample is a checkpoint too.
         """
         workers, kept, blocks, began = self._workers, self._checkpoints, selection.blocks(), time.monotonic()
+        if isinstance(selection, Sample):
+            twice = 2 * selection.size * self.rows.shape[1] * self.rows.dtype.itemsize
+            workers.check_memory(MemoryNeed.of_pass(self.rows, twice, 0), f"a sample of {selection.size:,} rows")
         file = kept.path(f"sample-{digest(repr(selection))}") if kept.folder and isinstance(selection, Sample) else None
         if file and kept.is_resumed:
             with suppress(FileNotFoundError, DamagedFileError):

@@ -16,11 +16,13 @@ from distributed.comm import CommClosedError
 from featcore import _files
 from featcore._base import InputError, check_count, thread_count
 from featpipe._base import ClusterClosedError
+from featpipe._cluster.credentials import private_config
 from featpipe._cluster.joining import join_scheduler
-from featpipe._cluster.requirements import WORKER_CONFIG
 from featpipe._cluster.slurm import slurm_cluster
 from featpipe._cluster.workers import WAIT_SECONDS, Workers
 from featpipe._config import Slurm
+
+_QUIET_TRACKER = "ignore:::multiprocessing.resource_tracker"
 
 
 class ClusterProvider:
@@ -92,14 +94,16 @@ def process_count(workers: int | None, scheduler: str | None) -> int | None:
 
 @contextmanager
 def local_cluster(processes: int | None, **options: Any) -> Iterator[Client]:
+    """Start a cluster of processes, or of threads, that takes no client but the one that is returned."""
     size: dict[str, Any] = {"n_workers": processes, "threads_per_worker": 1, **options}
     if processes is None:
         size = {"n_workers": 1, "threads_per_worker": thread_count(None), "processes": False, "memory_limit": None}
     with ExitStack() as stack:
-        with dask.config.set(WORKER_CONFIG), _children_ignoring_sigint():
+        with dask.config.set(private_config()), _children_left_to_the_driver():
             local = LocalCluster(
                 host="127.0.0.1",
-                protocol="tcp://",
+                protocol="tls://",
+                security=True,  # a new certificate, which stays in memory
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 worker_dashboard_address=None,
@@ -111,13 +115,16 @@ def local_cluster(processes: int | None, **options: Any) -> Iterator[Client]:
 
 
 @contextmanager
-def _children_ignoring_sigint() -> Iterator[None]:
-    """Start workers that ignore Ctrl-C. It goes to the whole process group, and the driver stops them itself."""
+def _children_left_to_the_driver() -> Iterator[None]:
+    """Start processes that ignore Ctrl-C and a hang-up. Those go to the whole group, and the driver stops them."""
     environment = dict(os.environ)
     os.environ["PYTHONSAFEPATH"] = "1"  # or a signal.py in the current folder would stand in for Python's own
-    resource_tracker.ensure_running()  # first, because it unblocks the signal when it starts
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    # The tracker frees a killed driver's semaphores, which is no cause for a warning.
+    os.environ["PYTHONWARNINGS"] = f"{environment.get('PYTHONWARNINGS', '')},{_QUIET_TRACKER}".lstrip(",")
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
+        resource_tracker.ensure_running()  # first, because it unblocks SIGINT when it starts
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         yield
     finally:
         for name in os.environ.keys() - environment.keys():  # Dask leaves OMP_NUM_THREADS=1 behind

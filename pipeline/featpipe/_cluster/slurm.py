@@ -13,7 +13,7 @@ from distributed import Client
 
 from featcore._base import InputError
 from featpipe._base import log
-from featpipe._cluster.requirements import WORKER_CONFIG
+from featpipe._cluster.credentials import private_config, shared_credentials
 from featpipe._config import Slurm
 
 
@@ -28,23 +28,24 @@ def slurm_cluster(slurm: Slurm) -> Iterator[Client]:
         raise InputError("[slurm] needs sbatch on the PATH; to work on this machine instead, give --workers")
     shared = Path(slurm.folder)
     shared.mkdir(parents=True, exist_ok=True)
-    dask.config.set(WORKER_CONFIG, config=(config := dict[str, Any]()))
+    dask.config.set(settings := private_config(), config=(config := dict[str, Any]()))
     inherited = f"export DASK_INTERNAL_INHERIT_CONFIG={dask.config.serialize(config)}"
     with ExitStack() as stack:
+        security = stack.enter_context(shared_credentials(shared))
         try:
-            jobs = SLURMCluster(
-                **slurm.model_dump(include={"cores", "memory", "walltime", "queue", "account", "interface"}),
-                processes=slurm.cores,
-                job_name="featcore",
-                job_script_prologue=[inherited, *slurm.prologue],
-                job_extra_directives=slurm.directives,
-                log_directory=str(shared),
-                security=True,
-                shared_temp_directory=str(shared),
-                scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-                silence_logs=logging.CRITICAL,
-            )
+            with dask.config.set(settings):
+                jobs = SLURMCluster(
+                    **slurm.model_dump(include={"cores", "memory", "walltime", "queue", "account", "interface"}),
+                    processes=slurm.cores,
+                    job_name="featcore",
+                    job_script_prologue=[inherited, *slurm.prologue],
+                    job_extra_directives=slurm.directives,
+                    log_directory=str(shared),
+                    security=security,
+                    scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                    worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+                    silence_logs=logging.CRITICAL,
+                )
         except (ValueError, RuntimeError) as error:
             raise InputError(f"[slurm] {' '.join(str(error).split())}") from None
         stack.enter_context(jobs)

@@ -13,12 +13,14 @@ from distributed.system import MEMORY_LIMIT
 
 import featcore
 from featpipe._base import UnfitWorkerError, log
+from featpipe._cluster.limits import memory_limit
+from featpipe._cluster.memory import WorkerSize
 from featpipe._cluster.requirements import WorkerRequirements, packages
 from featpipe._cluster.workers import Workers
 
 
 def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[str, str] | None = None) -> Workers:
-    """Check that all workers have the driver's packages and see these paths. Returns them with their number and memory.
+    """Check that all workers have the driver's packages and see these paths. Returns them with their sizes.
 
     ``extensions`` are the versions of the other packages whose coders, learners or readers the work uses.
     """
@@ -40,7 +42,7 @@ def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[st
     for limit in limits.values():
         if isinstance(limit, Exception):
             raise limit
-    return replace(workers, requirements=requirements, memory=min(limits.values(), default=None), count=len(limits))
+    return replace(workers, requirements=requirements, sizes=tuple(WorkerSize(*each) for each in limits.values()))
 
 
 def _answers(client: Client, *function_and_arguments: Any) -> dict[str, Any]:
@@ -56,7 +58,10 @@ def _check_version(address: str, role: str, name: str, wanted: str, found: objec
         raise UnfitWorkerError(address, f"has {has}, and this is {name} {wanted}", role)
 
 
-def _check_here(requirements: WorkerRequirements, dask_worker: Any) -> int:
-    """Check the requirements on a worker, and return its memory."""
+def _check_here(requirements: WorkerRequirements, dask_worker: Any) -> tuple[int, int]:
+    """Check the requirements on a worker, and return its memory and its threads."""
     requirements.check_here(dask_worker.address)
-    return dask_worker.memory_manager.memory_limit or MEMORY_LIMIT
+    memory = dask_worker.memory_manager.memory_limit or MEMORY_LIMIT
+    if limit := memory_limit():
+        memory = min(memory, limit.resident + limit.room)
+    return memory, dask_worker.state.nthreads

@@ -15,6 +15,8 @@ from distributed.protocol.pickle import dumps
 
 from featcore import _files
 from featcore._base import InputError, serial_blas
+from featpipe._cluster.limits import exhausted_limit
+from featpipe._cluster.memory import MemoryNeed, WorkerSize
 from featpipe._cluster.requirements import WorkerRequirements
 
 S = TypeVar("S")
@@ -27,8 +29,6 @@ _POLL_SECONDS = 2
 _TASKS_PER_THREAD = 2
 MAX_TASK_BLOCKS = 64
 """In one task, so that progress shows and a lost task is soon done again."""
-_IDLE_BYTES = 200 * 2**20
-"""What a worker takes with its libraries loaded."""
 HEAVY_BYTES = 2**19
 FAN_OUT = 4
 """Workers that fetch something heavy from each one that has it."""
@@ -36,14 +36,17 @@ FAN_OUT = 4
 
 @dataclass(frozen=True)
 class Workers:
-    """Gives tasks to a Dask client's workers, and waits for them. `check_workers` fills in the last three fields."""
+    """Gives tasks to a Dask client's workers, and waits for them. `check_workers` fills in the last two fields."""
 
     client: Client
     patience: float = WAIT_SECONDS
     check_lock: Callable[[], None] = lambda: None  # called while waiting; it raises if the run has lost its output
     requirements: WorkerRequirements | None = None  # which a worker that joins later checks for itself
-    memory: int | None = None  # of the smallest worker
-    count: int = 0
+    sizes: tuple[WorkerSize, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes)
 
     @property
     def _n_threads(self) -> int:
@@ -54,12 +57,16 @@ class Workers:
         """The number of tasks that keeps every thread busy."""
         return _TASKS_PER_THREAD * self._n_threads
 
-    def check_memory(self, n_bytes: int, what: str) -> None:
-        if self.memory and (needed := n_bytes + _IDLE_BYTES) > self.memory:
-            raise InputError(
-                f"{what} needs at least {needed / 2**30:,.2f} GiB on a worker, and one has {self.memory / 2**30:,.2f}; "
-                "use fewer or larger workers"
-            )
+    def check_memory(self, need: MemoryNeed | int, what: str) -> None:
+        """Refuse work that some worker has no room for. A number is the bytes that it takes once."""
+        need = need if isinstance(need, MemoryNeed) else MemoryNeed(need)
+        for memory, threads in sorted(self.sizes):
+            if (needed := need.on(threads)) > memory:
+                fewer_threads = f", or fewer than {threads} threads in each" * (need.on(1) <= memory)
+                raise InputError(
+                    f"{what} needs at least {needed / 2**30:,.2f} GiB on a worker, and one has {memory / 2**30:,.2f}; "
+                    f"use fewer or larger workers{fewer_threads}"
+                )
 
     def group_size(self, n_items: int, most: int, n_tasks: int | None = None) -> int:
         """Choose how many items a task should take: a power of two that keeps every thread busy."""
@@ -149,10 +156,21 @@ class _Task:
         self._call, self._requirements = call, requirements
 
     def run(self, *inputs: Any) -> Any:
-        with serial_blas(), _files.reporting_outage():
+        with _reporting_limits(), serial_blas(), _files.reporting_outage():
             if self._requirements:
                 self._requirements.check_here(get_worker().address)
             return self._call(*inputs)
+
+
+@contextmanager
+def _reporting_limits() -> Iterator[None]:
+    """Raise a `MemoryError` for a thread or a library that a worker had no room for."""
+    try:
+        yield
+    except (RuntimeError, ImportError, SystemError) as error:
+        if limit := exhausted_limit():
+            raise MemoryError(f"on a worker, {limit}") from error
+        raise
 
 
 class OpaqueResult:

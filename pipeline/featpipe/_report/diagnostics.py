@@ -9,11 +9,12 @@ from featcore._coding import OMP, Coder, GramEncoder, PreparedCoder, norms_of, r
 from featcore._engine import Rows, generator
 from featcore._learners import from_rows
 from featcore._model import Model
-from featpipe._report.sample import ReportSample, n_scored
+from featpipe._report.sample import MOST_VALUES, ReportSample, n_scored
 
 _SPECTRUM_SIDE = 1_024
 _TYPICAL, _WORST = 9, 3
 _MOST_NONZEROS = 32
+_BAND_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,14 @@ def examine(
 
 
 def _energies(rows: np.ndarray) -> np.ndarray:
-    return np.nansum(np.square(rows, dtype=np.float64), axis=1)
+    bands = np.array_split(rows, rows.size // _BAND_VALUES + 1)
+    return np.concatenate([np.nansum(np.square(band, dtype=np.float64), axis=1) for band in bands])
 
 
 def _variation(model: Model, raw: np.ndarray, seed: int) -> tuple[int, np.ndarray, np.ndarray, float]:
     if raw.shape[1] > _SPECTRUM_SIDE:  # the smaller Gram matrix is then that of the rows
-        raw = raw[generator(seed, "spectrum").permutation(len(raw))[:_SPECTRUM_SIDE]]
+        count = min(_SPECTRUM_SIDE, max(MOST_VALUES // raw.shape[1], 2))
+        raw = raw[generator(seed, "spectrum").permutation(len(raw))[:count]]
     rows = model.preprocessing.centre(raw).astype(np.float64)
     energy, observed = _energies(rows).sum(), np.maximum((~np.isnan(rows)).sum(axis=0), 1)
     rows = np.nan_to_num(rows - np.nansum(rows, axis=0) / observed) / math.sqrt(max(len(rows) - 1, 1))

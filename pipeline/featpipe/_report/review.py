@@ -6,11 +6,11 @@ from typing import Any
 
 from featcore._base import warn_of
 from featcore._engine import Rows, Sample
-from featcore._model import prepared_coder
+from featcore._model import prepared_coder, preprocessed
 from featpipe._cluster import DaskEngine, StageContext, reporting_cluster_faults
 from featpipe._report.advice import ReviewedRun, ScoredModel, advise
 from featpipe._report.diagnostics import Diagnostics, examine
-from featpipe._report.sample import ReportSample
+from featpipe._report.sample import ReportSample, review_memory
 from featpipe._resume import is_transient
 
 
@@ -38,6 +38,8 @@ def review_model(
     """Examine a model on a worker, and advise on it. ``held_out`` is of the ``training`` rows."""
     model, nonzeros = scored.model, scored.held_out["mean_nonzeros"]
     try:
+        need = review_memory(training, preprocessed(model, training), len(model.atoms))
+        context.workers.check_memory(need, "the review")
         sample = ReportSample.of(model, training.shape, held_out, validation is None, seed)
         coder = prepared_coder(model, training).coder
         job = partial(examine, model, coder, sample, validation, training.has_missing, nonzeros, seed)

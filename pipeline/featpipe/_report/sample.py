@@ -7,17 +7,35 @@ from typing import Self
 
 import numpy as np
 
-from featcore._engine import Sample, all_blocks, block_rows, generator, mixed_blocks, sample_rows
+from featcore._coding import coder_bytes
+from featcore._engine import Rows, Sample, all_blocks, block_rows, generator, mixed_blocks, sample_rows
 from featcore._model import Model
+from featpipe._cluster import MemoryNeed
 
 _ROWS, _FEWEST_ROWS, _WORK = 2_048, 128, 2**31
 """Rows that are coded again: fewer, where rows times the atoms' values would pass the work."""
+
+MOST_VALUES = 2**22
+"""In any set of rows that the report works on, since it makes several float64 copies of each."""
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 128, 1_024
 
 
 def n_scored(model: Model) -> int:
-    return min(max(_WORK // model.atoms.size, _FEWEST_ROWS), _ROWS, max(sample_rows(model.n_features), 2))
+    return _n_scored(model.atoms.size, model.n_features)
+
+
+def _n_scored(atoms_size: int, width: int) -> int:
+    return min(max(_WORK // atoms_size, _FEWEST_ROWS), _ROWS, max(MOST_VALUES // width, 2))
+
+
+def review_memory(rows: Rows, prepared: Rows, n_atoms: int) -> MemoryNeed:
+    """Estimate the review of raw ``rows``, which a model's preprocessing turns into the ``prepared`` ones."""
+    (n_rows, width), size, atoms_size = rows.shape, rows.dtype.itemsize, n_atoms * prepared.shape[1]
+    count = min(_n_scored(atoms_size, width), n_rows)
+    sample = min(2 * count + min(n_atoms, 2 * sample_rows(width)), n_rows) * width * size
+    working = count * width * (6 * size + 3 * 8) + atoms_size * (4 * size + 8) + coder_bytes(n_atoms, prepared, count)
+    return MemoryNeed.of_pass(prepared, 3 * sample + working, 0, min(block_rows(width), n_rows))._replace(n_tasks=1)
 
 
 @dataclass(frozen=True, eq=False)

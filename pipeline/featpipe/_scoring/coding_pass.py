@@ -11,14 +11,12 @@ from featcore._coding import Coder, PreparedCoder, concatenate_codes, take_rows,
 from featcore._engine import Rows, Sample, all_blocks, block_rows, merge_tree
 from featcore._kernels import CUT_SHORT, CodeBatch
 from featcore._learners import Moments
-from featcore._model import ContrastNormalization, Model, prepared_coder
+from featcore._model import ContrastNormalization, Model, prepared_coder, preprocessed
 from featpipe._cluster import StageContext, run_resumable
 from featpipe._data import ShardRows
-from featpipe._scoring.row_statistics import NormHistogram, TopActivations
-from featpipe._storage import create_codes, read_back, write_piece
-
-_PIECE_BLOCKS, _PIECE_VALUES = 16, 2**22
-"""A task's codes are one piece: so many blocks, or fewer where codes are dense."""
+from featpipe._scoring.memory import coding_memory, piece_blocks, scored_rows
+from featpipe._scoring.row_statistics import LABEL_LENGTH, NormHistogram, TopActivations
+from featpipe._storage import create_codes, read_back, write_labels, write_piece
 
 
 @dataclass(frozen=True)
@@ -72,9 +70,11 @@ def code_all(
     """
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
     prepared = prepared_coder(model, rows)
-    count = min(max(_PIECE_VALUES // (size * prepared.max_nonzeros), 1), _PIECE_BLOCKS)
+    count, n_atoms = piece_blocks(rows.shape[1], prepared.max_nonzeros), len(model.atoms)
+    need = coding_memory(rows, preprocessed(model, rows), n_atoms, prepared.usual_nonzeros)
+    context.workers.check_memory(need, f"coding {rows.shape[1]:,} features with {n_atoms:,} atoms")
     if target:
-        create_codes(target, (rows.shape[0], len(model.atoms)), count * size, rows.dtype, model.id)
+        create_codes(target, (rows.shape[0], n_atoms), count * size, rows.dtype, model.id)
     groups = [blocks[start : start + count] for start in range(0, len(blocks), count)]
     calls = [
         partial(_code_piece, model, prepared.coder, rows, *piece, target, scored, noting) for piece in enumerate(groups)
@@ -96,48 +96,82 @@ def _code_piece(
     noting: bool,
 ) -> CodingTotals:
     coder, size = PreparedCoder(model.atoms, settled), block_rows(rows.shape[1])
-    codes, each_block, numbers = [], [], list[int]()
-    for block in blocks:
-        start, stop = block * size, min((block + 1) * size, rows.shape[0])
-        raw = rows.read(start, stop)
-        norms = [NormHistogram.of(model, raw, start)] if noting else []
-        held = scored.within(start, stop, held=True) if scored else np.arange(0)
-        numbers += (start + held).tolist()
-        if target is None:
-            raw, held = raw[held], np.arange(len(held))
-        prepared = model.preprocessing.apply(raw)
-        codes.append(coder.code(prepared, rows.has_missing))
-        each_block.append(
-            dataclasses.replace(_totals(model, coder, codes[-1], held, raw[held], prepared[held]), norms=norms)
-        )
-    totals, joined, first = merge_tree(each_block), concatenate_codes(codes), blocks[0] * size
-    labels = rows.labels(first, stop) if _has_labels(rows) else None
+    spans = [(block * size, min((block + 1) * size, rows.shape[0])) for block in blocks]
+    held = [scored.within(*span, held=True) if scored else np.arange(0) for span in spans]
+    codes, each_block = [], []
+    for (start, stop), some in zip(spans, held, strict=True):
+        batch, found = _code_block(model, coder, rows.read(start, stop), start, some, rows.has_missing, target, noting)
+        codes.append(batch)
+        each_block.append(found)
+    totals, joined = merge_tree(each_block), concatenate_codes(codes)
+    codes.clear()
     if target:
-        write_piece(target, number, joined, labels)
-    if noting and labels:
-        labels = labels if target else [labels[row - first] for row in numbers]
-        totals.top_activations.append(TopActivations.of(joined, labels, len(model.atoms)))
+        write_piece(target, number, joined, None)
+    if _has_labels(rows) and (target or noting):
+        labels: list[str] = []
+        for (start, stop), some in zip(spans, held, strict=True):  # a block at a time, since a label may be a document
+            whole = rows.labels(start, stop)
+            if target:
+                write_labels(target, number, len(joined.status), start - spans[0][0], whole)
+            labels += [whole[at][:LABEL_LENGTH] for at in (range(len(whole)) if target else some)]
+        if noting and labels:
+            totals.top_activations.append(TopActivations.of(joined, labels, len(model.atoms)))
     return totals
+
+
+def _code_block(
+    model: Model,
+    coder: PreparedCoder,
+    raw: np.ndarray,
+    start: int,
+    held: np.ndarray,
+    has_missing: bool,
+    target: str | None,
+    noting: bool,
+) -> tuple[CodeBatch, CodingTotals]:
+    """Code a block, or only its ``held`` rows if no codes are stored, and score those rows."""
+    norms = [NormHistogram.of(model, raw, start)] if noting else []
+    if target is None:
+        raw, held = raw[held], np.arange(len(held))
+    prepared = model.preprocessing.apply(raw)
+    codes, height = coder.code(prepared, has_missing), scored_rows(raw.shape[1], coder.max_nonzeros)
+    parts = np.split(held, range(height, len(held), height))
+    scores = merge_tree(_scores(model, coder, take_rows(codes, part), raw[part], prepared[part]) for part in parts)
+    return codes, dataclasses.replace(
+        scores,
+        n_coded=len(codes.status),
+        n_empty=int((np.diff(codes.indptr) == 0).sum()),
+        n_unfinished=int((codes.status == CUT_SHORT).sum()),
+        uses=_count_uses(codes, len(model.atoms)),
+        norms=norms,
+    )
+
+
+def _count_uses(codes: CodeBatch, n_atoms: int) -> np.ndarray:
+    """Count each atom's uses. `np.bincount` widens its input, so dense codes go a part at a time."""
+    parts = np.array_split(codes.indices, len(codes.indices) // 2**22 + 1)
+    return merge_tree(np.bincount(part, minlength=n_atoms) for part in parts)
 
 
 def _has_labels(rows: Rows) -> TypeGuard[ShardRows]:
     return isinstance(rows, ShardRows) and rows.has_labels
 
 
-def _totals(
-    model: Model, coder: PreparedCoder, codes: CodeBatch, held: np.ndarray, raw: np.ndarray, prepared: np.ndarray
+def _scores(
+    model: Model, coder: PreparedCoder, codes: CodeBatch, raw: np.ndarray, prepared: np.ndarray
 ) -> CodingTotals:
-    scored = to_csr(take_rows(codes, held), len(model.atoms)).astype(np.float64)
+    """Score these rows. The counts over all coded rows are left at zero."""
+    scored = to_csr(codes, len(model.atoms)).astype(np.float64)
     decoded = model.decode(scored, like=raw)
     raw = np.where(np.isnan(raw), decoded, raw)  # a missing value has no error
     removes_mean = (
         model.preprocessing.contrast is not None and model.preprocessing.contrast.remove_mean
     )  # which is not the atoms' merit
     return CodingTotals(
-        n_coded=len(codes.status),
-        n_empty=int((np.diff(codes.indptr) == 0).sum()),
-        n_unfinished=int((codes.status == CUT_SHORT).sum()),
-        uses=np.bincount(codes.indices, minlength=len(model.atoms)),
+        n_coded=0,
+        n_empty=0,
+        n_unfinished=0,
+        uses=np.zeros(0),
         n_nonzero=scored.nnz,
         error=float(np.square(raw - decoded).sum()),
         objective=coder.objective(prepared, scored),

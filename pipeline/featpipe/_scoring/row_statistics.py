@@ -13,6 +13,9 @@ from featcore._model import Model
 MOST_LABELLED = 2_048
 """Atoms."""
 
+LABEL_LENGTH = 256
+"""The characters of a label that are kept for the report, which shows fewer."""
+
 _STEPS, _OCTAVES = 8, 64
 EDGES = 2.0 ** (np.arange(-_OCTAVES * _STEPS, _OCTAVES * _STEPS + 1) / _STEPS)
 """Of the bins for row norms. Smaller and larger norms count in the outermost."""

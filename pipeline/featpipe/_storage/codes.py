@@ -26,6 +26,7 @@ from featpipe._storage.zarr_stores import (
     create_group,
     is_zarr,
     open_to_read,
+    open_to_write,
     remove_store,
 )
 
@@ -51,10 +52,20 @@ def write_piece(path: str, number: int, codes: CodeBatch, labels: list[str] | No
         create_array(_files.join(path, number, name), data=values, chunks=(max(len(values), 1),))
 
 
+def write_labels(path: str, number: int, n_rows: int, start: int, labels: list[str]) -> None:
+    """Store one block of the labels of a piece of ``n_rows``. The blocks must come in order."""
+    location = _files.join(path, number, LABELS)
+    if start == 0:
+        create_array(location, shape=(n_rows,), chunks=(len(labels),), dtype=str)
+    open_to_write(location)[start : start + len(labels)] = np.array(labels, np.dtypes.StringDType())
+
+
 def read_back(path: str, has_labels: bool, number: int) -> None:
     attributes_of(_files.join(path, number))
     for name in _PARTS + (LABELS,) * has_labels:
-        open_to_read(_files.join(path, number, name))[:]
+        array = open_to_read(_files.join(path, number, name))
+        for chunk in range(array.nchunks):
+            array.blocks[chunk]
 
 
 def add_codes(store: str, codes: str | None, name: str, model_id: str, follows: str | None) -> None:

@@ -11,9 +11,9 @@ import safetensors.numpy
 from featcore._base import serial_blas
 from featcore._coding import norms_of, reciprocal
 from featcore._engine import Rows
-from featcore._learners import Moments, Whitening, eigendecomposition_of
+from featcore._learners import Moments, Whitening, eigendecomposition_of, moments_bytes, sums_bytes
 from featcore._model import Model
-from featpipe._cluster import DaskEngine, StageContext
+from featpipe._cluster import DaskEngine, MemoryNeed, StageContext
 from featpipe._versions.checksums import Checksums
 from featpipe._versions.folders import COVARIANCE
 from featpipe._versions.previous import PreviousVersion
@@ -31,6 +31,9 @@ class MeanCovariance:
 
     @classmethod
     def measured(cls, context: StageContext, rows: Rows) -> Self:
+        width, wide = rows.shape[1], rows.shape[1] > _MOST_FEATURES
+        sums, each = sums_bytes(8 * width * (1 if wide else width), rows), moments_bytes(rows, wide)
+        context.workers.check_memory(MemoryNeed.of_pass(rows, sums, (1 + rows.has_missing) * each), "the covariance")
         moments = DaskEngine(context, rows).reduce(partial(_moments, rows.has_missing))
         return cls(moments.mean, moments.scatter / max(moments.count - 1, 1))
 

@@ -21,6 +21,13 @@ from files import snapshot
 from servers import COMMAND, family_of, featcore, listening, survivors
 
 
+def certificates_of(client, folder):
+    folder.mkdir()
+    for name, part in {"ca.crt": "ca_file", "tls.crt": "cert", "tls.key": "key"}.items():
+        (folder / name).write_text(client.security.get_tls_config_for_role("client")[part])
+    return folder
+
+
 def test_help_loads_nothing_heavy():
     done = featcore("--help", PYTHONPROFILEIMPORTTIME="1")
     assert all(command in done.stdout for command in ("demo", "init", "patches", "run", "encode", "inspect"))
@@ -55,10 +62,13 @@ def test_the_same_bits_on_one_two_and_three_workers(run_file, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_configured_server_and_a_given_scheduler_are_used_and_left_running(run_file, in_process, tmp_path):
+def test_a_configured_server_and_a_given_scheduler_are_used_and_left_running(
+    run_file, in_process, tmp_path, monkeypatch
+):
     from prefect import get_client
 
     with private_server() as server, server.connected(), cluster() as workers:
+        monkeypatch.setenv("FEATCORE_TLS", str(certificates_of(workers.client, tmp_path / "tls")))
         environment = {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": server._secret}
         arguments = "run", run_file(), "--scheduler", workers.client.scheduler.address
         done = in_process(*arguments)
@@ -90,6 +100,7 @@ def test_a_configured_server_and_a_given_scheduler_are_used_and_left_running(run
         (signal.SIGTERM, 143, []),
         (signal.SIGKILL, -9, []),
         (signal.SIGTERM, 143, ["--direct"]),
+        (signal.SIGHUP, 129, ["--direct"]),
     ],
     ids=str,
 )
@@ -102,13 +113,14 @@ def test_a_stopped_run_leaves_no_process_and_no_model(number, status, flags, run
             assert any("learning: started" in line for line in run.stderr)
             family = family_of(run.pid)
             assert {each.ip for each in listening(family)} == {"127.0.0.1"}
-            (os.killpg if number == signal.SIGINT else os.kill)(run.pid, number)  # Ctrl-C goes to the whole group
+            (os.killpg if number == signal.SIGINT or flags else os.kill)(run.pid, number)  # as a terminal does
             said = run.communicate(timeout=60)[1]
         finally:
             run.kill()
     assert run.returncode == status, said
     assert survivors(family) == []
     assert not (tmp_path / "out" / "model.safetensors").exists()
+    assert "Traceback" not in said and "leaked" not in said
     if number != signal.SIGKILL:
         assert said == "featcore: stopped\n"
         assert os.listdir(tmp_path / "out") == [".featcore"]

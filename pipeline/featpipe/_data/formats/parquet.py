@@ -43,6 +43,7 @@ class ParquetTable(StoredTable):
 
     def batches(self, part: int) -> Iterator[RowBatch]:
         start, size = sum(self.groups[:part]), max(BATCH_BYTES // (self.width * 8), 1)
+        size = size if self.label is None else min(size, 1_024)  # a label may be a whole document
         wanted = [*self.columns, *([] if self.label is None else [self.label])]
         with reporting_damage(self.path), _opened(self.path) as file:
             for batch in file.iter_batches(size, [part], wanted, use_threads=False):

@@ -6,6 +6,7 @@ those by key. So a task can follow the way in which its file is stored, and the 
 
 import json
 import shutil
+import sys
 import zlib
 from collections import Counter
 from contextlib import suppress
@@ -25,6 +26,9 @@ from featpipe._storage import LABELS, ORIGINS, create_beside, create_rows, diges
 
 PIECE_BYTES = 2**23
 
+_LABEL_COPIES = 10
+"""Of a block's labels, on their way from the scratch files through NumPy and Zarr's codecs, with what malloc keeps."""
+
 
 class SpoolFile(NamedTuple):
     """Describes a scratch file, and how many of its keys fall into each bin.
@@ -36,6 +40,7 @@ class SpoolFile(NamedTuple):
     bins: np.ndarray
     counts: np.ndarray
     checksum: int
+    label_bytes: int = 0  # for each row
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class SpoolWriter:
         records["key"], records["origin"], records["row"] = keys, origins, rows
         self._waiting.append(records.view(np.uint8))
         self._labels += labels or []
-        self._n_bytes += records.nbytes
+        self._n_bytes += records.nbytes + sum(map(len, labels or ()))
         if self._n_bytes >= PIECE_BYTES // 2:
             self.finish()
 
@@ -97,7 +102,8 @@ class SpoolWriter:
             if labels := json.dumps(self._labels).encode() * self._spool.has_labels:
                 _files.write_bytes(f"{path}.labels", labels)
             bins = content.view(self._record)["key"] // block_rows(self._spool.width)
-            self._pieces.append(SpoolFile(path, *np.unique(bins, return_counts=True), _checksum(content, labels)))
+            counted, checksum = np.unique(bins, return_counts=True), _checksum(content, labels)
+            self._pieces.append(SpoolFile(path, *counted, checksum, sum(map(sys.getsizeof, self._labels)) // len(bins)))
         self._waiting, self._labels, self._n_bytes = [], [], 0
         return self._pieces
 
@@ -129,7 +135,10 @@ def pack(
     bins, places = np.unique(np.concatenate([piece.bins for piece in pieces]), return_inverse=True)
     totals = np.bincount(places, np.concatenate([piece.counts for piece in pieces])).astype(np.int64)
     ends, spans = np.cumsum(totals), np.array([piece.bins[[0, -1]] for piece in pieces])
-    most = max(2 * PIECE_BYTES // (size * spool.record.itemsize), 1)
+    labels = np.concatenate([piece.counts * piece.label_bytes for piece in pieces])
+    label_bytes = int(np.bincount(places, labels).max())  # of the largest block
+    context.workers.check_memory(_LABEL_COPIES * label_bytes, "storing a block of labels")
+    most = max(2 * PIECE_BYTES // (size * spool.record.itemsize + label_bytes), 1)
     size *= context.workers.group_size(-(-chosen.count // size), most, context.planned_tasks())
     calls, amounts, last_use = list[Any](), list[int](), dict[str, int]()
     for start in range(0, chosen.count, size):

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+
+import numpy as np
 
 from featcore._base import Hint, InputError, add_context, add_hint
-from featcore._engine import Rows, block_rows
+from featcore._engine import Rows
 from featcore._learners import Estimator, Whitening, least_width
-from featcore._model import preprocessed
+from featcore._model import Affine, AffineRows, preprocessed
 from featpipe._cluster import Workers
 from featpipe._config import in_section
-from featpipe._data import Input
+from featpipe._data import UNKNOWN_ROWS, Input, RowInput
+from featpipe._run.planning.memory_checks import check_fit_memory, check_survey_memory
 from featpipe._versions import PreviousVersion
 
 
@@ -24,21 +26,23 @@ def check_estimators(
     """Check the estimators against the planned rows; with ``workers``, against their memory too."""
     if (rows := source.planned_rows) is None:
         return
+    if isinstance(source, RowInput) and rows.shape[0] == UNKNOWN_ROWS:
+        workers = None  # each stage checks its own memory, once the rows have been counted
     if start:
         with starting_from(start):
             prepared, spec = preprocessed(start.model, rows), source.patch_spec
             start.check_contrast(spec.patches if spec else None)
             if difference := start.input_mismatch(spec.described() if spec else None, source.columns):
                 raise InputError(difference)
-        _check("learner", learner, prepared, workers)
-        return
-    if whitening:
-        _check("whitening", whitening, rows, workers)
-    if whitening and (width := least_width(whitening)):
+        _check("learner", learner, rows, prepared, workers)
+    elif whitening:
+        _check("whitening", whitening, rows, rows, workers)
         # How many directions are kept is up to the data, so a refusal at the least width proves nothing.
-        _check("learner", learner, replace(rows, shape=(rows.shape[0], width)), workers, may_refuse=False)
+        _check("learner", learner, rows, _whitened(rows, whitening), workers, not least_width(whitening))
     else:
-        _check("learner", learner, rows, workers)
+        _check("learner", learner, rows, rows, workers)
+    if workers:
+        check_survey_memory(workers, rows)
 
 
 @contextmanager
@@ -53,15 +57,23 @@ def starting_from(start: PreviousVersion) -> Iterator[None]:
             raise
 
 
-def _check(section: str, estimator: Estimator, rows: Rows, workers: Workers | None, may_refuse: bool = True) -> None:
+def _whitened(rows: Rows, whitening: Whitening) -> Rows:
+    """Stand in for the whitened rows at their least width. The map has the right shape, and takes no memory."""
+    width, least = rows.shape[1], least_width(whitening)
+    shape = () if whitening.method == "scale" and not least else (width, least or width)
+    forward = np.broadcast_to(np.zeros((), rows.dtype), shape)
+    return AffineRows(rows, Affine(np.broadcast_to(0.0, width), forward, forward.T))
+
+
+def _check(
+    section: str, estimator: Estimator, raw: Rows, prepared: Rows, workers: Workers | None, may_refuse: bool = True
+) -> None:
     with in_section(section):
         try:
-            learner = estimator.make_learner(rows)
+            estimator.make_learner(prepared)
         except InputError:
             if may_refuse:
                 raise
             return
-        if workers:
-            n_rows, width = rows.shape
-            block = 2 * min(block_rows(width), n_rows) * width * rows.dtype.itemsize
-            workers.check_memory(block + estimator.memory_needed(learner, rows), f"with {width:,} features, it")
+    if workers:
+        check_fit_memory(workers, section, estimator, raw, prepared)

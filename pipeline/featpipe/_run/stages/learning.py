@@ -7,7 +7,7 @@ from featcore._learners import fit_in_run, with_validation
 from featcore._model import Model, Preprocessing, as_model, with_rows
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._data import Dataset
-from featpipe._run.planning import RunPlan
+from featpipe._run.planning import RunPlan, check_fit_memory
 from featpipe._run.stages.splitting import Split
 from featpipe._versions import MeanCovariance, PreviousVersion, VersionFolders, measure_drift
 
@@ -33,6 +33,7 @@ def learn(
     """Fit the plan's learner, from its checkpoint if there is one."""
     validation = split.validation and preprocessing.view(split.validation)
     engine = DaskEngine(context, with_validation(plan.learner, preprocessing.view(split.training), validation))
+    check_fit_memory(context.workers, "learner", plan.learner, split.training, engine.rows)
     summary = fit_in_run(plan.learner, engine, context.progress.set, context.checkpoints)
 
     learned = as_model([plan.whitening, plan.learner] if plan.whitening else plan.learner)

@@ -9,7 +9,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import InputError
-from featcore._engine import MAX_HELD_OUT, Rows, Sample, generator, sample_rows
+from featcore._engine import MAX_HELD_OUT, Rows, Sample, block_rows, generator, sample_rows
 from featpipe._base import log
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import Settings, in_section
@@ -117,4 +117,6 @@ def _store_sample(context: StageContext, rows: Rows, seed: int, target: str) -> 
 
 
 def _write(target: str, rows: np.ndarray, threads: int) -> None:
-    open_to_write(target)[:] = rows
+    array, height = open_to_write(target), block_rows(rows.shape[1])
+    for start in range(0, len(rows), height):  # Zarr would encode many chunks at once
+        array[start : start + height] = rows[start : start + height]

@@ -1,0 +1,31 @@
+"""How much the coding pass takes on at a time, and the memory that follows from that."""
+
+from featcore._coding import coder_bytes
+from featcore._engine import Rows, all_blocks, block_rows
+from featpipe._cluster import MemoryNeed
+
+_PIECE_BLOCKS, _PIECE_VALUES = 16, 2**22
+"""A task's codes are one piece: so many blocks, or fewer where codes are dense."""
+
+_SCORED_VALUES = 2**22
+"""Scoring makes several float64 copies of its rows and their codes, so it takes only so many values at once."""
+
+
+def piece_blocks(n_features: int, n_nonzero: int) -> int:
+    return min(max(_PIECE_VALUES // (block_rows(n_features) * n_nonzero), 1), _PIECE_BLOCKS)
+
+
+def scored_rows(n_features: int, n_nonzero: int) -> int:
+    return max(_SCORED_VALUES // max(n_features, n_nonzero), 1)
+
+
+def coding_memory(rows: Rows, prepared: Rows, n_atoms: int, n_nonzero: int) -> MemoryNeed:
+    """Estimate the pass over raw ``rows``, which a model's preprocessing turns into the ``prepared`` ones."""
+    (n_rows, width), size = rows.shape, rows.dtype.itemsize
+    height, count = min(block_rows(width), n_rows), piece_blocks(width, n_nonzero)
+    codes = min(count * height, n_rows) * n_nonzero * (4 + size)
+    scoring = min(scored_rows(width, n_nonzero), height) * 8 * (5 * width + 4 * n_nonzero)
+    model = 4 * n_atoms * prepared.shape[1] * size  # a task's own, and that of the next, each as a message too
+    coder = coder_bytes(n_atoms, prepared, height)
+    need = MemoryNeed.of_pass(prepared, 0, model + coder + codes + max(2 * codes, scoring), height)
+    return need._replace(n_tasks=-(-len(all_blocks(rows.shape)) // count))
