@@ -3,4 +3,4 @@ from .memory import coding_memory
 from .outliers import usual_norms, warn_of_outliers
 from .row_statistics import EDGES, TopActivations
 
-__all__ = ['CodingTotals', 'EDGES', 'TopActivations', 'code_all', 'coding_memory', 'usual_norms', 'warn_of_outliers']
+__all__ = ["EDGES", "CodingTotals", "TopActivations", "code_all", "coding_memory", "usual_norms", "warn_of_outliers"]

@@ -10,4 +10,29 @@ from .state import PublishedState
 from .stores import DamageNote
 from .verification import find_damage
 
-__all__ = ['COVARIANCE', 'DamageNote', 'DataProfile', 'FrozenLoss', 'GateVerdict', 'MeanCovariance', 'PROFILE', 'PartMeasures', 'PreviousVersion', 'PublishedState', 'Publisher', 'Version', 'VersionFolders', 'baseline_of', 'both_unseen', 'cannot_take', 'compare_parts', 'find_damage', 'frozen_loss', 'judge', 'measure_drift', 'model_in', 'new_rows', 'treats_contrast_alike']
+__all__ = [
+    "COVARIANCE",
+    "PROFILE",
+    "DamageNote",
+    "DataProfile",
+    "FrozenLoss",
+    "GateVerdict",
+    "MeanCovariance",
+    "PartMeasures",
+    "PreviousVersion",
+    "PublishedState",
+    "Publisher",
+    "Version",
+    "VersionFolders",
+    "baseline_of",
+    "both_unseen",
+    "cannot_take",
+    "compare_parts",
+    "find_damage",
+    "frozen_loss",
+    "judge",
+    "measure_drift",
+    "model_in",
+    "new_rows",
+    "treats_contrast_alike",
+]

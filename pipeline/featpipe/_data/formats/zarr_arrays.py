@@ -17,8 +17,8 @@ from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.chunked import ChunkedArray
 from featpipe._data.formats.other_unread import unread_in_zarr
 from featpipe._data.formats.packing import ScaleOffset
-from featpipe._data.formats.zarr_groups import levels_of, nodes_in, ome_images, open_node
 from featpipe._data.formats.passed_over import choose_among
+from featpipe._data.formats.zarr_groups import levels_of, nodes_in, ome_images, open_node
 from featpipe._storage import NOTES, read_chunk_file, store_at
 
 
