@@ -7,7 +7,6 @@ removes, and neither syncs nor moves atomically.
 
 import io
 import os
-import re
 import shutil
 import stat
 import tempfile
@@ -197,13 +196,6 @@ def write_bytes(location: str, content: bytes | memoryview, durable: bool = Fals
         draft.replace(location)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def remove_drafts(folder: str) -> None:
-    """Remove what `write_bytes` left when its process was killed. Nothing may be writing there."""
-    for name in children(folder) if folder.startswith(_SFTP) or not is_url(folder) else ():
-        if re.fullmatch(r"\..+\.[0-9a-f]{32}", name):
-            remove(join(folder, name))
 
 
 def put(local: str, location: str) -> None:

@@ -20,12 +20,13 @@ from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
 
-from featcore._base import InputError
+from featcore._base import DamagedFileError, InputError
 from featflows._server import prefect_server
 from featflows.flow import key_for, run_flow
-from featpipe._base import OutputBusyError
+from featpipe._base import OutputBusyError, SourceChangedError
+from featpipe._config import as_settings
 from featpipe._run import Job
-from featpipe._storage import output_lock
+from featpipe._storage import check_output, output_lock
 
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SHORTEST, _LONGEST = 10, 366 * 86_400
@@ -65,7 +66,7 @@ def _seconds(text: str) -> float:
 
 def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: str | None) -> None:
     """Serve a run file until a signal stops it. Each run is a process of its own, which reads the run file anew."""
-    output = Job(run_file).output  # so that a mistake shows now, and not in the night
+    output = _checked_output(run_file)
     with prefect_server(schedules=True):
         if schedule.interval:
             schedule = Interval(schedule.interval, datetime.now(UTC) + _LEAD)
@@ -82,6 +83,17 @@ def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: st
         when = f"every {schedule.interval}" if schedule.interval else f"at {schedule.cron} ({schedule.timezone})"
         _log.info("serving %s %s, as the deployment %s", run_file, when, key_for(output))
         _until_stopped(runner)
+
+
+def _checked_output(run_file: Path) -> str:
+    """Check a run now, so that a mistake does not first show in the night. Returns its output."""
+    settings = as_settings(run_file)
+    try:
+        Job(settings)
+    except (DamagedFileError, SourceChangedError) as error:  # its writer may be done by then
+        check_output(settings.output)
+        _log.warning("warning: %s; runs will fail while that lasts", error)
+    return settings.output
 
 
 def _until_stopped(runner: Runner) -> None:

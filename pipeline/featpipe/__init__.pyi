@@ -1,9 +1,9 @@
-from ._base import LockLostError, OutputBusyError, UnfitWorkerError
+from ._base import LockLostError, OutputBusyError, SourceChangedError, UnfitWorkerError
 from ._commands import denoise, encode, features, inpaint, report, rollback, verify, versions, write_patches
 from ._config import ReadOptions, Settings
 from ._data import Reader, StoredArray
 from ._run import run
-from ._storage import SourceChangedError, read_codes, read_labels, read_origins
+from ._storage import read_codes, read_labels, read_origins
 
 __all__ = [
     "LockLostError",

@@ -109,14 +109,19 @@ def test_slurm_jobs_do_the_work_over_tls(run_file, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_schedule_runs_finds_nothing_new_and_stops_cleanly(run_file, tmp_path):
+def test_a_schedule_outlasts_a_half_written_shard_and_stops_cleanly(run_file, tmp_path):
     command = [*COMMAND, "serve", run_file(), "--every", "10s", "--workers", "1"]
+    whole = (shard := tmp_path / "rows.npy").read_bytes()
+    shard.write_bytes(whole[: len(whole) // 2])
     with Service(command, os.environ, tmp_path / "log") as serve:
+        wait_until(lambda: f"Failed('{shard} is cut short" in serve.log.read_text(), 120)
+        shard.write_bytes(whole)
         wait_until(lambda: "Nothing is new: version 1" in serve.log.read_text(), 240)
         family = family_of(serve.process.pid)
         serve.process.terminate()
         assert serve.process.wait(60) == 128 + signal.SIGTERM
         assert survivors(family) == []
+    assert "Traceback" not in serve.log.read_text()
     assert [each["version"] for each in featpipe.versions(tmp_path / "out")] == [1]
 
 
@@ -136,6 +141,16 @@ def test_schedules_as_people_type_them():
     ]:
         with pytest.raises(fc.InputError, match=message):
             schedule_of(*arguments)
+
+
+def test_verify_names_damage_and_has_a_status_for_it(run_file, in_process, tmp_path):
+    featpipe.run(file := run_file())
+    assert in_process("verify", file).returncode == 0
+    (tmp_path / "out" / "metrics.json").write_text("{}")
+    damaged = in_process("verify", tmp_path / "out")
+    assert damaged.returncode == 2 and "metrics.json" in damaged.stdout
+    featpipe.run(file)
+    assert in_process("verify", file, "--json").stdout == "[]\n"
 
 
 def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_file, in_process, tmp_path):

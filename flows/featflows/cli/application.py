@@ -36,14 +36,14 @@ def _options(
 
 
 for command in (
-    *(runs.demo, runs.run, runs.serve, runs.versions, runs.rollback),
+    *(runs.demo, runs.run, runs.serve, runs.versions, runs.verify, runs.rollback),
     *(data.init, data.patches, data.encode, data.report),
     *(images.denoise, images.inpaint, images.features, images.export),
     data.inspect,
 ):
     app.command()(command)
 
-_RESULT_IS_PRINTED = {"init", "inspect", "versions"}
+_RESULT_IS_PRINTED = {"init", "inspect", "verify", "versions"}
 """These commands fail if their standard output cannot be written. The others only say there what they have done."""
 
 

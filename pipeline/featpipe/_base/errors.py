@@ -24,6 +24,15 @@ class DamagedLineError(DamagedFileError):
         self.reason = f"is damaged: {place} {fault}"
 
 
+class SourceChangedError(InputError):
+    """Says that the file at ``path`` was changed, replaced or removed while it was being read."""
+
+    path: str
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} changed while it was being read", path=path)
+
+
 class OutputBusyError(InputError):
     """Says that another run holds the lock on the output, which is ``path``."""
 

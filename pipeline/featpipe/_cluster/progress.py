@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from featcore._base import FeatcoreWarning
-from featpipe._base import log
+from featpipe._base import SourceChangedError, log
 
 _LINE_SECONDS = 10
 
@@ -64,12 +64,18 @@ def stage_meter(name: str) -> Iterator[ProgressMeter]:
 
 
 @contextmanager
-def noting_warnings(notes: list[str]) -> Iterator[None]:
-    """Keep our warnings for the metrics, where a run that nobody watched can still be asked for them."""
+def noting_warnings(notes: list[str]) -> Iterator[list[warnings.WarningMessage]]:
+    """Keep our warnings for the metrics, where a run that nobody watched can still be asked for them.
+
+    It gives those so far, and shows them when the block ends, unless that is because a source has changed.
+    """
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", FeatcoreWarning)
-            yield
+            yield caught
+    except SourceChangedError:
+        caught.clear()
+        raise
     finally:
         for warning in caught:
             if issubclass(warning.category, FeatcoreWarning):

@@ -12,7 +12,15 @@ from featpipe._cluster import cluster, shown_stage
 from featpipe._commands.model_and_rows import ROWS, ModelAndRows
 from featpipe._config import Settings
 from featpipe._scoring import code_all
-from featpipe._storage import add_codes, check_store, is_codes, keep_only, move_origins, scratch_beside
+from featpipe._storage import (
+    add_codes,
+    check_store,
+    is_codes,
+    keep_only,
+    move_origins,
+    scratch_beside,
+    unchanged_meanwhile,
+)
 
 
 def encode(
@@ -37,11 +45,12 @@ def encode(
     given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
     check_store(store, is_codes, "a store of codes")
     with scratch_beside(store) as folder, cluster(client, workers, scheduler) as unchecked:
-        checked, dataset = given.load(unchecked, folder)
-        rows, codes, model_id = dataset.rows, _files.join(folder, "codes"), given.model.id
-        with shown_stage(checked, "coding") as context:
-            context.progress.set(0, rows.shape[0])
-            totals = code_all(context, given.model, rows, codes, None)
+        with unchanged_meanwhile(given.state):
+            checked, dataset = given.load(unchecked, folder)
+            rows, codes, model_id = dataset.rows, _files.join(folder, "codes"), given.model.id
+            with shown_stage(checked, "coding") as context:
+                context.progress.set(0, rows.shape[0])
+                totals = code_all(context, given.model, rows, codes, None)
         dataset.files.save(codes)
         if given.cuts_patches:
             move_origins(_files.join(folder, ROWS), codes)

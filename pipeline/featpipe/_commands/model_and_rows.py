@@ -13,9 +13,9 @@ from featcore._engine import Rows
 from featcore._model import Model, as_model, check_rows, patch_mismatch, takes_missing
 from featpipe._cluster import Workers, check_workers, shown_stage
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
-from featpipe._data import Dataset, Input, PatchInput, RowInput, find_source, load_in_stages
+from featpipe._data import Dataset, Input, PatchInput, RowInput, Source, find_source, load_in_stages
 from featpipe._scoring import warn_of_outliers
-from featpipe._storage import metrics_beside
+from featpipe._storage import SourceState, blaming_changes, metrics_beside
 from featpipe._versions import treats_contrast_alike
 
 ROWS = "rows"
@@ -28,6 +28,7 @@ class ModelAndRows:
     run_metrics: dict[str, Any]  # of the model's run, if they lie beside its file
     settings: Settings | None
     source: Input
+    state: SourceState  # of its files, before any was read
 
     @classmethod
     def open(
@@ -48,10 +49,12 @@ class ModelAndRows:
             mask_nan=options.mask_nan or bool(mask_nan),
             allow_missing_chunks=options.allow_missing_chunks or bool(allow_missing_chunks),
         )
-        rows = _open_source(_files.absolute(source), keys, ReadSettings(options, np.result_type(dtype, loaded.atoms)))
+        found = _find(_files.absolute(source), keys)
+        with blaming_changes([state := found.state()]):
+            rows = _open(found, keys, ReadSettings(options, np.result_type(dtype, loaded.atoms)))
         if columns := loaded.columns or metrics.get("source", {}).get("columns"):  # an older model has only those
             rows = rows.in_column_order(columns, "the model's source")
-        given = cls(loaded, metrics, keys, rows)
+        given = cls(loaded, metrics, keys, rows, state)
         if rows.planned_rows:
             given._check(rows.planned_rows, rows.patch_spec and rows.patch_spec.described())
         return given
@@ -65,9 +68,8 @@ class ModelAndRows:
 
         It warns of rows whose norms the model did not train on.
         """
-        source = self.source.source
-        extensions = package_of_coder(self.model.coder) | source.extensions
-        workers = check_workers(workers, [source.files[0].path, scratch], extensions)
+        extensions = package_of_coder(self.model.coder) | self.source.source.extensions
+        workers = check_workers(workers, [self.source.first_file, scratch], extensions)
         with withholding(*[] if takes_missing(self.model) else ["mask_nan"]):
             dataset = load_in_stages(self.source, workers, _files.join(scratch, ROWS))
         self._check(dataset.rows, dataset.patch_spec and dataset.patch_spec.described())
@@ -88,12 +90,15 @@ class ModelAndRows:
             )
 
 
-def _open_source(entry: str, settings: Settings | None, reading: ReadSettings) -> Input:
+def _find(entry: str, settings: Settings | None) -> Source:
+    if settings and settings.patches:
+        return find_source([entry], True, "to use its rows as they are, take out the [patches] section")
+    advice = "cut them with a run file that has a [patches] section, or name a run's patches.zarr"
+    return find_source([entry], False, advice)
+
+
+def _open(source: Source, settings: Settings | None, reading: ReadSettings) -> Input:
     """Open a source as rows, or to be cut as the run file says. It may hold fewer patches than the run's ``count``."""
-    if not (settings and settings.patches):
-        advice = "cut them with a run file that has a [patches] section, or name a run's patches.zarr"
-        return RowInput.open(find_source([entry], False, advice), reading, None)
-    found = find_source([entry], True, "to use its rows as they are, take out the [patches] section")
-    if found.is_cut:
-        return RowInput.open(found, reading, None)
-    return PatchInput.open(found, reading, settings.patches, settings.seed, settings.patches.count)
+    if source.is_cut or not (settings and settings.patches):
+        return RowInput.open(source, reading, None)
+    return PatchInput.open(source, reading, settings.patches, settings.seed, settings.patches.count)

@@ -16,6 +16,7 @@ from featpipe._storage import (
     MODEL,
     PATCHES,
     STATE,
+    blaming_changes,
     check_ours,
     check_output,
     check_store,
@@ -24,6 +25,7 @@ from featpipe._storage import (
     output_lock,
     private_folder,
     scratch_beside,
+    unchanged_meanwhile,
 )
 from featpipe._versions import Publisher
 
@@ -43,7 +45,9 @@ def write_patches(
     settings = as_settings(settings)
     if settings.patches is None:
         raise InputError("the run file has no [patches] section, so there is nothing to cut")
-    cutting = PatchInput.open(training_source(settings)[0], read_settings(settings), settings.patches, settings.seed)
+    source = training_source(settings)[0]
+    with blaming_changes([state := source.state()]):
+        cutting = PatchInput.open(source, read_settings(settings), settings.patches, settings.seed)
     usual = _files.join(settings.output, PATCHES)
     target = usual if output is None else _files.absolute(output)
     if target != usual:
@@ -63,8 +67,9 @@ def write_patches(
             private_folder(_files.join(settings.output, STATE), "") if publisher else scratch_beside(target)
         )
         unchecked = stack.enter_context(cluster(client, workers, scheduler))
-        checked = check_workers(unchecked, [cutting.source.files[0].path, folder], cutting.source.extensions)
-        dataset = load_in_stages(cutting, checked, _files.join(folder, PATCHES))
+        with unchanged_meanwhile(state):
+            checked = check_workers(unchecked, [cutting.first_file, folder], source.extensions)
+            dataset = load_in_stages(cutting, checked, _files.join(folder, PATCHES))
         if publisher:
             publisher.claim()
         move_store(_files.join(folder, PATCHES), target)

@@ -15,9 +15,9 @@ from featpipe._cluster import StageContext, cluster, noting_warnings, shown_stag
 from featpipe._commands.model_and_rows import ModelAndRows
 from featpipe._config import Settings
 from featpipe._data import RowFilter, filter_rows
-from featpipe._report import ScoredModel, draw_atoms, render_page, review_model
+from featpipe._report import ScoredModel, draw_atoms, finite_or_none, render_page, review_model
 from featpipe._scoring import code_all, usual_norms
-from featpipe._storage import check_new_file, scratch_beside
+from featpipe._storage import check_new_file, scratch_beside, unchanged_meanwhile
 
 
 def report(
@@ -43,7 +43,12 @@ def report(
     check_new_file(target, replace)
     given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
     loaded, history, warned = given.model, given.run_metrics.get("history", {}), list[str]()
-    with scratch_beside(target) as folder, cluster(client, workers, scheduler) as unchecked, noting_warnings(warned):
+    with (
+        scratch_beside(target) as folder,
+        cluster(client, workers, scheduler) as unchecked,
+        noting_warnings(warned),
+        unchanged_meanwhile(given.state),
+    ):
         checked, dataset = given.load(unchecked, folder)
         with shown_stage(checked, "report") as context:
             usual, outliers = _without_outliers(context, rows := dataset.rows, given.settings)
@@ -66,6 +71,7 @@ def report(
         **totals.usage(),
         **review.metrics(),
     }
+    metrics = finite_or_none(metrics)
     title, origins = os.path.basename(_files.absolute(source)), dataset.original_files()
     page = render_page(title, loaded, metrics, totals, review.diagnostics, origins, draw_atoms(loaded))
     _files.make_folder(os.path.dirname(target))

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from featcore._base import add_context
-from featpipe._base import ClusterClosedError, DamagedWorkError, log, reworded
-from featpipe._storage import SourceChangedError
+from featpipe._base import ClusterClosedError, DamagedWorkError, SourceChangedError, log, reworded
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from distributed import Client
 
 from featcore import _files
 from featcore._base import DamagedFileError, InputError, warn_of
-from featpipe._base import AmbiguousFileError
+from featpipe._base import AmbiguousFileError, DamagedLineError
 from featpipe._cluster import ClusterProvider, check_workers, reporting_cluster_faults
 from featpipe._config import Gate, Settings, as_settings, extensions_of, learner_of, whitening_of
 from featpipe._report import rejection
@@ -22,7 +22,7 @@ from featpipe._run.stages import StageRunner, Supervisor, unsupervised
 from featpipe._storage import PUBLISHED, blaming_changes, check_output, output_lock
 from featpipe._versions import Publisher, Version
 
-_BAD_INPUT = (InputError, DamagedFileError, AmbiguousFileError)
+_BAD_INPUT = (InputError, DamagedFileError, DamagedLineError, AmbiguousFileError)
 """Exactly these types say that the data or the settings must change. Others, such as an unfit worker, pass."""
 
 

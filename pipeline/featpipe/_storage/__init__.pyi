@@ -52,7 +52,7 @@ from .output_folder import (
     writing_to,
 )
 from .ownership import ATTEMPT, DIGEST, draft_of, entries_named, remove_if_empty, remove_named
-from .source_state import SourceChangedError, SourceState, blaming_changes, short_hash, unchanged_meanwhile
+from .source_state import SourceState, blaming_changes, short_hash, unchanged_meanwhile
 from .zarr_stores import (
     MARKERS,
     attributes_of,
@@ -84,7 +84,6 @@ __all__ = [
     "VERSIONS",
     "ConditionalFile",
     "FileCounts",
-    "SourceChangedError",
     "SourceState",
     "add_codes",
     "attributes_of",

@@ -10,7 +10,8 @@ from featcore._base import InputError
 from featpipe._base import reporting_damage
 from featpipe._storage.codes import describe_codes, is_codes
 from featpipe._storage.dataset import FILES, NOTES, ORIGINS, FileCounts, check_notes
-from featpipe._storage.zarr_stores import attributes_of, is_zarr, move_store, open_to_read
+from featpipe._storage.moving import move_store
+from featpipe._storage.zarr_stores import attributes_of, is_zarr, open_to_read
 
 
 class Origins(NamedTuple):

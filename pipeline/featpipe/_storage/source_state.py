@@ -13,17 +13,8 @@ from typing import Self
 import numpy as np
 
 from featcore import _files
-from featcore._base import InputError
+from featpipe._base import SourceChangedError
 from featpipe._storage.fingerprints import digest, list_each
-
-
-class SourceChangedError(InputError):
-    """Says that the file at ``path`` was changed, replaced or removed while it was being read."""
-
-    path: str
-
-    def __init__(self, path: str) -> None:
-        super().__init__(f"{path} changed while it was being read", path=path)
 
 
 @dataclass(frozen=True, eq=False)

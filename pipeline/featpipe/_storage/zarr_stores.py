@@ -150,10 +150,3 @@ def remove_store(location: str) -> None:
     """Remove one of our own stores. Its metadata goes first, so that what is left meanwhile does not open."""
     _files.remove(_files.join(location, MARKERS[0]))
     _files.remove(location)
-
-
-def move_store(source: str, target: str) -> None:
-    """Move a store in place of whatever is there. A reader finds a whole store or none."""
-    remove_store(target)
-    _files.make_folder(posixpath.dirname(target))
-    _files.move(source, target, MARKERS[0])

@@ -35,7 +35,8 @@ def test_columns_go_by_the_names_in_the_model_file_alone(run, rows, client, tmp_
     table[table.columns[::-1]].to_parquet(tmp_path / "b.parquet")
     table.rename(columns={"a": "z"}).to_parquet(tmp_path / "c.parquet")
     run(tmp_path / "a.parquet", learner={"method": "pca"}, coder=None, codes=False)
-    assert (model := fc.load(tmp_path / "out")).columns == tuple(table.columns)
+    model = fc.load(tmp_path / "out")
+    assert model.columns == tuple(table.columns)
     featpipe.encode(model, tmp_path / "b.parquet", tmp_path / "codes.zarr", client)
     assert_allclose(featpipe.read_codes(tmp_path / "codes.zarr").toarray(), model.encode(table).toarray(), atol=1e-5)
     with pytest.raises(fc.InputError, match="name their columns differently: a, z"):
@@ -49,7 +50,8 @@ def test_a_model_keeps_its_range_of_norms(run, rows, client, tmp_path):
     X[1::100] = 0
     keys = {"learner": {"method": "pca", "n_components": 4}, "coder": None, "rows": {"norm_ratio": 5}}
     metrics, source = run(X, warm_start={}, **keys), tmp_path / "rows.npy"
-    assert list((model := fc.load(tmp_path / "out")).norm_range) == metrics["source"]["norms"]
+    model = fc.load(tmp_path / "out")
+    assert list(model.norm_range) == metrics["source"]["norms"]
     settings = featpipe.Settings(source=source, output=tmp_path / "out", **keys)
     with pytest.warns(fc.FeatcoreWarning, match="20 of 2,000 rows have a norm outside"):
         featpipe.encode(model, source, tmp_path / "codes.zarr", client)

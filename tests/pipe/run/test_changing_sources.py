@@ -137,3 +137,27 @@ def test_new_files_and_changes_to_copied_ones_wait_for_the_next_run(run, rows, a
     run(source, **PCA)
     assert results_in(tmp_path / "out") == results_in(tmp_path / "calm") and "starts over" not in caplog.text
     assert run(source, **PCA)["source"]["rows"] == 2_900
+
+
+@pytest.mark.parametrize(
+    ("command", "stage", "name"),
+    [
+        ("encode", "coding", "codes.zarr"),
+        ("report", "report", "page.html"),
+        ("write_patches", "patches", "cut.zarr"),
+        ("features", "features", "table.npz"),
+        ("denoise", "denoising", "clean.npy"),
+    ],
+)
+def test_other_commands_store_nothing_from_a_changed_file(command, stage, name, client, rows, at_stage, tmp_path):
+    np.save(file := tmp_path / "x.npy", values := rows[:64, :4])
+    model, target = fc.Model(np.eye(4), fc.OMP(2)), tmp_path / name
+    arguments = {
+        "write_patches": (featpipe.Settings(source=file, output=tmp_path / "out", patches={"size": 2}), target),
+        "denoise": (file, target, 1.0, model),
+    }.get(command, (model, file, target))
+    at_stage(stage, lambda: replace(file, np.asfortranarray(values)))
+    options = {"channel_axis": None, "patch_size": 2} if command in ("features", "denoise") else {}
+    with pytest.raises(featpipe.SourceChangedError) as caught:
+        getattr(featpipe, command)(*arguments, client=client, **options)
+    assert caught.value.path == str(file) and not target.exists()

@@ -28,7 +28,7 @@ from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, Ima
 from featpipe._commands.images.writing import new_file
 from featpipe._config import ReadOptions
 from featpipe._data import StoredArray, skip_or_raise
-from featpipe._storage import check_new_file
+from featpipe._storage import SourceState, check_new_file, unchanged_meanwhile
 
 _GROUP_VALUES = 2**22
 
@@ -73,9 +73,10 @@ def features(
         if not count:
             raise InputError("none of the source's files can be read")
 
+    state = SourceState.of([file.path for file in images.files])
     with image_tasks(images, ClusterChoice(client, workers, scheduler), package_of_coder(plan.model.coder)) as tasks:
         found, width = _suited(tasks, options, plan, channel_axis)
-        with new_file(target, replace) as draft:
+        with new_file(target, replace) as draft, unchanged_meanwhile(state):
             jobs = [(stored, partial(_row, plan, channel_axis, stored)) for stored in found]
             _WRITERS[suffix](draft, groups(tasks.each("features", jobs)))
     warn_of([None if any_used else ALL_ZERO])

@@ -30,7 +30,7 @@ from featpipe._commands.images.masks import Mask, Masks
 from featpipe._commands.images.writing import check_holds, format_name, name_for, sink
 from featpipe._config import ReadOptions
 from featpipe._data import ZARR, StoredArray
-from featpipe._storage import check_place, scratch_beside
+from featpipe._storage import SourceState, blaming_changes, check_place, scratch_beside, unchanged_meanwhile
 
 Restorer = Callable[[ImageArray, Any, PatchSolver], dict[str, Any]]
 """Given an image and where its new values go. It says what it found."""
@@ -139,9 +139,10 @@ def _denoise(
 def _inpaint(
     mask: Mask | None, model: Any, size: Lengths | None, image: ImageArray, out: Any, solver: PatchSolver
 ) -> dict[str, Any]:
-    observed = mask.observed(image) if mask else None
-    tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
-    inpaint_tiled(tiled, model, size, out, solver)
+    with unchanged_meanwhile(SourceState.of([mask.path] if mask else [])):
+        observed = mask.observed(image) if mask else None
+        tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
+        inpaint_tiled(tiled, model, size, out, solver)
     return {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
 
 
@@ -170,11 +171,13 @@ def _restore(
     if not images.files:
         return []
     restorers = {file.path: restorer_for(images.name(file.path)) for file in images.files}
+    states = {file.path: SourceState.of([file.path]) for file in images.files}
     with scratch_beside(targets[images.files[0].path]) as seen, image_tasks(images, choice, {}, [seen]) as tasks:
         jobs = []
         for stored in tasks.headers():
             _check_image(stored, target := targets[stored.path], channel_axis := axis_of(stored))
-            jobs.append((stored, partial(_one, restorers[stored.path], stored, target, channel_axis, seed)))
+            restorer, state = restorers[stored.path], states[stored.path]
+            jobs.append((stored, partial(_one, restorer, stored, state, target, channel_axis, seed)))
         return list(tasks.each(stage, jobs))
 
 
@@ -205,8 +208,15 @@ def _check_image(stored: StoredArray, target: str, channel_axis: ChannelAxis) ->
 
 
 def _one(
-    restorer: Restorer, stored: StoredArray, target: str, channel_axis: ChannelAxis, seed: int, threads: int
+    restorer: Restorer,
+    stored: StoredArray,
+    state: SourceState,
+    target: str,
+    channel_axis: ChannelAxis,
+    seed: int,
+    threads: int,
 ) -> dict[str, Any]:
-    image = ImageArray(stored, channel_axis)
-    with sink(target, image) as out:
+    with blaming_changes([state]):
+        image = ImageArray(stored, channel_axis)
+    with sink(target, image) as out, unchanged_meanwhile(state):
         return {"source": stored.path, "output": target, **restorer(image, out, PatchSolver(seed, threads))}

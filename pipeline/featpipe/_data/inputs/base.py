@@ -92,6 +92,11 @@ class Input(ABC):
     def has_all_headers(self) -> bool:
         return not self.headers.unread
 
+    @property
+    def first_file(self) -> str:
+        """The first file that could be read, which every worker must see."""
+        return next((header.path for header in self.headers.found), self.source.files[0].path)
+
     @cached_property
     def planned_rows(self) -> PlannedRows | None:
         """The rows' shape and type, as far as the headers tell. None until a file has been readable."""

@@ -13,7 +13,7 @@ from featcore import _files
 from featcore._base import InputError
 from featpipe._data.formats import ZARR, Family, Reader, format_names, reader_for, reader_packages
 from featpipe._data.sources.logged_tables import LoggedTables
-from featpipe._storage import FILES, MARKERS, PATCHES, STATE, is_output, is_zarr
+from featpipe._storage import FILES, MARKERS, PATCHES, STATE, SourceState, is_output, is_zarr
 
 _NO_DATA = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "_temporary", "_delta_log"}
 """Folders that hold previews or drafts under the suffixes of data."""
@@ -40,6 +40,10 @@ class Source:
     def extensions(self) -> dict[str, str]:
         """The names and versions of the other packages whose readers its files need."""
         return reader_packages(file.path for file in self.files)
+
+    def state(self) -> SourceState:
+        """List the files. Do so before any of them is read."""
+        return SourceState.of([file.path for file in self.files])
 
     def without(self, other: "Source") -> "Source":
         theirs = {_files.real(file.path) for file in other.files}

@@ -35,7 +35,7 @@ class RunInputs:
         """Find the files, and read and check the first headers."""
         source, held = training_source(settings)
         models = [_model_file(path) for path in model_files(learner_of(settings)).values()]
-        states = InputStates(state_of(source), state_of(held), SourceState.of(models))
+        states = InputStates(source.state(), held.state() if held else SourceState.of([]), SourceState.of(models))
         with blaming_changes(states):
             return cls(*_open_both(settings, source, held), states).matched()
 
@@ -65,9 +65,7 @@ class RunInputs:
     @property
     def first_files(self) -> list[str]:
         """The first readable file of each source, which every worker must see."""
-        return [
-            next((header.path for header in each.headers.found), each.source.files[0].path) for each in self._present
-        ]
+        return [each.first_file for each in self._present]
 
     @property
     def extensions(self) -> dict[str, str]:
@@ -136,11 +134,6 @@ def _without_labels(reading: ReadSettings) -> ReadSettings:
     if options.labels is None:
         return reading
     return reading._replace(options=replace(options, labels=None, ignore=[*(options.ignore or ()), options.labels]))
-
-
-def state_of(source: Source | None) -> SourceState:
-    """List a source's files, before any of them is read."""
-    return SourceState.of([file.path for file in source.files] if source else [])
 
 
 def _model_file(path: str | os.PathLike[str]) -> str:

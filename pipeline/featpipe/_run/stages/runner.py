@@ -8,11 +8,11 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from featcore import _files
 from featcore._base import DamagedFileError
-from featpipe._base import DamagedWorkError
+from featpipe._base import DamagedWorkError, SourceChangedError
 from featpipe._cluster import StageContext, Workers, noting_warnings, shown_stage
 from featpipe._resume import WorkFolder
 from featpipe._run.planning import RunPlan
-from featpipe._storage import SourceChangedError, SourceState, blaming_changes
+from featpipe._storage import SourceState, blaming_changes
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -91,7 +91,7 @@ class StageRunner:
         self.workers.check_lock()
         began, folder = time.monotonic(), _FOLDERS.get(name or "", name or "")
         with (
-            noting_warnings(self._warnings),
+            noting_warnings(self._warnings) as caught,
             shown_stage(self.workers, name) as context,
             self._discarding_damage(),
             blaming_changes(self._watched),
@@ -101,6 +101,8 @@ class StageRunner:
                     yield checkpointed
             else:
                 yield context
+            if caught:  # a changed file may be their only cause
+                self.check_sources()
         if name:
             self._seconds[name] = round(time.monotonic() - began, 3)
         if time.monotonic() - self._checked_at > _CHECK_SPACING * sum(state.seconds for state in self._watched):
