@@ -41,6 +41,8 @@ class PCA(LinearEstimator):
     n_components_ : int
     """
 
+    mean_: np.ndarray
+
     def __init__(
         self,
         n_components: float | None = None,
@@ -92,7 +94,7 @@ class PCA(LinearEstimator):
     def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
         if observed.ndim != 2:
             return False
-        always = observed.all(axis=0)
+        always = np.asarray(observed.all(axis=0))
         if fitting:
             return bool(always.any() and (always == observed.any(axis=0)).all())
         return len(always) == len(self.mean_) and not self.components_[:, ~always].any()

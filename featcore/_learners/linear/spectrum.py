@@ -96,7 +96,7 @@ def filters_in(state: State) -> np.ndarray:
 
     They are the axes themselves, unless those would let the rounding of large features into the small ones' directions.
     """
-    return state.get("filters", state["axes"])
+    return state["filters" if "filters" in state else "axes"]
 
 
 def _from_factor(factor: np.ndarray, whitener: np.ndarray) -> State:

@@ -13,7 +13,7 @@ from featcore._engine import Rows
 from featcore._model import Model, as_model, check_rows, patch_mismatch, takes_missing
 from featpipe._cluster import Workers, check_workers, shown_stage
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
-from featpipe._data import Dataset, Input, PatchInput, RowInput, Source, find_source, load_in_stages
+from featpipe._data import Dataset, Input, PatchInput, PatchSpec, RowInput, Source, find_source, load_in_stages
 from featpipe._scoring import warn_of_outliers
 from featpipe._storage import SourceState, blaming_changes, metrics_beside
 from featpipe._versions import treats_contrast_alike
@@ -56,7 +56,7 @@ class ModelAndRows:
             rows = rows.in_column_order(columns, "the model's source")
         given = cls(loaded, metrics, keys, rows, state)
         if rows.planned_rows:
-            given._check(rows.planned_rows, rows.patch_spec and rows.patch_spec.described())
+            given._check(rows.planned_rows, rows.patch_spec)
         return given
 
     @property
@@ -72,14 +72,14 @@ class ModelAndRows:
         workers = check_workers(workers, [self.source.first_file, scratch], extensions)
         with withholding(*[] if takes_missing(self.model) else ["mask_nan"]):
             dataset = load_in_stages(self.source, workers, _files.join(scratch, ROWS))
-        self._check(dataset.rows, dataset.patch_spec and dataset.patch_spec.described())
+        self._check(dataset.rows, dataset.patch_spec)
         if norms := self.model.norm_range or self.run_metrics.get("source", {}).get("norms"):
             with shown_stage(workers, "norms") as context:
                 warn_of_outliers(context, dataset.rows, (norms[0], norms[1]))
         return workers, dataset
 
-    def _check(self, rows: Rows, patches: dict[str, Any] | None) -> None:
-        if mismatch := patch_mismatch(self.model, patches):
+    def _check(self, rows: Rows, patches: PatchSpec | None) -> None:
+        if mismatch := patch_mismatch(self.model, patches.described() if patches else None):
             raise InputError(f"the model does not suit the source: {mismatch}")
         check_rows(self.model, rows)
         asked = self.settings.patches if self.settings and self.cuts_patches else None

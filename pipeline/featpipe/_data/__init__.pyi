@@ -13,7 +13,7 @@ from .formats import (
     reader_for,
     reader_packages,
 )
-from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, RowInput, load_in_stages
+from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, PatchSpec, RowInput, load_in_stages
 from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
 from .rows import RowFilter, ShardRows, filter_rows
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
@@ -27,6 +27,7 @@ __all__ = [
     "Family",
     "Input",
     "PatchInput",
+    "PatchSpec",
     "Photo",
     "Reader",
     "RowFilter",

@@ -1,5 +1,7 @@
 """Rows give the same model in any format and sharding, and their labels follow them."""
 
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from safetensors.numpy import save_file
 
 import featcore as fc
 import featpipe
+from featcore._model import with_rows
 from featpipe._data.formats import array_rows
 from featpipe._data.rows import spool
 from files import write_zarr
@@ -43,7 +46,9 @@ def test_any_sharding_gives_the_same_model_and_rows_can_be_traced(run, tmp_path)
         suffix = list(SHARD_WRITERS)[number % len(SHARD_WRITERS)]
         SHARD_WRITERS[suffix](tmp_path / "mixed" / f"{number}.{suffix}", rows)
     metrics = [run(source, whitening={"method": "scale"}) for source in (X, tmp_path / "mixed", tmp_path / "few")]
-    assert len({found["model"] for found in metrics}) == 1
+    plain, named = (fc.load(tmp_path / "out" / "versions" / number) for number in "12")
+    assert metrics[0]["model"] == metrics[2]["model"] == plain.id
+    assert named.columns and replace(named, settings=with_rows(named.settings, None)).id == plain.id
     assert ["copying" in found["seconds"] for found in metrics] == [False, True, False]
     files, positions = featpipe.read_origins(tmp_path / "out" / "codes.zarr", 8_191, 8_193)
     assert [file[-5:] for file in files] == ["2.npy", "3.npy"]
@@ -160,7 +165,8 @@ def test_outliers_do_not_train_but_keep_their_codes_and_labels(run, client, tmp_
     assert featpipe.read_labels(out / "codes.zarr").tolist() == words
 
     settings = featpipe.Settings(source="unused", output="unused", **keys)
-    featpipe.encode(out, tmp_path / "a.parquet", tmp_path / "new.zarr", client, settings=settings)
+    with pytest.warns(fc.FeatcoreWarning, match="have a norm outside"):
+        featpipe.encode(out, tmp_path / "a.parquet", tmp_path / "new.zarr", client, settings=settings)
     assert featpipe.read_labels(tmp_path / "new.zarr", 8_190, 8_195).tolist() == words[8_190:8_195]
     with pytest.raises(fc.InputError, match="has no labels"):
         featpipe.read_labels(tmp_path / "alone" / "codes.zarr")

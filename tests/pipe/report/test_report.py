@@ -127,7 +127,7 @@ def test_one_huge_row_among_many_is_found_and_the_advice_mends_it(run, tmp_path)
     X[41_234] *= 1e4
     assert "1 of 60,000 have 100%" in run(X, codes=False)["advice"][0]
     assert re.search(r"The largest rows.*?41,234", Page(tmp_path / "out" / "report.html").text, re.DOTALL)
-    assert run(X, rows={"norm_ratio": 5})["advice"] == []
+    assert run(tmp_path / "rows.npy", rows={"norm_ratio": 5})["advice"] == []
 
 
 def test_a_model_from_memory_is_reported_on_rows_with_holes(rows, tmp_path, client):

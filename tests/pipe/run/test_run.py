@@ -159,12 +159,12 @@ def test_nan_can_stand_for_a_missing_value(run, tmp_path):
     assert np.median(np.abs(model.decode(featpipe.read_codes(tmp_path / "out" / "codes.zarr")) - X)[missing]) < 0.01
 
 
-def test_a_cast_that_erases_a_feature_is_reported(rows, run):
+def test_a_cast_that_erases_a_feature_is_reported(rows, run, tmp_path):
     X = rows.astype(np.float64)
     X[:, 5] += 1e9
     with pytest.warns(fc.FeatcoreWarning, match='column 5 .* dtype = "float64"'):
         assert "column 5" in run(X, whitening={})["warnings"][0]
-    assert run(X, whitening={}, dtype="float64")["warnings"] == []
+    assert run(tmp_path / "rows.npy", whitening={}, dtype="float64")["warnings"] == []
 
 
 def test_a_second_run_replaces_the_first_and_leaves_other_files_alone(rows, run, tmp_path):

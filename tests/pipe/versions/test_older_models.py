@@ -34,6 +34,8 @@ def test_a_mismatch_of_patches_shows_what_differs(recorded, shape, channels, rat
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
 def test_a_run_goes_on_from_the_first_format(run, photos, tmp_path):
     old = fc.load(shutil.copytree(V1, tmp_path / "out"))
+    (tmp_path / "out" / ".featcore").mkdir()
+    (tmp_path / "out" / ".featcore" / "published").touch()  # empty, as that release left it
     assert list(old.settings["patches"]) == ["shape"]
     whitening = {key: value for key, value in old.settings["whitening"].items() if key != "random_state"}
     patches, gate = {"size": old.settings["patches"]["shape"][0], "count": 2_000}, {"max_error_ratio": 9.0}

@@ -1,5 +1,5 @@
-from .base import UNKNOWN_ROWS, Dataset, Input, load_in_stages
+from .base import UNKNOWN_ROWS, Dataset, Input, PatchSpec, load_in_stages
 from .patches import PatchInput
 from .rows import RowInput
 
-__all__ = ["UNKNOWN_ROWS", "Dataset", "Input", "PatchInput", "RowInput", "load_in_stages"]
+__all__ = ["UNKNOWN_ROWS", "Dataset", "Input", "PatchInput", "PatchSpec", "RowInput", "load_in_stages"]
