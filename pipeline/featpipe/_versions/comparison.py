@@ -64,10 +64,10 @@ def baseline_of(current: PreviousVersion, versions: VersionFolders) -> Baseline:
     for earlier in map(versions.get, [each for each in versions.numbers() if each <= number][-_RECENT:]):
         is_good = earlier and (earlier.passed or earlier.version == number)
         if earlier and is_good and _method(earlier.settings) == _method(current.version.settings):
-            explained = versions.metrics(earlier.version).get("held_out", {}).get("explained_variance")
+            explained = _usual_scores(versions.metrics(earlier.version)).get("explained_variance")
             shares += [] if explained is None else [1 - explained]
     metrics, profile = versions.metrics(number), DataProfile.parsed(versions.read(number, PROFILE))
-    scores, moments = metrics.get("held_out", {}), MeanCovariance.stored(current.folder)
+    scores, moments = _usual_scores(metrics), MeanCovariance.stored(current.folder)
     n_rows = metrics.get("source", {}).get("rows", 1) if moments else scores.get("rows", 1)
     if not moments and profile and len(profile.mean):
         moments = MeanCovariance(profile.mean, profile.variance)
@@ -76,6 +76,12 @@ def baseline_of(current: PreviousVersion, versions: VersionFolders) -> Baseline:
     usual = max(min(1 - explained, median(shares)), _LEAST_SHARE)
     variance = scores["squared_error"] / (1 - explained) if explained < 1 - 1e-9 else 0.0
     return Baseline(current, usual, variance, moments, n_rows, profile)
+
+
+def _usual_scores(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Return the held-out scores, unless those are from other files that the model fits better than its own."""
+    known = [metrics[name] for name in ("held_out", "training") if name in metrics]
+    return min(known, key=lambda scores: scores.get("explained_variance") or 0, default={})
 
 
 def _method(settings: dict[str, Any]) -> list[Any]:

@@ -184,7 +184,8 @@ def test_a_second_run_replaces_the_first_and_leaves_other_files_alone(rows, run,
 def test_one_runs_patches_are_anothers_source_and_its_picture_is_not(photos, run, tmp_path):
     first = run(photos, photos / "out", patches={"size": 6})
     assert run(photos / "**" / "*.*g", photos / "out", patches={"size": 6})["source"]["photos"] == 3
-    assert run(photos, photos / "out", patches={"size": 6})["model"] == first["model"]
+    with pytest.warns(fc.FeatcoreWarning, match="Version 2 fits the data as a whole badly"):  # it lacks one photo
+        assert run(photos, photos / "out", patches={"size": 6})["model"] == first["model"]
     assert run(photos / "out" / "patches.zarr", photos / "out")["model"] == first["model"]
     assert zarr.open_array(photos / "out" / "patches.zarr", mode="r").shape == (4 * 55 * 75, 36)
 

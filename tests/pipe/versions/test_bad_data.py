@@ -58,6 +58,14 @@ def test_the_measures_are_what_the_manual_says(run, tmp_path):
     assert found["data_shift"]["value"] == pytest.approx(shift, rel=0.1)
 
 
+def test_a_validation_source_of_another_kind_is_not_the_measure(run, tmp_path):
+    np.save(easy := tmp_path / "easy.npy", X[:2_000] * 3)
+    keys = {"validation": {"source": easy}, **LEARNER}
+    assert run(X[:12_000], **keys)["training"]["rows"] == 12_000
+    found = run(X[12_000:], **keys)["comparison"]
+    assert found["error_growth"]["value"] < 1.2 and found["data_shift"]["value"] < 0.2
+
+
 def test_rows_that_a_file_has_gained_are_compared_by_themselves(run):
     run(X[:20_000], **LEARNER)
     with pytest.warns(fc.FeatcoreWarning, match="rows.npy from row 20,000 on"):

@@ -72,7 +72,10 @@ class RowInput(Input):
         rows = ShardRows.of(self._tables, self.reading.dtype, self.reading.options.mask_nan)
         if self._is_narrowed:
             context.progress.set(0, rows.shape[0])
-            DaskEngine(context, replace(rows, dtype=np.dtype(np.float64))).reduce(FeatureRange.of).check_cast()
+            stored = DaskEngine(context, replace(rows, dtype=np.dtype(np.float64))).reduce(FeatureRange.of)
+            if stored.overflows_float32:
+                DaskEngine(context, rows).reduce(FeatureRange.of)  # whose refusal names the row
+            stored.check_cast()
         paths, counts = [table.path for table in self._tables], [table.n_rows or 0 for table in self._tables]
         return self._dataset(rows, FileCounts(paths, counts))
 

@@ -31,6 +31,10 @@ class FeatureRange:
     def __add__(self, other: "FeatureRange") -> "FeatureRange":
         return FeatureRange(np.fmin(self.low, other.low), np.fmax(self.high, other.high))
 
+    @property
+    def overflows_float32(self) -> bool:
+        return bool((np.fmax(-self.low, self.high) > np.finfo(np.float32).max).any())
+
     def check_cast(self) -> None:
         """Warn of features whose whole range float32 would cover in a few steps."""
         single, spread = np.finfo(np.float32), self.high - self.low

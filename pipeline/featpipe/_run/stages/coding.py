@@ -23,7 +23,8 @@ class Coded:
     totals: CodingTotals  # of the pass over all rows
     held_out: Sample | None  # of the training rows, if the learner left some out
     scores: dict[str, Any]  # the metrics' ``held_out``
-    moments: Moments  # of the scored rows, for each feature
+    training_scores: dict[str, Any] | None  # the same for training rows, if the scored ones are from other files
+    moments: Moments  # for each feature, of rows that stand for the source
 
 
 def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, model: Model) -> Coded:
@@ -47,4 +48,11 @@ def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Spl
         raise InputError(f"the model's error is not a finite number, so it is not published; {wider}rescale the data")
     warn_of([unfinished_message(model.coder, totals.n_unfinished)])
     kept_out = held_out is not None or split.validation is not None
-    return Coded(totals, held_out, {**scores.scores(), "kept_out_of_training": kept_out}, scores.moments)
+    reported = {**scores.scores(), "kept_out_of_training": kept_out}
+    if not split.validation:
+        return Coded(totals, held_out, reported, None, scores.moments)
+    # Other files may be unlike the source, and it is the source that the next run compares its own with.
+    sample = Sample.to_score(split.training.shape, seed)
+    context.progress.set(0, split.training.shape[0])
+    training = code_all(context, model, split.training, None, sample, name=f"training-{model_id}")
+    return Coded(totals, held_out, reported, training.scores(), training.moments)

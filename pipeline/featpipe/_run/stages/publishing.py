@@ -74,6 +74,7 @@ def _metrics(results: RunResults, model_id: str, number: int) -> dict[str, Any]:
         "history": trained.history,
         **({"drift": trained.drift} if trained.drift else {}),
         "held_out": results.coded.scores,
+        **({"training": results.coded.training_scores} if results.coded.training_scores else {}),
         "validation": results.split.summary,
         **results.coded.totals.usage(),
         **({"comparison": results.comparison.summary} if results.comparison.summary else {}),
@@ -83,7 +84,7 @@ def _metrics(results: RunResults, model_id: str, number: int) -> dict[str, Any]:
 
 
 def _profile(plan: RunPlan, results: RunResults) -> DataProfile:
-    """Assemble ``profile.safetensors``. The scored rows' moments serve only if they are those after the contrast's."""
+    """Assemble ``profile.safetensors``. The rows' moments serve only if they are those after the contrast's."""
     moments, contrast = results.coded.moments, results.trained.model.preprocessing.contrast
     width = 0 if contrast and contrast.epsilon is not None else len(moments.mean)
     mean, variance = moments.mean[:width], moments.scatter[:width] / moments.count
