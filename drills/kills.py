@@ -45,7 +45,8 @@ def run(home: Path) -> None:
         assert results_in(out) == expected and len(featpipe.versions(out)) == 1 + has_older
         n_runs += 1
     print(f"{hit.total()} kills: {', '.join(f'{hit[name]} in {name}' for name in names)}.")
-    print(f"After them, the model and its codes were: {dict(found)}. All {n_runs} runs ended as the undisturbed one.")
+    print(f"After them, the model, its codes and any patches were: {dict(found)}.")
+    print(f"All {n_runs} runs ended as the undisturbed one.")
 
 
 def _state(out: Path, older: dict[str, str], expected: dict[str, str]) -> str:
@@ -53,4 +54,4 @@ def _state(out: Path, older: dict[str, str], expected: dict[str, str]) -> str:
         return "absent"
     now = results_in(out)
     wanted = {"old": older, "new": expected}
-    return next((name for name, each in wanted.items() if all(now[k] == each[k] for k in ("model", "codes"))), "mixed")
+    return next((name for name, each in wanted.items() if now.items() <= each.items()), "mixed")  # patches may be away

@@ -11,6 +11,9 @@ from featcore._coding import Layer, Network, dense
 from featcore._learners.autoencoder.architecture import Architecture, Scaling
 from featcore._learners.descent import to_unit_rows
 
+_BAND_ROWS = 4_096
+"""So many rows' codes are held in float64 at once."""
+
 
 class Weights:
     """Gives an autoencoder's matrices and biases as views of one flat vector.
@@ -68,7 +71,8 @@ class Weights:
         if architecture.penalty == "kl" and architecture.bias:
             self.code_biases[0][:] = _logit(np.array(architecture.rho))
         if architecture.activation != "sigmoid" and not (architecture.tied and architecture.unit_atoms):
-            output = dense(self.network().encoder[0](rows)) @ decoding
+            bands = np.split(rows, range(_BAND_ROWS, len(rows), _BAND_ROWS))
+            output = np.concatenate([dense(self.network().encoder[0](band)) @ decoding for band in bands])
             gain = min(float(np.vdot(output, rows) / (np.vdot(output, output) or 1)), 1) or 1
             encoding *= math.sqrt(abs(gain)) if architecture.tied else abs(gain)
         elif (

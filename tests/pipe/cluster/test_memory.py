@@ -114,8 +114,13 @@ def test_long_labels_are_held_a_block_at_a_time(tmp_path):
             "f4",
             {"learner": {"method": "autoencoder", "solver": "lbfgs", "max_iter": 12, "n_components": 192}},
         ),
+        (
+            (50_000, 64),
+            "f4",
+            {"learner": {"method": "autoencoder", "penalty": "topk", "k": 8, "n_components": 2_048, "max_epochs": 1}},
+        ),
     ],
-    ids=["wide", "pca", "lbfgs"],
+    ids=["wide", "pca", "lbfgs", "many units"],
 )
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
 def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sections, tmp_path, monkeypatch):
