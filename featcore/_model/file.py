@@ -32,6 +32,12 @@ class ModelFile:
             digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode() + tensor.tobytes())
         return digest.hexdigest()[:16]
 
+    @cached_property
+    def id_without_rows(self) -> str:
+        """The id that it would have without the names and the norms of its training rows, which change no code."""
+        settings = {name: keys for name, keys in self.description.get("settings", {}).items() if name != "rows"}
+        return ModelFile(self.description | {"settings": settings}, self.tensors).id
+
     def description_text(self) -> str:
         """Return the description and the id as JSON."""
         return json.dumps({**self.description, "id": self.id}, sort_keys=True)

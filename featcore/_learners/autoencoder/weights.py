@@ -11,8 +11,8 @@ from featcore._coding import Layer, Network, dense
 from featcore._learners.autoencoder.architecture import Architecture, Scaling
 from featcore._learners.descent import to_unit_rows
 
-_BAND_ROWS = 4_096
-"""So many rows' codes are held in float64 at once."""
+_BAND_VALUES = 2**24
+"""So many entries of the codes are held in float64 at once."""
 
 
 class Weights:
@@ -71,7 +71,8 @@ class Weights:
         if architecture.penalty == "kl" and architecture.bias:
             self.code_biases[0][:] = _logit(np.array(architecture.rho))
         if architecture.activation != "sigmoid" and not (architecture.tied and architecture.unit_atoms):
-            bands = np.split(rows, range(_BAND_ROWS, len(rows), _BAND_ROWS))
+            height = max(_BAND_VALUES // len(decoding), 1)
+            bands = np.split(rows, range(height, len(rows), height))
             output = np.concatenate([dense(self.network().encoder[0](band)) @ decoding for band in bands])
             gain = min(float(np.vdot(output, rows) / (np.vdot(output, output) or 1)), 1) or 1
             encoding *= math.sqrt(abs(gain)) if architecture.tied else abs(gain)

@@ -69,7 +69,7 @@ class Job:
         self.output, self._fresh, self._new_salt = settings.output, fresh, ""
         self._retries = Retries(settings.retry_minutes, patient or "retry_minutes" in settings.model_fields_set)
         self._unused_inputs: RunInputs | None = self._retries.call(self._open_inputs)
-        self._work = WorkFolder(self.output)
+        self._work, self._has_earlier_try = WorkFolder(self.output), False
 
     def unchanged(self) -> dict[str, Any] | None:
         """Return what `execute` would return, if that needs no workers."""
@@ -114,19 +114,19 @@ class Job:
         try:
             yield
         except InputError as error:
-            if type(error) in _BAD_INPUT and not (had_work or self._work.has_finished_a_stage):
+            if type(error) in _BAD_INPUT and not (had_work or self._has_earlier_try or self._work.has_finished_a_stage):
                 with suppress(OSError, InputError):
                     self._work.discard(self._work.folder)
             raise
 
     def _take_stock(self, check_lock: Callable[[], None]) -> tuple[RunInputs, Publisher, Digests]:
         """Look at the sources and the output as they are now, and finish what a killed run began."""
+        self._has_earlier_try |= self._work.has_advanced  # in an earlier try, which met no bad input
         self._work = WorkFolder(self.output, check_lock)
         inputs, self._unused_inputs = self._unused_inputs or self._open_inputs(), None
         with _files.reporting_outage():
             publisher = Publisher(self.output, check_lock, self._work)
             publisher.recover()
-            publisher.stores.check_ours(publisher.current, codes=True, patches=inputs.cuts_patches)
             extensions = extensions_of(self.settings) | inputs.extensions
             return inputs, publisher, Digests(self.settings, inputs.states, self._salt(publisher), extensions)
 
@@ -145,14 +145,16 @@ class Job:
         for version in map(publisher.versions.get, publisher.pointer.standing):
             if not version or version.keys.get("request") != digests.request:
                 continue
-            if self._fresh and version.keys["salt"] != digests.salt:
+            if self._fresh and version.keys.get("salt") != digests.salt:
                 continue
             if version.version == current:
                 if not publisher.is_whole(version):
                     return None
-            elif not version.passed and _gate_of(version) != self.settings.gate:
+            elif not (version.passed or _was_judged_by(self.settings.gate, version)):
                 continue
             if metrics := publisher.versions.metrics(version.version):
+                if version.version != current:
+                    publisher.check_current()
                 publisher.tidy(self.settings.keep_versions)
                 return {**metrics, "unchanged": True, "current": current}
         return None
@@ -165,6 +167,7 @@ class Job:
                 return metrics
             with blaming_changes(inputs.states):
                 plan = plan_run(self.settings, inputs, digests, publisher, self._fresh)
+                publisher.stores.check_ours(publisher.current, True, plan.keys["rows"] if inputs.cuts_patches else None)
                 workers = provider.ready(check_lock)
                 workers = check_workers(workers, [*inputs.first_files, self._work.begin()], digests.extensions)
             self._retries.wait_from_now_on()
@@ -173,6 +176,8 @@ class Job:
         return metrics
 
 
-def _gate_of(version: Version) -> Gate | None:
-    """Return the limits that a version was judged by, with the default for any key that it does not record."""
-    return None if version.settings["gate"] is None else Gate(**version.settings["gate"])
+def _was_judged_by(gate: Gate | None, version: Version) -> bool:
+    """Compare limits with a version's, which has the default for any key that it does not record."""
+    if (recorded := version.settings.get("gate")) is None or gate is None:
+        return recorded is gate
+    return Gate().model_dump() | recorded == gate.model_dump()

@@ -21,6 +21,7 @@ from featpipe._run.stages import (
     learn,
     load_rows,
     measure_covariance,
+    profile_data,
     publish,
     read_all_headers,
     refuse_empty_codes,
@@ -38,7 +39,7 @@ def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict
     settings, inputs = plan.settings, plan.inputs
     if not inputs.has_all_headers:
         inputs = runner.run("headers", read_all_headers, inputs)
-    check_estimators(inputs.main, plan.whitening, plan.learner, plan.start, runner.workers)
+    check_estimators(inputs.main, plan.whitening, plan.learner, plan.start, None if plan.kept else runner.workers)
 
     runner.run(None, warn_of_lost_readers, inputs.main.source, publisher.current)
     with withholding(*refused_settings(settings)):
@@ -59,12 +60,13 @@ def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict
         comparison = runner.run("comparing", compare_data, plan, dataset, split, trained, publisher.versions)
     if settings.gate and not plan.kept:
         verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model, coded, comparison)
-    elif publisher.current and not plan.kept:
+    elif not plan.kept:
         verdict = refuse_empty_codes(coded)
+    profile = runner.run(None, profile_data, plan, dataset, split, trained, coded)
     review = runner.run("report", review_run, dataset, split, trained, coded, settings)
 
     runner.check_sources()
-    results = RunResults(dataset, split, trained, coded, comparison, verdict, review, runner.record())
+    results = RunResults(dataset, split, trained, coded, comparison, profile, verdict, review, runner.record())
     return runner.supervise("publishing", partial(publish, publisher, plan, results))
 
 

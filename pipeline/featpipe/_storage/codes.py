@@ -141,14 +141,9 @@ def describe_codes(path: str | os.PathLike[str], model: Model | str | None = Non
     store = _files.absolute(path)
     if not is_codes(store):
         raise InputError(f"there are no featcore codes at {store}")
-    index, (folder, name) = _index(store), os.path.split(_files.real(store))
+    index = _index(store)
     model_id, whose = (model if model is None or isinstance(model, str) else model.id) or index["latest"], "the model"
-    if (
-        not model
-        and index["follows"]
-        and name == CODES
-        and _files.kind_of(file := _files.join(folder, index["follows"]))
-    ):
+    if not model and index["follows"] and (file := _file_beside(store, index["follows"])):
         model_id, whose = ModelFile.read(file).id, "the model beside it,"
         index = _index(store)  # a run may have published meanwhile
     if model_id not in index["models"]:
@@ -157,6 +152,12 @@ def describe_codes(path: str | os.PathLike[str], model: Model | str | None = Non
         )
     group = _files.join(store, index["models"][model_id])
     return group, _attributes(group)
+
+
+def _file_beside(store: str, name: str) -> str | None:
+    """Find a file in the output that holds these codes. A link may lead into that output, or out of it."""
+    folders = [folder for folder, last in map(os.path.split, (_files.real(store), store)) if last == CODES]
+    return next((file for folder in folders if _files.kind_of(file := _files.join(folder, name))), None)
 
 
 def read_codes(

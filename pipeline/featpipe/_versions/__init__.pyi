@@ -1,4 +1,4 @@
-from .comparison import PartMeasures, baseline_of, compare_parts
+from .comparison import PartMeasures, baseline_of, compare_parts, sampled_covariance
 from .drift import MeanCovariance, measure_drift
 from .folders import COVARIANCE, PROFILE, Version, VersionFolders, model_in
 from .frozen import FrozenLoss, frozen_loss
@@ -34,5 +34,6 @@ __all__ = [
     "measure_drift",
     "model_in",
     "new_rows",
+    "sampled_covariance",
     "treats_contrast_alike",
 ]

@@ -68,5 +68,11 @@ class Checksums:
 
 
 def listing_digest(store: str) -> str:
-    """Digest the names and the sizes of a store's own files. It outlasts a copy, and shows a lost or a cut chunk."""
-    return digest([each[:2] for each in list_files(store) if re.search(r"/([0-9]+|zarr.json|files.json)$", each.name)])
+    """Digest the names and the sizes of a store's own files, and the text of its metadata, which has no checksum.
+
+    It outlasts a copy, and shows a lost or a cut chunk.
+    """
+    sizes = [each[:2] for each in list_files(store) if re.search(r"/([0-9]+|zarr.json|files.json)$", each.name)]
+    files = [file for name in ("zarr.json", "files.json") if _files.kind_of(file := _files.join(store, name)) == "file"]
+    with _files.reporting_outage(store):
+        return digest(sizes + [hashlib.sha256(_files.read_bytes(file)).hexdigest() for file in files])

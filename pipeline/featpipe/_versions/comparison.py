@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._coding import Coder, PreparedCoder, to_csr
-from featcore._engine import Rows, block_rows
+from featcore._engine import MAX_HELD_OUT, Rows, block_rows
+from featcore._learners import Moments
 from featcore._model import ContrastNormalization, Model, Preprocessing, prepared_coder
 from featpipe._cluster import StageContext
 from featpipe._data import RowFilter
-from featpipe._versions.drift import MeanCovariance
+from featpipe._versions.drift import MOST_FEATURES, MeanCovariance
 from featpipe._versions.folders import PROFILE, VersionFolders
 from featpipe._versions.previous import PreviousVersion
 from featpipe._versions.profile import DataProfile
@@ -103,6 +104,24 @@ def compare_parts(
     context.progress.set(0, len(samples))
     results = context.each("comparing", [partial(measure, group) for group in groups], list(map(len, groups)))
     return dict(zip([ALL_ROWS, *names], [measures for result in results for measures in result], strict=True))
+
+
+def sampled_covariance(
+    context: StageContext, rows: Rows, contrast: ContrastNormalization | None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Measure the mean and the covariance of a sample, unless the rows are too wide or have missing values."""
+    if rows.shape[1] > MOST_FEATURES or rows.has_missing:
+        return None
+    [found] = context.each("comparing", [partial(_covariance, rows, contrast)], [0])
+    return found if np.isfinite(found[1]).all() else None
+
+
+def _covariance(rows: Rows, contrast: ContrastNormalization | None) -> tuple[np.ndarray, np.ndarray]:
+    count = min(MAX_HELD_OUT, _SAMPLE_VALUES // rows.shape[1])
+    sample = _spread_sample(rows, RowFilter(np.empty(0, np.int64)), range(rows.shape[0]), 64, count)
+    with np.errstate(all="ignore"):
+        moments = Moments.of(Preprocessing(contrast).apply(sample))
+        return moments.mean, moments.scatter / moments.count
 
 
 def _measure_parts(

@@ -18,7 +18,7 @@ from featpipe._versions.checksums import Checksums
 from featpipe._versions.folders import COVARIANCE
 from featpipe._versions.previous import PreviousVersion
 
-_MOST_FEATURES = 2_048
+MOST_FEATURES = 2_048
 """Of wider rows, only each feature's variance is kept."""
 
 
@@ -31,7 +31,7 @@ class MeanCovariance:
 
     @classmethod
     def measured(cls, context: StageContext, rows: Rows) -> Self:
-        width, wide = rows.shape[1], rows.shape[1] > _MOST_FEATURES
+        width, wide = rows.shape[1], rows.shape[1] > MOST_FEATURES
         sums, each = sums_bytes(8 * width * (1 if wide else width), rows), moments_bytes(rows, wide)
         context.workers.check_memory(MemoryNeed.of_pass(rows, sums, (1 + rows.has_missing) * each), "the covariance")
         moments = DaskEngine(context, rows).reduce(partial(_moments, rows.has_missing))
@@ -44,7 +44,7 @@ class MeanCovariance:
             return None
         variances, axes = found
         with serial_blas():
-            wide = len(variances) > _MOST_FEATURES
+            wide = len(variances) > MOST_FEATURES
             return cls(whitening.mean_, variances @ np.square(axes) if wide else (axes.T * variances) @ axes)
 
     @classmethod
@@ -66,7 +66,7 @@ def _moments(has_missing: bool, rows: np.ndarray, start: int) -> Moments:
     if has_missing:  # each counts as its feature's mean in the block
         means = np.nansum(rows, axis=0, dtype=np.float64) / np.maximum((~np.isnan(rows)).sum(axis=0), 1)
         rows = np.where(np.isnan(rows), means, rows)
-    return Moments.of(rows, diagonal=rows.shape[1] > _MOST_FEATURES)
+    return Moments.of(rows, diagonal=rows.shape[1] > MOST_FEATURES)
 
 
 def measure_drift(start: PreviousVersion, model: Model, current: MeanCovariance, n_replaced: int) -> dict[str, Any]:

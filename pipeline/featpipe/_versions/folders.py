@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -145,6 +146,8 @@ class VersionFolders:
 
     def remove(self, number: int) -> None:
         """Remove a version's own files, and its folder unless a user has put others in it."""
+        if os.path.islink(self.path(number)):  # what it leads to is the user's archive
+            return _files.remove(self.path(number))
         with suppress(OSError):  # on a full disk, making room matters more
             _files.write_bytes(self.path(number, _UNFINISHED), b"")
         _files.remove(self.path(number, RECORD))
@@ -152,6 +155,8 @@ class VersionFolders:
 
     def clear_unfinished(self, number: int) -> None:
         """Clear away what a kill left while this folder was being written or removed."""
+        if os.path.islink(self.path(number)):
+            return
         if not _files.kind_of(self.path(number, RECORD)):
             if entries_named(self.path(number), f"{_UNFINISHED}|{draft_of(_UNFINISHED)}"):
                 self._clear(number)

@@ -14,10 +14,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class DataProfile:
-    """Holds each feature's mean and variance over the scored rows, and each file's state. Either part may be empty."""
+    """Holds each feature's mean and variance over a sample, and each file's state. Either part may be empty."""
 
     mean: np.ndarray
-    variance: np.ndarray
+    variance: np.ndarray  # or the covariance
     names: np.ndarray  # a hash of each file's path
     marks: np.ndarray  # and of what its listing said
     counts: np.ndarray  # its rows

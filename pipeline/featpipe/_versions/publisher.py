@@ -84,6 +84,25 @@ class Publisher:
         if self.pointer.current and not (live or model_in(self.output)) and (earlier := self.fallback()):
             log.warning("warning: version %s is lost, so version %s is put back", self.pointer.current, earlier.version)
             self.switch(earlier)
+        if not PublishedState.parsed(content) and self.pointer.current:
+            others = [each for each in self.versions.all() if each.version != self.pointer.current and each.passed]
+            self._note(previous=max((each.version for each in others if self.stores.are_kept(each)), default=None))
+
+    def check_current(self) -> None:
+        """Say what the current version lacks, when a rollback or the gate leaves it in place."""
+        if not (number := self.pointer.current):
+            return
+        if not model_in(self.output):
+            raise DamagedFileError(
+                _files.join(self.output, MODEL),
+                f"is damaged or gone, and so is its copy in version {number}; "
+                "run with that version's data and settings, or roll back to another by its number",
+            )
+        if (current := self.current) and not self.is_whole(current):
+            log.warning(
+                "warning: the current version, %s, has lost files; a run with its data and settings makes them again",
+                number,
+            )
 
     def fallback(self) -> Version | None:
         """Find the good version to go back to: an intact, earlier one with another model."""
@@ -100,18 +119,15 @@ class Publisher:
                 return found
         return None
 
-    def rolled_back_from(self, model_id: str) -> int | None:
+    def rolled_back_from(self, model: ModelFile) -> int | None:
         """Find the version with this model, if its rollback still stands.
 
         Files can count as changed while their rows are the same, and that must not undo a rollback.
         """
-        if (current := self.current) and current.model == model_id:
+        names = {model.id, model.id_without_rows}
+        if self.pointer.current and self._name_of_model(self.pointer.current) in names:
             return None
-        for number in self.pointer.rolled_back:
-            version, model = self.versions.get(number), model_in(self.versions.path(number))
-            if model_id in (version and version.model, model and model.id):
-                return number
-        return None
+        return next((number for name, number in self._barred().items() if name in names), None)
 
     def next_number(self) -> int:
         number, taken = self.pointer.latest + 1, set(self.versions.numbers())
@@ -139,11 +155,15 @@ class Publisher:
         if not (model := self.versions.model_of(version)):
             raise InputError(f"the model of version {version.version} is damaged or gone")
         number, before, current = version.version, self.pointer, self.current
-        self.stores.check_ours(current, "codes" in version.keys, "patches" in version.keys)
-        withdrawn = set(before.withdrawn) - {number}
+        self.stores.check_ours(current, "codes" in version.keys, version.keys.get("patches"))
+        withdrawn, barred, live = set(before.withdrawn) - {number}, self._barred(), model_in(self.output)
         if before.current and number < before.current:
             withdrawn.add(before.current)
-        self._note(next=number, latest=max(before.latest, number), withdrawn=sorted(withdrawn))
+            barred |= {name: before.current} if (name := self._name_of_model(before.current)) else {}
+        if not (live and live.id_without_rows == model.id_without_rows):  # a newer model ends a rollback
+            barred = {name: other for name, other in barred.items() if other > number}
+        barred = {name: other for name, other in barred.items() if other != number}
+        self._note(next=number, latest=max(before.latest, number), withdrawn=sorted(withdrawn), barred=barred)
         try:
             self.stores.prepare(version)
             self._check_lock()
@@ -198,6 +218,16 @@ class Publisher:
         ranked = sorted((each.version for each in found), key=worth)[::-1]
         return set(ranked[n_kept:]) - set(pointer.standing)
 
+    def _barred(self) -> dict[str, int]:
+        """Name the models whose rollback stands. Earlier releases noted only their versions' numbers."""
+        unnamed = set(self.pointer.rolled_back) - set(self.pointer.barred.values())
+        return {name: number for number in unnamed if (name := self._name_of_model(number))} | self.pointer.barred
+
+    def _name_of_model(self, number: int) -> str | None:
+        if model := model_in(self.versions.path(number)):
+            return model.id_without_rows
+        return version.model if (version := self.versions.get(number)) else None
+
     def _previous(self) -> list[Version]:
         return list(filter(None, [self.versions.get(self.pointer.previous)]))
 
@@ -230,10 +260,14 @@ class Publisher:
                 log.warning("warning: %s is damaged or gone, and is put back", _files.join(folder, name))
                 _files.write_bytes(_files.join(folder, name), content, durable=True)
         # A report that differs may be the user's own, so it is replaced only once `verify` has named it.
-        lost = [name for name in BESIDE if name in noted or not _files.kind_of(_files.join(self.output, name))]
-        if not live or any(sums.read_intact(folder, name) for name in lost):
-            log.warning("warning: files of version %s are damaged or gone, and are put back", current.version)
-            self._try_switch(current)
+        for name in BESIDE:
+            file = _files.join(self.output, name)
+            if (name in noted or not _files.kind_of(file)) and (content := sums.read_intact(folder, name)):
+                log.warning("warning: %s is damaged or gone, and is put back", file)
+                _files.write_bytes(file, content, durable=True)
+        if not live and self.versions.model_of(current):
+            log.warning("warning: the model of version %s is damaged or gone, and is put back", current.version)
+            self.switch(current)
         if not _files.kind_of(self.stores.patches):  # a switch parked them, and could not be finished
             self.stores.bring_patches(current)
         if noted & set(BESIDE):

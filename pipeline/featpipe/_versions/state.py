@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from featcore._base import FormatVersionError, check_version
@@ -17,11 +17,12 @@ class PublishedState:
     latest: int = 0  # the last version that was switched to, or passed over by the gate
     next: int | None = None  # during a switch
     withdrawn: Sequence[int] = ()  # those that an operator has gone back from
+    barred: dict[str, int] = field(default_factory=dict)  # the models whose rollback stands, and their versions
 
     @property
     def rolled_back(self) -> list[int]:
         """The versions whose rollback still stands."""
-        return [number for number in self.withdrawn if number > (self.current or 0)]
+        return sorted({*self.barred.values(), *(number for number in self.withdrawn if number > (self.current or 0))})
 
     @property
     def standing(self) -> list[int | None]:
@@ -34,7 +35,8 @@ class PublishedState:
         try:
             found = json.loads(content or "")
             check_version(PUBLISHED, found.pop("format_version"), FORMAT_VERSION)
-            return cls(**found)
+            state = cls(**found)
+            return state if state.latest >= max([state.current or 0, state.previous or 0, *state.rolled_back]) else None
         except FormatVersionError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError):

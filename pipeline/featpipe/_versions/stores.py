@@ -103,16 +103,21 @@ class VersionStores:
             )
         return False
 
+    def are_kept(self, version: Version) -> bool:
+        """Say whether the codes or the parked patches of a version that is not the current one are still there."""
+        key = version.keys.get("patches")
+        return is_zarr(self.codes_of(version)) or bool(key and key_of(self.parked_patches(key)))
+
     def restore_index(self, kept: list[Version]) -> bool:
         """Write the index of the codes anew if it is damaged, from the current and the previous version."""
         groups = {each.model: _group(each) for each in kept[::-1] if "codes" in each.keys}
         return restore_index(self.codes, groups, kept[0].model, MODEL)
 
-    def check_ours(self, current: Version | None, codes: bool, patches: bool) -> None:
-        """Refuse to go on if a store that would be replaced is someone else's."""
+    def check_ours(self, current: Version | None, codes: bool, patches: str | None) -> None:
+        """Refuse to go on if a store that would be replaced is someone else's. ``patches`` is the new ones' key."""
         if codes:
             check_ours(self.codes, is_codes)
-        if patches and os.path.islink(self.patches):
+        if patches and os.path.islink(self.patches) and key_of(self.patches) != patches:
             raise InputError(f"{self.patches} is a link, and this run would replace what it leads to; remove it first")
         # The current version's patches are known by their other parts, if their own record is damaged.
         if patches and not (current and "patches" in current.keys and self._has_parts_of_patches()):

@@ -26,6 +26,7 @@ from featpipe._versions.folders import BESIDE, RECORD, Version, VersionFolders, 
 from featpipe._versions.state import PublishedState
 from featpipe._versions.stores import VersionStores
 
+_CHANGED = "is not as it was written"
 _ANY_RUN = "the next run repairs it"
 _SAME_RUN = "a run with that version's data and settings makes it again"
 _NO_RUN = "no run repairs it, since that version is not the current one"
@@ -56,9 +57,10 @@ def find_damage(output: str) -> list[Damage]:
         found += _in_folder(output, versions, number, number == state.current)
     if current := versions.get(state.current):
         found += _beside_model(output, versions.path(current.version), current)
-        found += _in_stores(stores, current, is_current=True)
+        found += _in_stores(stores, versions, current, is_current=True)
     if previous := versions.get(state.previous):
-        found += [each for each in _in_stores(stores, previous, is_current=False) if each.path not in _paths(found)]
+        theirs = _in_stores(stores, versions, previous, is_current=False)
+        found += [each for each in theirs if each.path not in _paths(found)]
     return found
 
 
@@ -88,7 +90,8 @@ def _in_folder(output: str, versions: VersionFolders, number: int, is_current: b
 
 def _beside_model(output: str, folder: str, current: Version) -> Iterator[Damage]:
     if not (live := model_in(output)):
-        yield Damage(_files.join(output, MODEL), current.version, _state_of(output, MODEL), _ANY_RUN)
+        remedy = _ANY_RUN if model_in(folder) else _SAME_RUN
+        yield Damage(_files.join(output, MODEL), current.version, _state_of(output, MODEL), remedy)
     elif live.id != current.model:
         remedy = "the next run takes that model for the current one"
         yield Damage(_files.join(output, MODEL), current.version, "is not that version's model", remedy)
@@ -102,26 +105,30 @@ def _beside_model(output: str, folder: str, current: Version) -> Iterator[Damage
 
 
 def _state_of(folder: str, name: str) -> str:
-    return "is not as it was written" if _files.kind_of(_files.join(folder, name)) else "is gone"
+    return _CHANGED if _files.kind_of(_files.join(folder, name)) else "is gone"
 
 
-def _in_stores(stores: VersionStores, version: Version, is_current: bool) -> Iterator[Damage]:
+def _in_stores(stores: VersionStores, versions: VersionFolders, version: Version, is_current: bool) -> Iterator[Damage]:
     """Read a version's stores. An earlier version's may be gone by right."""
     number, remedy = version.version, _SAME_RUN if is_current else _NO_RUN
     checks: dict[str, tuple[str, Callable[[str], None]]] = {}
     if key := version.keys.get("codes"):
-        checks[key] = stores.codes_of(version), _read_codes
+        checks["codes"] = stores.codes_of(version), _read_codes
         if is_current and (reason := _fault(partial(attributes_of, stores.codes), stores.codes)):
             if _files.kind_of(stores.codes_of(version)):
                 yield Damage(stores.codes, number, reason, _ANY_RUN)
-        elif is_current and _files.kind_of(checks[key][0]) and not _is_indexed(stores, version):
+        elif is_current and _files.kind_of(stores.codes_of(version)) and not _is_indexed(stores, version):
             yield Damage(stores.codes, number, "does not list that version's codes", remedy, key)
     if key := version.keys.get("patches"):
         is_in_place = is_current or key_of(stores.patches) == key
-        checks[key] = stores.patches if is_in_place else stores.parked_patches(key), partial(_read_patches, key)
-    for key, (store, read) in checks.items():
-        if reason := _fault(partial(read, store), store) if _files.kind_of(store) else "is gone" * is_current:
-            yield Damage(store, number, reason, remedy, key)
+        checks["patches"] = stores.patches if is_in_place else stores.parked_patches(key), partial(_read_patches, key)
+    sums = Checksums.usable(versions.path(number))
+    for name, (store, read) in checks.items():
+        reason: str | None = "is gone" * is_current
+        if _files.kind_of(store):
+            reason = _fault(partial(read, store), store) or _CHANGED * (not sums.matches_listing(name, store))
+        if reason:
+            yield Damage(store, number, reason, remedy, version.keys[name])
 
 
 def _is_indexed(stores: VersionStores, version: Version) -> bool:

@@ -59,15 +59,19 @@ class Account:
     current: int | None = None
     previous: int | None = None
     withdrawn: set = field(default_factory=set)
+    barred: set = field(default_factory=set)  # those of them whose rollback still stands
     stored: set = field(default_factory=set)  # the versions whose codes and patches must exist
 
     @property
     def standing(self):
-        return [number for number in self.withdrawn if number > self.current and number in self.datasets]
+        return [number for number in self.withdrawn if number in self.barred and number in self.datasets]
 
     def switch(self, number, is_remake=False):
         if self.current and number < self.current:
             self.withdrawn.add(self.current)
+        if self.datasets[number] != self.datasets.get(self.current):
+            self.barred = set()
+        self.barred = (self.barred | {each for each in self.withdrawn if each > number}) - {number}
         self.withdrawn.discard(number)
         if number != self.current and not is_remake:
             self.previous = self.current

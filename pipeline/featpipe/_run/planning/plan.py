@@ -41,7 +41,8 @@ def plan_run(settings: Settings, inputs: RunInputs, digests: Digests, publisher:
     """Settle which version the run is compared with, and which it starts from or keeps."""
     latest, current = publisher.latest, publisher.current
     # A fresh run that failed the gate stays a fresh one, when it is tried against other limits.
-    fresh |= bool(latest and not (latest.passed or latest.started_from) and latest.keys["training"] == digests.training)
+    if latest and latest != current and not (latest.passed or latest.started_from):
+        fresh |= latest.keys.get("training") == digests.training
     keeps = not fresh and current is not None and current.keys.get("training") == digests.training
     continues = not fresh and not keeps and settings.warm_start is not None
     previous = None

@@ -1,5 +1,5 @@
 from .coding import code_rows
-from .comparing import Comparison, compare_data
+from .comparing import Comparison, compare_data, profile_data
 from .contrast import settle_contrast
 from .covariance import measure_covariance
 from .gate import apply_gate, refuse_empty_codes
@@ -26,6 +26,7 @@ __all__ = [
     "learn",
     "load_rows",
     "measure_covariance",
+    "profile_data",
     "publish",
     "read_all_headers",
     "refuse_empty_codes",

@@ -11,10 +11,12 @@ from featpipe._cluster import StageContext
 from featpipe._config import Gate
 from featpipe._data import Dataset, RowFilter
 from featpipe._run.planning import RunPlan
+from featpipe._run.stages.coding import Coded
 from featpipe._run.stages.learning import Trained
 from featpipe._run.stages.splitting import Split
 from featpipe._storage import FileCounts
 from featpipe._versions import (
+    DataProfile,
     FrozenLoss,
     PartMeasures,
     VersionFolders,
@@ -23,10 +25,14 @@ from featpipe._versions import (
     compare_parts,
     frozen_loss,
     new_rows,
+    sampled_covariance,
 )
 
 _WARN_ABOVE = {"error_growth": 1.5, "data_shift": 0.5, "lost_variance": 0.05}
 """Each measure has a key of ``[gate]``, ``max_`` and its name, which takes the place of this."""
+
+_NEARLY_EXACT = 0.95
+"""A model that explains more of the variance, such as ICA's, may fit any rows, and so its error tells nothing."""
 
 _TEXTS = {
     "error_growth": "version {version} fits {part} badly, and leaves {value:.3g} times its usual share unexplained",
@@ -46,9 +52,21 @@ class _Finding(NamedTuple):
     text: str
 
 
-def compared_files(dataset: Dataset) -> FileCounts:
+def _compared_files(dataset: Dataset) -> FileCounts:
     """Return the files that are compared one by one. Photos differ too much from each other for that."""
     return FileCounts([], []) if dataset.patch_spec else dataset.files
+
+
+def profile_data(
+    context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, trained: Trained, coded: Coded
+) -> DataProfile:
+    """Note what the next run will compare its data with."""
+    moments, contrast = coded.moments, trained.model.preprocessing.contrast
+    width = 0 if contrast and contrast.epsilon is not None else len(moments.mean)  # they must be after the contrast's
+    found = moments.mean[:width], moments.scatter[:width] / moments.count
+    if not trained.covariance and (coded.scores["explained_variance"] or 0) > _NEARLY_EXACT:
+        found = sampled_covariance(context, split.training, contrast) or found
+    return DataProfile.of(*found, _compared_files(dataset), plan.inputs.states.source)
 
 
 def compare_data(
@@ -65,7 +83,7 @@ def compare_data(
     if plan.has_new_data:
         norms, parts = (
             split.outliers.get("norms"),
-            new_rows(baseline.profile, compared_files(dataset), plan.inputs.states.source),
+            new_rows(baseline.profile, _compared_files(dataset), plan.inputs.states.source),
         )
         measured = compare_parts(context, baseline, rows, parts, RowFilter(np.empty(0, np.int64), norms=norms))
         for measure in PartMeasures._fields:

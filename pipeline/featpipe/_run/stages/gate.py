@@ -31,7 +31,7 @@ def apply_gate(
 
 
 def refuse_empty_codes(coded: Coded) -> GateVerdict | None:
-    """Fail a model whose codes are all zero. Even without ``[gate]``, it must not take another's place."""
+    """Fail a model whose codes are all zero. That needs no ``[gate]``."""
     if coded.totals.uses.any():
         return None
     scores = {name: coded.scores[name] for name in ("squared_error", "mean_nonzeros")}

@@ -15,7 +15,7 @@ from featpipe._data import Dataset
 from featpipe._report import Review, draw_atoms, finite_or_none, render_page
 from featpipe._run.planning import RunPlan
 from featpipe._run.stages.coding import Coded
-from featpipe._run.stages.comparing import Comparison, compared_files
+from featpipe._run.stages.comparing import Comparison
 from featpipe._run.stages.gate import unseen_rows
 from featpipe._run.stages.learning import Trained
 from featpipe._run.stages.runner import RunRecord
@@ -35,6 +35,7 @@ class RunResults:
     trained: Trained
     coded: Coded
     comparison: Comparison
+    profile: DataProfile
     verdict: GateVerdict | None
     review: Review
     record: RunRecord
@@ -44,13 +45,14 @@ def publish(publisher: Publisher, plan: RunPlan, results: RunResults) -> dict[st
     """Record the results as a new version, clear away the work of other runs, and return the metrics."""
     model, number = results.trained.model, publisher.next_number()
     stored, picture = to_file(model), draw_atoms(model)
-    if not (plan.is_fresh or plan.kept) and (same := publisher.rolled_back_from(stored.id)):
+    if not (plan.is_fresh or plan.kept) and (same := publisher.rolled_back_from(stored)):
+        publisher.check_current()
         log.info("this run gives the model of version %s again, which was rolled back", same)
         again = {"unchanged": True, "current": publisher.pointer.current}
         return finite_or_none(_metrics(results, stored.id, same)) | again
     page, metrics = _page(plan, results, _metrics(results, stored.id, number), picture)
     metrics = finite_or_none(metrics)
-    files = {MODEL: stored.to_bytes(), PICTURE: picture, REPORT: page, PROFILE: _profile(plan, results).as_file()}
+    files = {MODEL: stored.to_bytes(), PICTURE: picture, REPORT: page, PROFILE: results.profile.as_file()}
     files[METRICS] = (json.dumps(metrics, indent=2, allow_nan=False) + "\n").encode()
     if covariance := results.trained.covariance:
         files[COVARIANCE] = covariance.as_file()
@@ -81,14 +83,6 @@ def _metrics(results: RunResults, model_id: str, number: int) -> dict[str, Any]:
         **({"gate": dataclasses.asdict(verdict)} if verdict else {}),
         **results.review.metrics(),
     }
-
-
-def _profile(plan: RunPlan, results: RunResults) -> DataProfile:
-    """Assemble ``profile.safetensors``. The rows' moments serve only if they are those after the contrast's."""
-    moments, contrast = results.coded.moments, results.trained.model.preprocessing.contrast
-    width = 0 if contrast and contrast.epsilon is not None else len(moments.mean)
-    mean, variance = moments.mean[:width], moments.scatter[:width] / moments.count
-    return DataProfile.of(mean, variance, compared_files(results.dataset), plan.inputs.states.source)
 
 
 def _version(plan: RunPlan, results: RunResults, model_id: str, number: int) -> Version:
