@@ -1,5 +1,6 @@
 """What a model knows of its training rows, their columns' names and their norms, and checking new rows against it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from featcore._base import InputError
 from featcore._engine import ArrayRows
+
+_NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 def with_rows(
@@ -21,6 +24,8 @@ def with_rows(
 def column_order(table: object, columns: Sequence[str] | None, name: str) -> list[int] | None:
     """Find each of a model's ``columns`` in a data frame. Returns None if they are in order, or either has no names."""
     names = list(getattr(table, "column_names", getattr(table, "columns", ())))  # Arrow's, or pandas' and Polars'
+    if columns and names != list(range(len(names))) and all(map(_NUMERAL.fullmatch, columns)):
+        names = list(map(str, names))  # such as wavelengths, which a file holds as text
     if not columns or not any(isinstance(each, str) for each in names) or names == list(columns):
         return None
     places, wanted = {each: at for at, each in enumerate(names)}, set(columns)
@@ -30,10 +35,8 @@ def column_order(table: object, columns: Sequence[str] | None, name: str) -> lis
         "repeats": [each for at, each in enumerate(names) if places[each] != at],
     }
     if found := [f"{fault} {_some(odd)}" for fault, odd in faults.items() if odd]:
-        raise InputError(
-            f"{name} does not have the model's columns: it {' and '.join(found)}; "
-            "rename them, or pass a plain array to go by position"
-        )
+        advice = "; rename them, or pass a plain array to go by position" * (len(names) == len(columns))
+        raise InputError(f"{name} does not have the model's columns: it {' and '.join(found)}{advice}")
     return [places[each] for each in columns] if len(names) == len(columns) else None
 
 

@@ -84,6 +84,7 @@ def as_table(versions: list[dict[str, Any]]) -> Iterator[str]:
     rows = [["version", "finished", "model", "rows", "error", "non-zeros", ""]]
     for each in versions:
         metrics, notes = each["metrics"], ["current"] * each["current"] + ["failed the gate"] * (not each["passed"])
+        notes += ["rolled back"] * each["rolled_back"] + ["warned"] * bool(metrics.get("warnings"))
         notes += [f"from version {each['started_from']}"] * bool(each["started_from"])
         scores = metrics.get("held_out", {})
         numbers = metrics.get("source", {}).get("rows"), scores.get("squared_error"), scores.get("mean_nonzeros")

@@ -27,6 +27,8 @@ def output_of(place: str | os.PathLike[str]) -> str:
 def versions(output: str | os.PathLike[str], keep: int | None = None) -> list[dict[str, Any]]:
     """List each version's ``version.json``, oldest first, with its ``metrics`` and whether it is the ``current`` one.
 
+    ``rolled_back`` says whether an operator has gone back from it.
+
     ``output`` is an output folder, or its run file. With ``keep``, all but so many are removed first.
     """
     check_count("keep", keep, optional=True)
@@ -39,7 +41,9 @@ def versions(output: str | os.PathLike[str], keep: int | None = None) -> list[di
     alike = [version.version for version in found if live and version.model == live.id]
     current = next((number for number in (pointer.next, pointer.current, *alike[::-1]) if number in alike), None)
     return [
-        {**dataclasses.asdict(each), "current": each.version == current, "metrics": stored.metrics(each.version)}
+        dataclasses.asdict(each)
+        | {"current": each.version == current, "rolled_back": each.version in pointer.withdrawn}
+        | {"metrics": stored.metrics(each.version)}
         for each in found
     ]
 
@@ -73,7 +77,8 @@ def rollback(output: str | os.PathLike[str], version: int | None = None) -> int:
         if not wanted:
             lacks = f"no version {version}" if version else "no earlier version to go back to"
             numbers = [str(each.version) for each in reversed(publisher.versions.all())]
-            raise InputError(f"{output} has {lacks}; it has {abbreviate(numbers, 8) or 'none'}")
+            others = f"only version {numbers[0]}" if len(numbers) == 1 else abbreviate(numbers, 8) or "none"
+            raise InputError(f"{output} has {lacks}; it has {others}")
         publisher.switch(wanted)
         publisher.tidy(None)
         if not publisher.stores.is_whole(wanted):

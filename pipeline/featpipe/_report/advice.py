@@ -125,6 +125,9 @@ def _duplicates(run: ReviewedRun) -> str | None:
     cosines = run.diagnostics.cosines
     if (count := int((cosines > DUPLICATE).sum())) <= 0.1 * len(cosines):
         return None
+    variances = run.diagnostics.variances
+    if not run.model.preprocessing.affine and variances.max() > 1e3 * np.median(variances) > 0:
+        return None  # every atom points along the features in the largest units, however well the others differ
     fix = "Lower n_components" + ", or whiten the rows" * run.can_whiten
     return f"{count:,} of the {len(cosines):,} atoms nearly equal another. {fix}.{run.anew}"
 

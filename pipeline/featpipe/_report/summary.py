@@ -54,5 +54,6 @@ def changes(metrics: dict[str, Any]) -> dict[str, str]:
 def rejection(metrics: dict[str, Any]) -> str | None:
     """Say why the version of these metrics is not the current one, if the gate is the reason."""
     if (reasons := metrics.get("gate", {}).get("reasons")) and metrics.get("current") != metrics["version"]:
-        return f"version {metrics['version']} failed the gate, and is not published: {'; '.join(reasons)}"
+        said = f"version {metrics['version']} failed the gate, and is not published: {'; '.join(reasons)}"
+        return f"{said}. To publish it all the same, roll back to it by its number"
     return None

@@ -150,7 +150,9 @@ class Job:
             if version.version == current:
                 if not publisher.is_whole(version):
                     return None
-            elif not (version.passed or _was_judged_by(self.settings.gate, version)):
+            elif (version.passed and version.version not in publisher.pointer.withdrawn) or not (
+                version.passed or _was_judged_by(self.settings.gate, version)
+            ):  # it was lost
                 continue
             if metrics := publisher.versions.metrics(version.version):
                 if version.version != current:

@@ -17,6 +17,7 @@ from featpipe._run.stages import (
     apply_gate,
     code_rows,
     compare_data,
+    keep_comparison,
     keep_model,
     learn,
     load_rows,
@@ -55,9 +56,9 @@ def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict
     coded = runner.run("coding", code_rows, plan, dataset, split, trained.model)
     comparison, verdict = Comparison(), None
     if plan.kept:
-        comparison = Comparison(publisher.versions.metrics(plan.kept.version.version).get("comparison", {}))
+        comparison = keep_comparison(plan.kept.version, publisher.versions)
     elif plan.baseline:
-        comparison = runner.run("comparing", compare_data, plan, dataset, split, trained, publisher.versions)
+        comparison = runner.run("comparing", compare_data, plan, dataset, split, trained, coded, publisher.versions)
     if settings.gate and not plan.kept:
         verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model, coded, comparison)
     elif not plan.kept:

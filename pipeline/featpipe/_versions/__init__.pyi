@@ -1,4 +1,4 @@
-from .comparison import PartMeasures, baseline_of, compare_parts, sampled_covariance
+from .comparison import PartMeasures, baseline_of, compare_parts, sampled_covariance, usual_since
 from .drift import MeanCovariance, measure_drift
 from .folders import COVARIANCE, PROFILE, Version, VersionFolders, model_in
 from .frozen import FrozenLoss, frozen_loss
@@ -36,4 +36,5 @@ __all__ = [
     "new_rows",
     "sampled_covariance",
     "treats_contrast_alike",
+    "usual_since",
 ]

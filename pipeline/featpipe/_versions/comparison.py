@@ -18,7 +18,7 @@ from featcore._model import ContrastNormalization, Model, Preprocessing, prepare
 from featpipe._cluster import StageContext
 from featpipe._data import RowFilter
 from featpipe._versions.drift import MOST_FEATURES, MeanCovariance
-from featpipe._versions.folders import PROFILE, VersionFolders
+from featpipe._versions.folders import PROFILE, Version, VersionFolders
 from featpipe._versions.previous import PreviousVersion
 from featpipe._versions.profile import DataProfile
 
@@ -26,6 +26,9 @@ ALL_ROWS = "the data as a whole"
 
 _RECENT = 7
 """Versions whose median error is the usual one, so that a bad night does not become the measure of the next."""
+
+_RECOVERED = 1.5
+"""A new model that leaves at most so many times the usual share shows that the data is as it used to be."""
 
 _LEAST_SHARE = 0.01
 """A smaller unexplained share counts as this, so that a nearly exact model raises no alarm over nothing."""
@@ -35,6 +38,8 @@ _STANDARD_ERRORS = 3
 
 _MOST_PARTS, _FEWEST_ROWS = 2_048, 16
 _SAMPLE_VALUES = 2**22
+
+_EVERY_ROW = RowFilter(np.empty(0, np.int64))
 
 _HUGE = 1e30
 """Stands for a measure that has overflowed."""
@@ -50,6 +55,7 @@ class Baseline:
     moments: MeanCovariance | None
     n_rows: int  # that those are from
     profile: DataProfile | None
+    since: int  # the first version that counts toward what is usual
 
 
 class PartMeasures(NamedTuple):
@@ -59,24 +65,35 @@ class PartMeasures(NamedTuple):
     data_shift: float
 
 
-def baseline_of(current: PreviousVersion, versions: VersionFolders) -> Baseline:
-    """Gather what the current version, and the good ones with its settings before it, have recorded."""
+def usual_since(version: Version, metrics: dict[str, Any]) -> int:
+    """Find the first version that counts toward what is usual. Publishing one that failed the gate accepts its data."""
+    return metrics.get("comparison", {}).get("since", 1) if version.passed else version.version
+
+
+def baseline_of(current: PreviousVersion, versions: VersionFolders, new_explained: float | None) -> Baseline:
+    """Gather what the current version, and the good ones with its settings before it, have recorded.
+
+    ``new_explained`` is the share of the variance that the new model explains.
+    """
     number, shares = current.version.version, list[float]()
-    for earlier in map(versions.get, [each for each in versions.numbers() if each <= number][-_RECENT:]):
+    since = usual_since(current.version, metrics := versions.metrics(number))
+    for earlier in map(versions.get, [each for each in versions.numbers() if since <= each <= number][-_RECENT:]):
         is_good = earlier and (earlier.passed or earlier.version == number)
         if earlier and is_good and _method(earlier.settings) == _method(current.version.settings):
             explained = _usual_scores(versions.metrics(earlier.version)).get("explained_variance")
             shares += [] if explained is None else [1 - explained]
-    metrics, profile = versions.metrics(number), DataProfile.parsed(versions.read(number, PROFILE))
+    profile = DataProfile.parsed(versions.read(number, PROFILE))
     scores, moments = _usual_scores(metrics), MeanCovariance.stored(current.folder)
     n_rows = metrics.get("source", {}).get("rows", 1) if moments else scores.get("rows", 1)
     if not moments and profile and len(profile.mean):
         moments = MeanCovariance(profile.mean, profile.variance)
     if (explained := scores.get("explained_variance")) is None:
-        return Baseline(current, None, 0.0, moments, n_rows, profile)
+        return Baseline(current, None, 0.0, moments, n_rows, profile, since)
     usual = max(min(1 - explained, median(shares)), _LEAST_SHARE)
+    if new_explained is not None and 1 - new_explained <= _RECOVERED * usual:  # if one was bad, it is the current one
+        usual = max(usual, 1 - explained)
     variance = scores["squared_error"] / (1 - explained) if explained < 1 - 1e-9 else 0.0
-    return Baseline(current, usual, variance, moments, n_rows, profile)
+    return Baseline(current, usual, variance, moments, n_rows, profile, since)
 
 
 def _usual_scores(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -118,7 +135,7 @@ def sampled_covariance(
 
 def _covariance(rows: Rows, contrast: ContrastNormalization | None) -> tuple[np.ndarray, np.ndarray]:
     count = min(MAX_HELD_OUT, _SAMPLE_VALUES // rows.shape[1])
-    sample = _spread_sample(rows, RowFilter(np.empty(0, np.int64)), range(rows.shape[0]), 64, count)
+    sample = _spread_sample(rows, _EVERY_ROW, range(rows.shape[0]), 64, count)
     with np.errstate(all="ignore"):
         moments = Moments.of(Preprocessing(contrast).apply(sample))
         return moments.mean, moments.scatter / moments.count
@@ -130,7 +147,7 @@ def _measure_parts(
     model, found = baseline.version.model, []
     coder = PreparedCoder(model.atoms, settled)
     for sample in samples:
-        raw = _spread_sample(rows, taken, *sample)
+        raw = _part_sample(rows, taken, *sample)
         if len(raw) < _FEWEST_ROWS:
             found.append(PartMeasures(0.0, 0.0))
             continue
@@ -138,6 +155,15 @@ def _measure_parts(
             measures = _error_growth(baseline, model, coder, raw, rows.has_missing), _data_shift(baseline, raw)
         found.append(PartMeasures(*(float(np.nan_to_num(value, nan=_HUGE, posinf=_HUGE)) for value in measures)))
     return found
+
+
+def _part_sample(rows: Rows, taken: RowFilter, part: range, n_stretches: int, count: int) -> np.ndarray:
+    """Sample a part without its outliers, unless they are most of it, as in a file in other units."""
+    if taken.norms:
+        some = _spread_sample(rows, _EVERY_ROW, part, n_stretches, count)
+        if len(some := some[np.nan_to_num(some).any(axis=1)]) and taken(some, 0).mean() < 0.5:
+            return some
+    return _spread_sample(rows, taken, part, n_stretches, count)
 
 
 def _spread_sample(rows: Rows, taken: RowFilter, part: range, n_stretches: int, count: int) -> np.ndarray:

@@ -75,6 +75,7 @@ class VersionFolders:
 
     def __init__(self, output: str) -> None:
         self._folder = _files.join(output, VERSIONS)
+        self._warned_of: set[int | None] = set()
 
     def path(self, number: int, *names: str) -> str:
         return _files.join(self._folder, number, *names)
@@ -101,7 +102,9 @@ class VersionFolders:
         try:
             return self.load(number) if number else None
         except DamagedFileError as error:
-            log.warning("warning: %s", error)
+            if number not in self._warned_of:
+                log.warning("warning: %s", error)
+            self._warned_of.add(number)
             return None
 
     def read(self, number: int, name: str) -> bytes | None:

@@ -71,7 +71,7 @@ class Publisher:
         if (current := self.current) and self.stores.restore_index([current, *self._previous()]):
             log.warning("warning: the index of %s is damaged or gone, and is written again", self.stores.codes)
         if self.pointer.next is not None:
-            self._try_switch(self.versions.get(self.pointer.next))
+            self._try_switch(self.versions.get(self.pointer.next), is_choice=False)  # which was noted as it began
         if (number := self.pointer.latest + 1) in self.versions.numbers():
             self.versions.clear_unfinished(number)
             if found := self.versions.get(number):
@@ -83,7 +83,7 @@ class Publisher:
             self._repair(current, live)
         if self.pointer.current and not (live or model_in(self.output)) and (earlier := self.fallback()):
             log.warning("warning: version %s is lost, so version %s is put back", self.pointer.current, earlier.version)
-            self.switch(earlier)
+            self.switch(earlier, is_choice=False)
         if not PublishedState.parsed(content) and self.pointer.current:
             others = [each for each in self.versions.all() if each.version != self.pointer.current and each.passed]
             self._note(previous=max((each.version for each in others if self.stores.are_kept(each)), default=None))
@@ -150,14 +150,17 @@ class Publisher:
         if before and _is_remake(version, before) and not self.versions.is_intact(before):
             self.versions.remove(before.version)
 
-    def switch(self, version: Version) -> None:
-        """Make a version the current one. At every step, the patches in place are those of the model, or none."""
+    def switch(self, version: Version, is_choice: bool = True) -> None:
+        """Make a version the current one. At every step, the patches in place are those of the model, or none.
+
+        Going back by choice is a rollback, which later runs respect.
+        """
         if not (model := self.versions.model_of(version)):
             raise InputError(f"the model of version {version.version} is damaged or gone")
         number, before, current = version.version, self.pointer, self.current
         self.stores.check_ours(current, "codes" in version.keys, version.keys.get("patches"))
         withdrawn, barred, live = set(before.withdrawn) - {number}, self._barred(), model_in(self.output)
-        if before.current and number < before.current:
+        if is_choice and before.current and number < before.current:
             withdrawn.add(before.current)
             barred |= {name: before.current} if (name := self._name_of_model(before.current)) else {}
         if not (live and live.id_without_rows == model.id_without_rows):  # a newer model ends a rollback
@@ -243,22 +246,25 @@ class Publisher:
         if self.pointer.latest < version.version:
             self._note(latest=version.version)
 
-    def _try_switch(self, version: Version | None) -> None:
+    def _try_switch(self, version: Version | None, is_choice: bool = True) -> None:
         """Switch to a version unless it has been damaged since, which must not stand in the way of new ones."""
         if version and self.versions.model_of(version):
-            self.switch(version)
+            self.switch(version, is_choice)
         else:
             self._note(next=None)
 
     def _repair(self, current: Version, live: ModelFile | None) -> None:
-        """Restore each of the current version's files from its other copy, in its folder or beside the model."""
+        """Restore each of the current version's files from another copy, in a version's folder or beside the model."""
         folder, noted = self.versions.path(current.version), self.stores.damage.read()
         sums = Checksums.usable(folder)
         for name in self.versions.damaged_files(current):
             copy = sums.read_intact(self.output, name) if name in sums.files else None
-            if content := live.to_bytes() if live and name == MODEL else copy:
+            if name == MODEL:
+                alike = (self.versions.model_of(each) for each in self.versions.all() if each.model == current.model)
+                copy = model.to_bytes() if (model := live or next(filter(None, alike), None)) else None
+            if copy:
                 log.warning("warning: %s is damaged or gone, and is put back", _files.join(folder, name))
-                _files.write_bytes(_files.join(folder, name), content, durable=True)
+                _files.write_bytes(_files.join(folder, name), copy, durable=True)
         # A report that differs may be the user's own, so it is replaced only once `verify` has named it.
         for name in BESIDE:
             file = _files.join(self.output, name)

@@ -73,7 +73,10 @@ def _in_folder(output: str, versions: VersionFolders, number: int, is_current: b
     try:
         version = versions.load(number)
     except DamagedFileError as error:
-        yield Damage(error.path, number, error.reason, "no run repairs it; delete its folder if you do not need it")
+        lasting = "no run repairs it; delete its folder if you do not need it"
+        yield Damage(
+            error.path, number, error.reason, "the next run gives its model a new one" if is_current else lasting
+        )
         return
     if not version:
         if is_current:
@@ -124,7 +127,7 @@ def _in_stores(stores: VersionStores, versions: VersionFolders, version: Version
         checks["patches"] = stores.patches if is_in_place else stores.parked_patches(key), partial(_read_patches, key)
     sums = Checksums.usable(versions.path(number))
     for name, (store, read) in checks.items():
-        reason: str | None = "is gone" * is_current
+        reason = "is gone" * is_current
         if _files.kind_of(store):
             reason = _fault(partial(read, store), store) or _CHANGED * (not sums.matches_listing(name, store))
         if reason:

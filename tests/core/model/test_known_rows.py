@@ -80,3 +80,13 @@ def test_rows_outside_the_norms_are_coded_with_a_warning_and_padding_without():
     assert model.encode([[0, 0], [1, 0], [6, 8]]).nnz == 2 and model.encode(np.empty((0, 2))).nnz == 0
     with pytest.warns(fc.FeatcoreWarning, match="2 of 4 rows have a norm outside 1 to 10"):
         assert model.encode([[0, 0], [0.5, 0], [3, 4], [0, 11]]).nnz == 3
+
+
+def test_numbers_are_names_if_the_model_has_such_names():
+    model, table = fc.PCA(2).fit(TABLE.set_axis(["400", "410", "420", "430"], axis=1)).model_, TABLE.copy()
+    wanted = model.encode(table.to_numpy()).toarray()
+    table.columns = [400, 410, 420, 430]
+    for same in (table[table.columns[::-1]], pd.DataFrame(table.to_numpy())):
+        assert_array_equal(model.encode(same).toarray(), wanted)
+    with pytest.raises(fc.InputError, match="lacks '400'"):
+        model.encode(table.rename(columns={400: 900}))

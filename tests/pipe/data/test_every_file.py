@@ -68,7 +68,7 @@ def test_all_damage_is_skipped_and_listed(folder, read):
     (folder / "gone.npy").symlink_to("nowhere")
     (folder / "loop.npy").symlink_to("loop.npy")
     (write_zarr(folder / "bare.zarr", X) / "zarr.json").unlink()
-    with pytest.warns(fc.FeatcoreWarning, match="unreadable files were skipped"):
+    with pytest.warns(fc.FeatcoreWarning, match="unreadable file.* skipped"):
         assert_array_equal(read(folder, skip_unreadable=True), X)
     assert set(skipped(read.dataset.summary)) == {*DAMAGED, *STUMPS, "gone.npy", "loop.npy", "bare.zarr"}
 

@@ -109,6 +109,14 @@ def test_a_mask_within_the_file(dtype, count, options, rasterio, tmp_path):
     assert_array_equal(assert_as_rasterio(rasterio, tmp_path / "a.tif")[..., -1], HOLES[0])
 
 
+def test_a_mask_beside_the_file_is_refused(rasterio, tmp_path):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), geotiff(rasterio, tmp_path / "a.tif", "uint8", 1) as file:
+        file.write(BANDS[:1].astype("uint8"))
+        file.write_mask(~HOLES[0])
+    with pytest.raises(fc.InputError, match="a.tif.msk, which is not read"):
+        values_in(tmp_path / "a.tif")
+
+
 def test_a_marker_is_a_stored_value_and_never_alpha(tmp_path):
     grey, marked = np.array([[255, 0, 9]], np.uint8), {"extratags": [(42113, "s", 0, "255")]}
     tifffile.imwrite(path := tmp_path / "a.tif", grey, photometric="miniswhite", **marked)

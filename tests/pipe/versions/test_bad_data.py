@@ -158,3 +158,39 @@ def test_what_is_not_finite_becomes_none():
         "a": [1.5, None, {"b": None}],
         "c": "NaN",
     }
+
+
+def test_a_model_that_fits_any_rows_still_shows_a_permuted_shard(run, shards):
+    keys = {"learner": {"method": "pca"}, "coder": None}
+    for file in shards.iterdir():
+        np.save(file, np.load(file) / X.std(axis=0))
+    run(shards, **keys)
+    np.save(shards / "bad.npy", (X[-2_000:] / X.std(axis=0))[:, ::-1])
+    with pytest.warns(fc.FeatcoreWarning, match="mean and covariance of .*bad.npy"):
+        run(shards, **keys)
+
+
+def test_a_file_of_nothing_but_outliers_is_named(run, shards):
+    keys = {"rows": {"norm_ratio": 5}, **LEARNER}
+    run(shards, **keys)
+    np.save(shards / "bad.npy", 1_000 * X[-600:])
+    with pytest.warns(fc.FeatcoreWarning) as caught:
+        run(shards, **keys)
+    assert all("bad.npy" in str(each.message) for each in caught)
+
+
+@pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
+def test_the_gate_lets_good_data_back_in_and_a_real_change_become_the_usual(run, tmp_path):
+    noise = np.random.default_rng(0).normal(0, X.std(), (3, 6_000, 12)).astype(np.float32)
+    keys = {"gate": {"max_error_growth": 1.5, "max_error_ratio": 9.0}, **LEARNER}
+    run(X[:6_000], **LEARNER), run(X[6_000:12_000], **LEARNER), run(noise[0], **LEARNER)
+    assert run(X[12_000:], **keys)["gate"]["passed"]
+    assert not run(noise[0], **keys)["gate"]["passed"]
+    featpipe.rollback(tmp_path / "out", 5)
+    assert [run(night, **keys)["gate"]["passed"] for night in noise[1:]] == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
+def test_a_first_model_whose_codes_are_all_zero_fails_without_a_gate(run, tmp_path):
+    assert not run(X, coder={"method": "lasso", "alpha": 1e6})["gate"]["passed"]
+    assert not (tmp_path / "out/model.safetensors").exists()

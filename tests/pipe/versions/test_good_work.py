@@ -11,6 +11,7 @@ import safetensors.numpy
 import featcore as fc
 import featpipe
 from featpipe._resume.checkpoints import Checkpoints
+from featpipe._run import pipeline
 from files import results_in, snapshot, write_zarr
 
 PCA = {"learner": {"method": "pca", "n_components": 3}, "coder": None}
@@ -21,7 +22,7 @@ def listed(output):
 
 
 @pytest.mark.parametrize("what", ["dangling link", "loop of links", "touched file", "lost metrics", "damaged record"])
-@pytest.mark.filterwarnings("ignore:.*unreadable files were skipped")
+@pytest.mark.filterwarnings("ignore:.*unreadable file.* skipped")
 def test_a_rollback_stands_while_the_rows_are_the_same(what, run, rows, tmp_path):
     (source := tmp_path / "shards").mkdir()
     out, changes = tmp_path / "out", {"skip_unreadable": True, "keep_versions": 2, **PCA}
@@ -127,3 +128,100 @@ def test_versions_that_repeat_a_model_are_pruned_before_the_others(run, rows, tm
     for _ in range(3):
         run(rows, keep_versions=3, **PCA)
     assert listed(tmp_path / "out") == ["1", "3", "4*"]
+
+
+@pytest.fixture
+def rolled_back(run, rows, tmp_path):
+    """An output that has gone back from version 2, whose data is still in rows.npy."""
+    good, bad = (run(part, **PCA)["model"] for part in np.split(rows[:4_000], 2))
+    featpipe.rollback(tmp_path / "out")
+    assert good != bad == run(tmp_path / "rows.npy", **PCA)["model"]
+    return good
+
+
+@pytest.mark.parametrize("lost", ["versions/2", "versions/1/version.json", "codes.zarr"])
+def test_a_rollback_outlasts_damage_and_its_repair(lost, rolled_back, run, rows, tmp_path, caplog):
+    out = tmp_path / "out"
+    shutil.rmtree(out / lost) if (out / lost).is_dir() else (out / lost).write_text("")
+    assert run(tmp_path / "rows.npy", **PCA)["unchanged"]
+    assert ("has lost files" in caplog.text) == (lost == "codes.zarr")
+    assert run(rows[:2_000], **PCA)["model"] == rolled_back
+    assert run(rows[2_000:4_000], **PCA)["unchanged"] and fc.load(out).id == rolled_back
+    assert run(rows[:3_000], **PCA)["model"] == fc.load(out).id != rolled_back
+
+
+def test_a_rollback_holds_for_the_same_atoms_with_named_columns(rolled_back, run, rows, tmp_path):
+    np.savetxt(
+        table := tmp_path / "x.csv", rows[2_000:4_000], "%.9g", ",", header=",".join("abcdefghijkl"), comments=""
+    )
+    assert run(table, **PCA)["unchanged"] and fc.load(tmp_path / "out").id == rolled_back
+
+
+def test_a_run_does_not_end_well_without_a_model(rolled_back, run, tmp_path):
+    for folder in ("out", "out/versions/1"):
+        (tmp_path / folder / "model.safetensors").unlink()
+    with pytest.raises(fc.DamagedFileError, match="so is its copy in version 1"):
+        run(tmp_path / "rows.npy", **PCA)
+
+
+@pytest.mark.parametrize("has_third_copy", [False, True])
+def test_a_lost_model_is_made_again(has_third_copy, run, rows, tmp_path):
+    out = tmp_path / "out"
+    run(rows[:2_000], **PCA)
+    for _ in range(1 + has_third_copy):
+        last = run(rows[:4_000], **PCA)
+    for folder in (out, out / "versions" / str(last["version"])):
+        (folder / "model.safetensors").unlink()
+    assert run(tmp_path / "rows.npy", **PCA).get("unchanged", False) == has_third_copy
+    assert fc.load(out).id == last["model"] and not any(each["rolled_back"] for each in featpipe.versions(out))
+
+
+def test_codes_are_made_again_for_a_version_that_overruled_the_gate(run, rows, tmp_path):
+    out, keys = tmp_path / "out", {"gate": {"max_error": 1e-9}, **PCA}
+    with pytest.warns(fc.FeatcoreWarning, match="failed the gate.*roll back to it"):
+        run(rows, **keys)
+    featpipe.rollback(out, 1)
+    good = results_in(out)
+    next(out.glob("codes.zarr/attempt-*/0/data/c/0")).unlink()
+    run(tmp_path / "rows.npy", **keys)
+    assert results_in(out) == good
+
+
+def test_a_retry_that_is_refused_keeps_the_first_trys_checkpoints(run, rows, tmp_path, monkeypatch):
+    def outage(*arguments):
+        monkeypatch.setattr(pipeline, "load_rows", refusal)
+        raise ConnectionError("the store is away")
+
+    def refusal(*arguments):
+        raise fc.InputError("a worker is too small")
+
+    monkeypatch.setattr(pipeline, "code_rows", outage)
+    with pytest.raises(fc.InputError, match="too small"):
+        run(rows, **PCA)
+    assert list(tmp_path.glob("out/.featcore/work/learning-*/state.npz"))
+
+
+@pytest.mark.parametrize("content", ["", '{"format_version": 1, "current": 2, "latest": 0}'])
+def test_a_damaged_note_of_the_current_version_loses_nothing(content, run, rows, tmp_path):
+    out, models = tmp_path / "out", [run(rows[:count], **PCA)["model"] for count in (2_000, 4_000)]
+    (out / ".featcore/published").write_text(content)
+    assert run(tmp_path / "rows.npy", **PCA)["current"] == 2
+    assert [featpipe.read_codes(out / "codes.zarr", model=each).shape[0] for each in models] == [2_000, 4_000]
+
+
+def test_stores_and_versions_may_be_links_to_another_disk(run, photos, tmp_path):
+    out, keys = tmp_path / "out", {"patches": {"size": 3, "count": 300}, **PCA}
+    first, _ = run(photos, **keys)["model"], run(photos, **keys | {"learner": {"method": "pca", "n_components": 2}})
+    good = results_in(out)
+    for name in ("patches.zarr", "codes.zarr", "versions/1"):
+        (away := tmp_path / "disk" / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).rename(away)
+        (out / name).symlink_to(away)
+    index = out / "codes.zarr/zarr.json"  # as a kill leaves it, just before another model is put in place
+    index.write_text(index.read_text().replace(f'"latest": "{fc.load(out).id}"', f'"latest": "{first}"'))
+    assert f'"latest": "{first}"' in index.read_text() and results_in(out) == good
+    keys["learner"] = {"method": "pca", "n_components": 2}
+    assert run(photos, keep_versions=1, **keys)["unchanged"]
+    assert not (out / "versions/1").exists() and fc.load(tmp_path / "disk/versions/1").id == first
+    with pytest.raises(fc.InputError, match="patches.zarr is a link"):
+        run(photos, seed=1, **keys)

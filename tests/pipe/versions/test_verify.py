@@ -1,6 +1,7 @@
 """`verify` finds any damage, and the next run repairs it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -103,3 +104,13 @@ def test_format_1_of_checksums_and_profiles_still_opens(tmp_path):
     metrics = json.loads((file := out / "versions/1/metrics.json").read_text())
     file.write_text(json.dumps(metrics | {"atoms": 9}))
     assert [each["path"] for each in featpipe.verify(out)] == [str(file)]
+
+
+def test_a_changed_digit_in_a_stores_metadata_is_found(run, rows, tmp_path):
+    run(rows[:2_000])
+    file = next(tmp_path.glob("out/codes.zarr/attempt-*/zarr.json"))
+    about = file.read_text()
+    file.write_text(re.sub(r"(2000,\s*)16", r"\g<1>17", about))
+    assert [each["path"] for each in featpipe.verify(tmp_path / "out")] == [str(file.parent)]
+    run(tmp_path / "rows.npy")
+    assert featpipe.read_codes(tmp_path / "out/codes.zarr").shape == (2_000, 16)

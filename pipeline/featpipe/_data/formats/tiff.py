@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from featcore import _files
+from featcore._base import InputError
 from featcore._engine import working_dtype
 from featcore._images import Box, full_scale
 from featpipe._config import ReadOptions
@@ -200,6 +202,9 @@ def _from_segments(page: Any, layer: int, area: Box) -> np.ndarray:
 
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
+    if os.path.exists(mask := f"{path}.msk"):
+        advice = "save it with the mask inside, as GDAL_TIFF_INTERNAL_MASK=YES does, or remove that file"
+        raise InputError(f"{path} keeps its missing values in {mask}, which is not read; {advice}", path=path)
     with _opened(path) as file:
         groups = page_groups(file)
         odd = [group for group in groups if not is_known(group.pages[0].keyframe)]

@@ -153,12 +153,13 @@ class Input(ABC):
             log.info("passing over %s files of other kinds, such as %s", f"{len(others):,}", others[0])
         if skipped:
             names = abbreviate(list(skipped))
-            warn_of([f"{len(skipped):,} unreadable files were skipped; the metrics list them: {names}"])
+            files_were = "file was" if len(skipped) == 1 else "files were"
+            warn_of([f"{len(skipped):,} unreadable {files_were} skipped, as the metrics list: {names}"])
         if broken := [path for path in others if _is_lost_folder(path)]:
             warn_of([f"The source holds broken links, which may have led to data: {abbreviate(broken)}"])
         seen = {*files.paths, *skipped}
         if idle := {file.path: self._why_idle(file.path) for file in self.source.files if file.path not in seen}:
-            log.info("%s files give no rows; the metrics list them: %s", f"{len(idle):,}", abbreviate(list(idle)))
+            log.info("no rows come from %s, as the metrics list", abbreviate(list(idle)))
         return {
             "rows": rows.shape[0],
             "features": rows.shape[1],

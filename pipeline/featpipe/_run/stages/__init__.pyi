@@ -1,5 +1,5 @@
 from .coding import code_rows
-from .comparing import Comparison, compare_data, profile_data
+from .comparing import Comparison, compare_data, keep_comparison, profile_data
 from .contrast import settle_contrast
 from .covariance import measure_covariance
 from .gate import apply_gate, refuse_empty_codes
@@ -22,6 +22,7 @@ __all__ = [
     "apply_gate",
     "code_rows",
     "compare_data",
+    "keep_comparison",
     "keep_model",
     "learn",
     "load_rows",

@@ -19,6 +19,7 @@ from featpipe._versions import (
     DataProfile,
     FrozenLoss,
     PartMeasures,
+    Version,
     VersionFolders,
     baseline_of,
     cannot_take,
@@ -26,6 +27,7 @@ from featpipe._versions import (
     frozen_loss,
     new_rows,
     sampled_covariance,
+    usual_since,
 )
 
 _WARN_ABOVE = {"error_growth": 1.5, "data_shift": 0.5, "lost_variance": 0.05}
@@ -33,6 +35,8 @@ _WARN_ABOVE = {"error_growth": 1.5, "data_shift": 0.5, "lost_variance": 0.05}
 
 _NEARLY_EXACT = 0.95
 """A model that explains more of the variance, such as ICA's, may fit any rows, and so its error tells nothing."""
+
+_IF_WRONG = "If the data is wrong, mend it, and roll back the version that this run publishes."
 
 _TEXTS = {
     "error_growth": "version {version} fits {part} badly, and leaves {value:.3g} times its usual share unexplained",
@@ -69,16 +73,29 @@ def profile_data(
     return DataProfile.of(*found, _compared_files(dataset), plan.inputs.states.source)
 
 
+def keep_comparison(kept: Version, versions: VersionFolders) -> Comparison:
+    """Hand on a version's comparison, since only its codes or patches are made again."""
+    metrics = versions.metrics(kept.version)
+    found = metrics.get("comparison", {})
+    return Comparison(found and found | {"since": usual_since(kept, metrics)})
+
+
 def compare_data(
-    context: StageContext, plan: RunPlan, dataset: Dataset, split: Split, trained: Trained, versions: VersionFolders
+    context: StageContext,
+    plan: RunPlan,
+    dataset: Dataset,
+    split: Split,
+    trained: Trained,
+    coded: Coded,
+    versions: VersionFolders,
 ) -> Comparison:
     """Measure the data against the plan's baseline version, and against the whitening of a warm start."""
     current, rows, gate = plan.baseline, dataset.rows, plan.settings.gate or Gate()
     patches = dataset.patch_spec.described() if dataset.patch_spec else None
     if not current or cannot_take(current, rows, patches, dataset.columns):
         return Comparison()
-    number, baseline = current.version.version, baseline_of(current, versions)
-    summary: dict[str, Any] = {"version": number}
+    number, baseline = current.version.version, baseline_of(current, versions, coded.scores["explained_variance"])
+    summary: dict[str, Any] = {"version": number, "since": baseline.since}
     findings = []
     if plan.has_new_data:
         norms, parts = (
@@ -103,7 +120,7 @@ def compare_data(
     for measure, value, text in findings:
         if value > (limit := _limit(gate, measure)):
             if getattr(gate, f"max_{measure}") is None:
-                warn_of([f"{_sentence(text)} Set max_{measure} in [gate] to keep such a model from being published."])
+                warn_of([f"{_sentence(text)} {_IF_WRONG} Set max_{measure} in [gate] to keep such a model out."])
             else:
                 reasons.append(f"max_{measure} = {limit:g} is exceeded: {text}")
     return Comparison(summary, reasons)
