@@ -10,6 +10,8 @@ from .rows import (
     checked,
     column_dtypes,
     refuse_masked,
+    rounding_of,
+    with_rounding,
     working_dtype,
 )
 from .sampling import (
@@ -60,8 +62,10 @@ __all__ = [
     "mixed_blocks",
     "reduce_blocks",
     "refuse_masked",
+    "rounding_of",
     "sample_rows",
     "seed_of",
     "train",
+    "with_rounding",
     "working_dtype",
 ]

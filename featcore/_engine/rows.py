@@ -129,6 +129,17 @@ class ArrayRows:
         return np.where(observed, checked(np.where(observed, values, 0), self.dtype, self.name, start), np.nan)
 
 
+def with_rounding(dtype: np.dtype, eps: float = 0.0, step: float = 1.0) -> np.dtype:
+    """Note what a type does not tell: a float's coarser ``eps``, as of bfloat16, or a scaled integer's ``step``."""
+    return np.dtype(dtype.str, metadata={"eps": eps, "step": step})
+
+
+def rounding_of(dtype: np.dtype) -> tuple[float, float]:
+    """Return a stored type's relative step, which is 0 for integers, and the step between its integers."""
+    noted = dict(dtype.metadata or {})
+    return noted.get("eps") or (float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0), noted.get("step", 1.0)
+
+
 def column_dtypes(rows: Rows) -> tuple[np.dtype, ...]:
     """Return the type that each feature was stored in."""
     return (rows.column_dtypes if isinstance(rows, ArrayRows) else ()) or (rows.stored_dtype,) * rows.shape[1]

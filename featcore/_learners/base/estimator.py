@@ -238,7 +238,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if np.ma.is_masked(X):  # scikit-learn would drop the mask without a word
             refuse_masked(X, "X", self._takes_mask(~X.mask, reset))
         array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
-        dtypes = tuple(each if isinstance(each, np.dtype) else array.dtype for each in getattr(X, "dtypes", ()))
+        plain = (getattr(each, "numpy_dtype", each) for each in getattr(X, "dtypes", ()))  # of pandas' nullable types
+        dtypes = tuple(each if isinstance(each, np.dtype) else array.dtype for each in plain)
         return replace(ArrayRows.of(array, mask), column_dtypes=dtypes)
 
     def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from featcore._base import Hint, InputError
 from featcore._coding import reciprocal
-from featcore._engine import Rows, State, column_dtypes
+from featcore._engine import Rows, State, column_dtypes, rounding_of
 
 NULL_SPREAD = 1e-5
 """A direction whose spread is below this share of its features' own is what rounding left of a null one."""
@@ -36,9 +36,10 @@ def rounding_variances(rows: Rows, mean: np.ndarray, variances: np.ndarray) -> n
 
 def _rounding(stored: np.dtype, read: np.dtype, mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
     coarsest = np.finfo(stored if stored.kind == "f" and stored.itemsize < read.itemsize else read)
-    noise = float(coarsest.eps) ** 2 * (variances + mean**2) + NULL_SPREAD**2 * variances
+    eps, step = rounding_of(stored)
+    noise = max(eps, float(coarsest.eps)) ** 2 * (variances + mean**2) + NULL_SPREAD**2 * variances
     if stored.kind in "iu" and stored.itemsize > 1:  # the faintest directions of 8-bit photos are as faint as that
-        noise += np.minimum(_INTEGER_VARIANCE, _INTEGER_SHARE * variances)
+        noise += np.minimum(_INTEGER_VARIANCE * step**2, _INTEGER_SHARE * variances)
     return noise + max(float(coarsest.smallest_subnormal) ** 2, float(np.finfo(np.float64).smallest_subnormal))
 
 

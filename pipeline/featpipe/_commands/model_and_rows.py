@@ -1,6 +1,7 @@
 """What ``encode`` and ``report`` both start from: a finished model, and a source that gives rows which it can code."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -51,7 +52,8 @@ class ModelAndRows:
         )
         found = _find(_files.absolute(source), keys)
         with blaming_changes([state := found.state()]):
-            rows = _open(found, keys, ReadSettings(options, np.result_type(dtype, loaded.atoms)))
+            reading = ReadSettings(options, np.result_type(dtype, loaded.atoms))
+            rows = _ready_rows(source, keys, reading, loaded) or _open(found, keys, reading)
         if columns := loaded.columns or metrics.get("source", {}).get("columns"):  # an older model has only those
             rows = rows.in_column_order(columns, "the model's source")
         given = cls(loaded, metrics, keys, rows, state)
@@ -95,6 +97,18 @@ def _find(entry: str, settings: Settings | None) -> Source:
         return find_source([entry], True, "to use its rows as they are, take out the [patches] section")
     advice = "cut them with a run file that has a [patches] section, or name a run's patches.zarr"
     return find_source([entry], False, advice)
+
+
+def _ready_rows(
+    source: str | os.PathLike[str], settings: Settings | None, reading: ReadSettings, model: Model
+) -> Input | None:
+    """Open patches that were cut elsewhere: arrays as wide as the model's rows, other than the run file's source."""
+    entry = _files.absolute(source)
+    if settings and settings.patches and not any(f"{entry}/".startswith(f"{own}/") for own in settings.source):
+        with suppress(InputError):
+            rows = RowInput.open(find_source([entry], False, ""), reading, None)
+            return rows if rows.planned_rows and rows.planned_rows.shape[1] == model.n_features else None
+    return None
 
 
 def _open(source: Source, settings: Settings | None, reading: ReadSettings) -> Input:

@@ -80,7 +80,7 @@ def test_a_source_is_cut_as_the_run_file_says(run, photos, client, tmp_path):
     assert featpipe.read_codes(codes).shape == (5_000, 16)
 
 
-def test_an_array_as_wide_as_a_row_is_cut_too_and_other_patches_are_refused(client, tmp_path):
+def test_an_array_as_wide_as_a_row_is_cut_if_it_is_the_runs_source_and_other_patches_are_refused(client, tmp_path):
     np.save(source := tmp_path / "x.npy", image := np.random.default_rng(0).normal(size=(8, 16)))
     model = fc.Model(np.eye(16), fc.SoftThreshold(0), settings={"patches": {"shape": [4, 4], "channels": 1}})
 
@@ -93,6 +93,9 @@ def test_an_array_as_wide_as_a_row_is_cut_too_and_other_patches_are_refused(clie
     expected = [image[y : y + 4, x : x + 4].ravel() for y, x in positions]
     assert len(expected) == 8
     assert_allclose(featpipe.read_codes(tmp_path / "codes.zarr").toarray(), expected)
+    elsewhere = featpipe.Settings(source=tmp_path / "photos", output=tmp_path / "out", patches={"size": 4})
+    featpipe.encode(model, source, tmp_path / "codes.zarr", client, settings=elsewhere)
+    assert_allclose(featpipe.read_codes(tmp_path / "codes.zarr").toarray(), image)
     with pytest.raises(fc.InputError, match="takes patches of 4×4, and these are 2×8"):
         encode(size=[2, 8])
     with pytest.raises(fc.InputError, match="in another way than the model does; take remove_mean out"):

@@ -113,7 +113,7 @@ def test_a_mask_beside_the_file_is_refused(rasterio, tmp_path):
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), geotiff(rasterio, tmp_path / "a.tif", "uint8", 1) as file:
         file.write(BANDS[:1].astype("uint8"))
         file.write_mask(~HOLES[0])
-    with pytest.raises(fc.InputError, match="a.tif.msk, which is not read"):
+    with pytest.raises(fc.InputError, match="msk, which is not read"):
         values_in(tmp_path / "a.tif")
 
 

@@ -223,5 +223,5 @@ def test_stores_and_versions_may_be_links_to_another_disk(run, photos, tmp_path)
     keys["learner"] = {"method": "pca", "n_components": 2}
     assert run(photos, keep_versions=1, **keys)["unchanged"]
     assert not (out / "versions/1").exists() and fc.load(tmp_path / "disk/versions/1").id == first
-    with pytest.raises(fc.InputError, match="patches.zarr is a link"):
+    with pytest.raises(fc.InputError, match="zarr is a link"):
         run(photos, seed=1, **keys)

@@ -35,6 +35,10 @@ class ArrayTable(StoredTable):
         return as_labels(read_box(self.label, box).ravel())
 
     @property
+    def stored_dtype(self) -> np.dtype:
+        return as_integers(self.stored).stored_dtype
+
+    @property
     def seekable(self) -> bool:
         """Whether a block is read without decoding many times its size. Zarr's default chunks are too tall."""
         return self.stored.opens_quickly and self._chunk_rows <= 4 * block_rows(self.width)

@@ -60,6 +60,11 @@ class StoredArray(ABC):
         return ()
 
     @property
+    def stored_dtype(self) -> np.dtype:
+        """The type that its values were rounded to, which `read` may have widened or scaled."""
+        return self.dtype
+
+    @property
     def white(self) -> float:
         """The value that stands for 1 in a patch. By default the full scale of 8- and 16-bit integers, and else 1."""
         return full_scale(self.dtype)

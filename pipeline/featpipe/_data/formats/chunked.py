@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from featcore._engine import with_rounding
 from featcore._images import Box
 from featpipe._data.formats.base import StoredArray
 from featpipe._data.formats.packing import ScaleOffset
@@ -21,6 +22,10 @@ class ChunkedArray(StoredArray):
     def read(self, box: Box) -> np.ndarray:
         values = self._values(box)
         return self.packing.unpack(values) if self.packing else values
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return with_rounding(self.packing.stored, step=abs(self.packing.scale)) if self.packing else self.dtype
 
     def as_integers(self) -> Self:
         if self.packing is None or self.packing.is_declared or self.packing.stored.kind == "f":

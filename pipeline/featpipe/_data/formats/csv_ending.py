@@ -49,7 +49,7 @@ def may_be_cut(path: str, ending: str, layout: CsvLayout, is_all: bool, column: 
         return False
     rows = rows[:-1] if is_all else rows + [cells for _, cells in records(before[1:], layout.delimiter)]
     above, cell = [cells[column].strip() for cells in rows if column < len(cells)], last[-1].strip()
-    if line.count('"') % 2 and (before or written.startswith('"')):
+    if line.count('"') % 2 and (written.startswith('"') or (before and f'{layout.delimiter}"' in line)):
         fault = "inside quotes"
     elif not cell and above and all(above) and filled(last) == len(last) - 1:
         fault = "without its last cell"

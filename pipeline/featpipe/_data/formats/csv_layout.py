@@ -22,8 +22,11 @@ _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A number whose mark may be a decimal one, or may set off its thousands."""
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1e]")
-_MARKUP = re.compile(r"\s*(<[!?]?[a-z][^<>]*>|\{\s*\")", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*(<[!?]?[a-z][^<>]*>|\[?\s*\{\s*\")", re.IGNORECASE)
 """How HTML, XML and JSON begin."""
+
+_SENTENCE = re.compile(r"[^#,;\t|]*[: ][^,;\t|]*")
+"""A lone line such as ``404: Not Found``, which is neither a comment nor a header of several names."""
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**24))
 
@@ -91,6 +94,15 @@ def find_layout(path: str, lines: list[str], is_all: bool, options: ReadOptions)
         header = None
     elif header is None and (options.header or _is_numeric_header(path, found[start:], numeric)):
         header, start = found[start], start + 1
+    while start and found[start - 1] is not header and _is_all_missing(found[start - 1][1], width):
+        start -= 1
+    if header is None and options.header is None and start and _is_misfit_header(found[start - 1][1], width):
+        line, cells = found[start - 1]
+        raise InputError(
+            f"line {line} of {path} looks like a header, but does not name each of its {width:,} columns once; "
+            "mend it, or set header = false in [csv] to go by position",
+            path=path,
+        )
     for line, cells in found[:start]:
         if (header is None or line > header[0]) and any(map(is_number, cells)) and not is_comment(cells):
             raise DamagedLineError(
@@ -113,6 +125,8 @@ def _refuse_unless_empty(path: str, text: str, n_records: int, delimiter: str) -
     """Refuse a file that begins without numbers, unless it is empty or only a header."""
     if _CONTROL.search(text):
         raise DamagedFileError(path, "is not text, or not UTF-8; if it is text, save it as UTF-8")
+    if n_records == 1 and _SENTENCE.fullmatch(text.strip()):
+        raise DamagedFileError(path, f"is no table, and may be a server's error page: it says {text.strip()[:60]!r}")
     if n_records > 1:
         raise DamagedFileError(
             path,
@@ -142,6 +156,16 @@ def _may_name(cells: list[str], width: int, unnamed: int, n_numeric: int) -> boo
     names = [cell for cell in cells if cell.strip()]
     fits = width <= len(cells) + unnamed and (filled(cells) <= width or not any(map(is_number, cells)))
     return fits and len(set(names)) == len(names) >= n_numeric - 1
+
+
+def _is_all_missing(cells: list[str], width: int) -> bool:
+    return len(cells) == width and all(cell.strip().lower() in MISSING for cell in cells)
+
+
+def _is_misfit_header(cells: list[str], width: int) -> bool:
+    """Say whether a row has names for nearly all columns. Dropping it would hide that they are in another order."""
+    names = {cell.strip() for cell in cells if is_text(cell)}
+    return len(names) >= max(width - 1, 3) and not cells[0].startswith("#") and not any(" " in name for name in names)
 
 
 def _is_numeric_header(path: str, found: list[CsvRecord], numeric: list[int]) -> bool:

@@ -8,6 +8,7 @@ from typing import IO
 import numpy as np
 
 from featcore import _files
+from featcore._engine import with_rounding
 from featcore._images import Box
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader, StoredArray, choose_array
@@ -48,6 +49,10 @@ class FlatArray(StoredArray):
 @dataclass(frozen=True)
 class Bfloat16Array(FlatArray):
     """Reads bfloat16, which is the upper half of a float32."""
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return with_rounding(self.dtype, eps=2.0**-7)
 
     def read(self, box: Box) -> np.ndarray:
         halves = read_runs(self.path, self.offset, self.shape, np.dtype("<u2"), box)

@@ -84,13 +84,10 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
         stored = np.dtype(bool) if matlab_class(array) == "logical" else array.dtype
         packing = ScaleOffset.of(array.attrs, stored, _is_netcdf(path, array)) if stored.kind in "iuf" else None
         has_gaps = not (options.allow_missing_chunks or _is_written(array))
-        if has_gaps and not (options.mask_nan and _fills_with_nan(array, packing)):
-            raise AmbiguousFileError(
-                f"parts of {name} in {path} were never written",
-                path,
-                Hint("allow_missing_chunks", "allow_missing_chunks reads them as its fill value"),
-                {"allow_missing_chunks": True},
-            )
+        if has_gaps and not ((as_nan := _fills_with_nan(array, packing)) and options.mask_nan):
+            key, read_as = ("mask_nan", "missing values") if as_nan else ("allow_missing_chunks", "its fill value")
+            hint = Hint(key, f"{key} reads them as {read_as}")
+            raise AmbiguousFileError(f"parts of {name} in {path} were never written", path, hint, {key: True})
         chunks = array.chunks or flat_chunks(array.shape, array.dtype)
         axes = tuple((axis.label or (axis[0].name if len(axis) else "")).split("/")[-1].lower() for axis in array.dims)
         about = name, chunks[::step], axes[::step] if any(axes) else (), packing, step < 0, has_gaps

@@ -1,12 +1,13 @@
 """What an HDF5 file holds besides full arrays of real numbers, as MATLAB, AnnData, pandas and h5py write it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import h5py
 import numpy as np
 
-from featpipe._data.formats.passed_over import Unread
+from featpipe._data.formats.passed_over import Unread, holds_sparse_parts
 
 _SAMPLE, _DEEPEST = 6, 3
 """So many entries of a cell or of a ragged array stand for all, down to so many cells within cells."""
@@ -31,7 +32,7 @@ def is_text_or_empty(array: h5py.Dataset) -> bool:
 
 def _unread(node: Any, depth: int = 0) -> Unread | None:
     if node is None:
-        return Unread("a broken link", None)
+        return Unread("a broken link", math.inf)
     if isinstance(node, h5py.Group):
         return Unread.array("sparse", shape) if (shape := _sparse_shape(node)) else None
     if not isinstance(node, h5py.Dataset) or not node.size:
@@ -53,10 +54,10 @@ def _unread(node: Any, depth: int = 0) -> Unread | None:
 def _sparse_shape(group: h5py.Group) -> tuple[int, ...]:
     if "MATLAB_sparse" in group.attrs:
         return int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1 if "jc" in group else 0
-    if not all(isinstance(group.get(name), h5py.Dataset) for name in ("data", "indices", "indptr")):
+    if not holds_sparse_parts([name for name in group if isinstance(group.get(name), h5py.Dataset)]):
         return ()
     shape = group.attrs.get("shape", group.attrs.get("h5sparse_shape", group.get("shape")))
-    return (len(group["indptr"]) - 1, 2) if shape is None else tuple(np.ravel(shape).tolist())
+    return (group["data"].size, 2) if shape is None else tuple(np.ravel(shape).tolist())
 
 
 def _sample(array: h5py.Dataset) -> list[Any]:

@@ -15,7 +15,7 @@ from featcore._base import Hint, InputError
 from featpipe._base import AmbiguousFileError, abbreviate, reporting_damage
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader
-from featpipe._data.formats.parquet_unread import is_real, rival_columns
+from featpipe._data.formats.parquet_unread import FEW_FLOATS, is_real, rival_columns
 from featpipe._data.formats.table import (
     BATCH_BYTES,
     RowBatch,
@@ -25,8 +25,6 @@ from featpipe._data.formats.table import (
     refuse_counters,
     refuse_text,
 )
-
-_FEW_FLOATS = 4
 
 _FLAT = "a row is one flat list of numbers"
 
@@ -54,7 +52,7 @@ class ParquetTable(StoredTable):
     def _values(self, batch: Any, start: int) -> np.ndarray:
         if self.names:
             return np.column_stack([_numbers(batch[name]) for name in self.columns])
-        lists = batch[self.columns[0]]
+        lists = _plain(batch[self.columns[0]])
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
         if len(odd := np.flatnonzero(lengths != self.width)):
             raise InputError(
@@ -64,8 +62,14 @@ class ParquetTable(StoredTable):
         return _numbers(lists.flatten()).reshape(len(batch), self.width)
 
 
+def _plain(column: Any) -> Any:
+    """Take a column of an extension type, such as Arrow's tensors, as it is stored."""
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
 def _numbers(column: Any) -> np.ndarray:
     """Convert a column to NumPy. A null becomes NaN."""
+    column = _plain(column)
     if column.null_count or not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
         column = column.cast(pa.float64(), safe=False)
     return column.to_numpy(zero_copy_only=False)
@@ -102,12 +106,12 @@ def describe(path: str, options: ReadOptions) -> list[StoredTable]:
         index = [*(schema.pandas_metadata or {}).get("index_columns", ()), "Unnamed: 0"]
         aside = [at for at, name in enumerate(schema.names) if name in index or name.startswith("__index_level_")]
         chosen, label = choose_columns(path, schema.names, options, aside)
-        kinds = {field.name: field.type for field in map(schema.field, chosen)}
+        kinds = {field.name: getattr(field.type, "storage_type", field.type) for field in map(schema.field, chosen)}
         vectors = _list_column(path, kinds, options)
         wanted = [vectors] if vectors else [name for name, kind in kinds.items() if pa.types.is_integer(kind)]
         head = next(file.iter_batches(16, columns=wanted, use_threads=False)) if wanted else {}
         if vectors:
-            if not (width := len(head[vectors][0].as_py() or ())):
+            if not (width := len(_plain(head[vectors])[0].as_py() or ())):
                 raise InputError(f"{path} has no values in the first row of its column {vectors!r}")
             _refuse_rivals(path, file, kinds, vectors, width)
     groups = tuple(about.row_group(number).num_rows for number in range(about.num_row_groups))
@@ -138,7 +142,7 @@ def _list_column(path: str, kinds: dict[str, Any], options: ReadOptions) -> str 
         return None
     best = max(lists, key=lambda name: is_real(kinds[name].value_type))
     floats = [name for name, kind in kinds.items() if is_real(kind)]
-    if floats and (len(floats) > _FEW_FLOATS or not is_real(kinds[best].value_type)):
+    if floats and (len(floats) > FEW_FLOATS or not is_real(kinds[best].value_type)):
         raise AmbiguousFileError(
             f"{path} has both columns of numbers ({abbreviate(floats)}) and lists ({abbreviate(lists)})",
             path,

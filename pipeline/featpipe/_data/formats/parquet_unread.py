@@ -10,7 +10,7 @@ import pyarrow as pa
 _GROUPS, _ROWS = 4, 16
 """So many of the first stand for the file."""
 
-_FEW_FLOATS = 4
+FEW_FLOATS = 4
 
 _KEY_BYTES, _HASH_BYTES = 16, 64
 """A UUID's length, and the longest usual hash's."""
@@ -46,7 +46,7 @@ def rival_columns(file: Any, names: Sequence[str], width: int, beside_reals: boo
         elif n_letters >= (2 * width if beside_reals else 1):
             in_text[name] = _numbers_in_text(*_head(file, name, str))
     rivals += [name for name, (reals, total) in in_text.items() if (reals if beside_reals else total) >= max(width, 2)]
-    if not beside_reals and sum(reals for reals, _ in in_text.values()) > _FEW_FLOATS:
+    if not beside_reals and sum(reals for reals, _ in in_text.values()) > FEW_FLOATS:
         rivals += [name for name, (reals, _) in in_text.items() if reals]
     return [name for name in names if name in rivals]
 

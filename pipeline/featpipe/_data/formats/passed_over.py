@@ -1,7 +1,7 @@
 """Choosing a file's array when it also holds numbers in forms that are not read, such as a sparse matrix."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,11 @@ class Unread(NamedTuple):
             return not _is_matrix(shape)
         is_peer = _is_matrix(self.shape) and (not _is_matrix(shape) or max(shape) in self.shape)
         return is_peer or self.n_values >= max(math.prod(shape), 1)
+
+
+def holds_sparse_parts(names: Collection[str]) -> bool:
+    """Say whether these are the names that SciPy gives the arrays of a sparse matrix."""
+    return any(parts <= set(names) for parts in ({"data", "indices", "indptr"}, {"data", "row", "col"}))
 
 
 def choose_among(

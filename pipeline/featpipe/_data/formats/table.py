@@ -44,6 +44,11 @@ class StoredTable(ABC):
         """Read one part."""
 
     @property
+    def stored_dtype(self) -> np.dtype:
+        """The type that its values were rounded to."""
+        return self.dtype
+
+    @property
     def peak_bytes(self) -> int:
         return BATCH_BYTES
 

@@ -18,7 +18,7 @@ from featpipe._data.formats.chunked import ChunkedArray
 from featpipe._data.formats.other_unread import unread_in_zarr
 from featpipe._data.formats.packing import ScaleOffset
 from featpipe._data.formats.passed_over import choose_among
-from featpipe._data.formats.zarr_groups import levels_of, nodes_in, ome_images, open_node
+from featpipe._data.formats.zarr_groups import check_no_lost_array, levels_of, nodes_in, ome_images, open_node
 from featpipe._storage import NOTES, read_chunk_file, store_at
 
 
@@ -97,6 +97,8 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     inner, axes = "", ()
     if isinstance(array, zarr.Group):
         nodes = nodes_in(path, array, [name for name in (options.array, options.labels) if isinstance(name, str)])
+        if options.array is None:
+            check_no_lost_array(path, nodes)
         inner, axes = _data_among(path, nodes, options)
         array = nodes[inner]
     assert isinstance(array, zarr.Array)

@@ -5,6 +5,7 @@ the members on a web server, which may list no folders. So does OME's metadata.
 """
 
 import posixpath
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,9 +15,12 @@ from typing import Any
 import zarr
 
 from featcore import _files
+from featcore._base import DamagedFileError
 from featpipe._storage import store_at
 
 ZarrNode = zarr.Array | zarr.Group
+
+_CHUNK = re.compile(r"(c\.)?[0-9]+(\.[0-9]+)*")
 
 
 def open_node(path: str) -> ZarrNode:
@@ -42,6 +46,16 @@ def nodes_in(path: str, root: zarr.Group, wanted: Sequence[str]) -> dict[str, Za
 
     visit(root)
     return dict(sorted(nodes.items()))
+
+
+def check_no_lost_array(path: str, nodes: dict[str, ZarrNode]) -> None:
+    """Refuse a group with a folder of chunks that has lost its metadata, since another array would be taken for it."""
+    for group in (name for name, node in nodes.items() if isinstance(node, zarr.Group) and not _files.is_web(path)):
+        for name, is_folder in _files.children(_files.join(path, group)).items():
+            if is_folder and (inner := posixpath.join(group, name)) not in nodes:
+                found = _files.children(_files.join(path, inner))
+                if "c" in found or any(_CHUNK.fullmatch(each) and not is_deeper for each, is_deeper in found.items()):
+                    raise DamagedFileError(path, f"has the chunks of {inner}, but not its metadata")
 
 
 def ome_images(node: ZarrNode) -> list[Any]:

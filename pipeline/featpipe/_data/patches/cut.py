@@ -205,4 +205,4 @@ def _check_finite(rows: np.ndarray, origins: np.ndarray, tile: Tile, has_missing
         if np.isinf(rows[row]).any():
             raise InputError(f"{tile.arrays[owner].path} has infinity, or a value too large for {rows.dtype}, {where}")
         hint = Hint("mask_nan", "mask_nan = true takes it as a missing value")
-        raise InputError(f"{tile.arrays[owner].path} has NaN {where}", hint=hint)
+        raise InputError(f"{tile.arrays[owner].path} has NaN {where}, or a value that it marks as missing", hint=hint)

@@ -64,7 +64,8 @@ def layouts_of(arrays: list[StoredArray], patches: Patches) -> list[PatchLayout]
 def _layout(stored: StoredArray, patches: Patches) -> PatchLayout:
     if stored.dtype.kind not in "biuf":
         raise InputError(f"{stored.path} must hold real numbers, not {stored.dtype}")
-    channel_axis = _channel_axis(stored, patches.channel_axis)
+    as_slices = has_slices_as_channels(stored) and patches.channel_axis is None and patches.color is None
+    channel_axis = None if as_slices else _channel_axis(stored, patches.channel_axis)
     spans_all = isinstance(patches.size, list) and len(patches.size) == len(stored.shape)
     if spans_all and stored.is_planar:
         raise InputError(

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from featcore import _files
-from featcore._engine import checked
+from featcore._engine import checked, rounding_of
 from featpipe._config import ReadOptions
 from featpipe._data.formats import ZARR, ArrayTable, StoredTable, as_table, read_headers
 from featpipe._storage import LABELS
@@ -65,8 +65,7 @@ class ShardRows:
 
 def coarsest(tables: list[StoredTable]) -> np.dtype:
     """Return the least precise of the tables' types, which says how much of a value may be rounding."""
-    floats = [table.dtype for table in tables if table.dtype.kind == "f"]
-    return min(floats, key=lambda dtype: dtype.itemsize, default=tables[0].dtype)
+    return max((table.stored_dtype for table in tables), key=rounding_of)
 
 
 def can_stay(tables: list[StoredTable], options: ReadOptions) -> bool:
