@@ -122,3 +122,8 @@ def test_the_ends_of_float32_work_or_are_refused(estimator, scale, size):
         scaled = scaled.astype("f8")
     found = estimator.fit_transform(scaled) / (scale if isinstance(estimator, fc.RICA) else 1)
     assert_allclose(found, expected, atol=0.05)
+
+
+def test_nullable_integers_round_as_plain_ones_do():
+    table = pd.DataFrame(np.rint(mixed(3, 8)[1] * 1_000)).astype("Int16")
+    assert fc.ICA(random_state=0).fit(table).n_components_ == 3

@@ -166,3 +166,27 @@ def test_a_last_number_that_is_too_short_for_its_format_is_refused_and_the_advic
     with pytest.raises(fc.DamagedFileError, match=r"ends in '4\.2', with fewer digits .* end it with a line break"):
         parse(text)
     assert parse(text + "\n")[-1, -1] == 4.2
+
+
+@pytest.mark.parametrize("header", ["d,c,b,a,a", "d,c,b"])
+def test_a_header_that_does_not_fit_is_not_dropped(header, parse):
+    text = f"{header}\n" + BODY.replace("\n", ",0.5\n")
+    with pytest.raises(fc.InputError, match=r"line 1 .* looks like a header.*header = false"):
+        parse(text)
+    assert_array_equal(parse(text, header=False)[:, :3], CLEAN)
+
+
+@pytest.mark.parametrize("header", ["", "a,b,c\n"])
+def test_first_rows_of_missing_values_are_rows(header, parse):
+    assert_array_equal(parse(header + "NA,NA,NA\n" * 2 + BODY), [[np.nan] * 3] * 2 + CLEAN)
+
+
+@pytest.mark.parametrize("text", ["404: Not Found", "error code: 1020\n", '[{"error": "denied"}]'])
+def test_an_error_in_plain_words_is_no_header(text, parse):
+    with pytest.raises(fc.DamagedFileError, match="error page"):
+        parse(text)
+
+
+def test_an_inch_mark_in_the_last_line_opens_no_quote(parse):
+    lines = [f'{number}" pipe,{line}' for number, line in enumerate(BODY.splitlines())]
+    assert_array_equal(parse("\n".join(["part,a,b,c", *lines]), labels="part"), CLEAN)

@@ -208,3 +208,43 @@ def test_columns_beside_a_nested_one(tmp_path):
     parquet(path := tmp_path / "a.parquet", hidden=HIDDEN.tolist(), a=X[:, 0], b=X[:, 1])
     refusal(path, r"ignore = \['hidden'\]")
     assert_array_equal(values_in(path, ignore=["hidden"]), X[:, :2])
+
+
+def test_ragged_floats_in_an_npz_outweigh_ids_and_texts_do_not(tmp_path):
+    ragged, texts = np.empty(20, object), np.array(["a long text " * 50 + str(n) for n in range(20)], object)
+    ragged[:] = [HIDDEN[row, : 2 + row % 3] for row in range(20)]
+    np.savez(tmp_path / "a.npz", hidden=ragged, tokens=TOKENS)
+    refusal(tmp_path / "a.npz", r"hidden \(pickled objects\) beside tokens")
+    np.savez(tmp_path / "b.npz", texts=texts, X=X)
+    assert_array_equal(values_in(tmp_path / "b.npz"), X)
+
+
+def test_the_parts_of_a_sparse_matrix_and_a_broken_link_outweigh_labels(tmp_path):
+    by_row, by_entry = scipy.sparse.csr_array(X), scipy.sparse.coo_array(X)
+    np.savez(tmp_path / "a.npz", data=by_row.data, indices=by_row.indices, indptr=by_row.indptr, Y=ONE_HOT)
+    refusal(tmp_path / "a.npz", "holds a sparse matrix")
+    with h5py.File(tmp_path / "a.h5", "w") as first, h5py.File(tmp_path / "b.h5", "w") as second:
+        first["X/data"], first["X/row"], first["X/col"] = by_entry.data, by_entry.row, by_entry.col
+        first["Y"], second["Y"], second["X"] = ONE_HOT, ONE_HOT, h5py.ExternalLink("gone.h5", "X")
+    refusal(tmp_path / "a.h5", r"X \(sparse\) beside Y")
+    refusal(tmp_path / "b.h5", r"X \(a broken link\) beside Y")
+
+
+def test_a_sparse_matrix_of_flags_in_matlab(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"X": scipy.sparse.csc_matrix(X > 0), "y": Y})
+    with pytest.raises(fc.InputError, match=r"X \(sparse\)"):
+        values_in(tmp_path / "a.mat")
+
+
+@pytest.mark.parametrize(("form", "metadata"), [(3, "zarr.json"), (2, ".zarray")])
+def test_a_zarr_array_that_has_lost_its_metadata(form, metadata, tmp_path):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=form)
+    group["X"], group["Y"] = X, ONE_HOT
+    (tmp_path / "a.zarr/X" / metadata).unlink()
+    with pytest.raises(fc.DamagedFileError, match="has the chunks of X"):
+        stored_in(tmp_path / "a.zarr")
+
+
+def test_a_column_of_tensors_is_the_data(read, tmp_path):
+    parquet(tmp_path / "a.parquet", token=TOKENS[:, 0], act=pa.FixedShapeTensorArray.from_numpy_ndarray(HIDDEN))
+    assert_array_equal(read(tmp_path / "a.parquet"), X)

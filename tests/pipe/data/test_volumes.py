@@ -192,3 +192,10 @@ def test_any_box_of_a_tiff_in_segments(keys, tmp_path):
     (stored,) = tiff.describe(str(path), ReadOptions())
     for box in (stored.whole, np.s_[1:4, 17:33, 15:44, 0:3], np.s_[4:5, 36:37, 3:5, 0:3]):
         assert_array_equal(stored.read(box), whole[box])
+
+
+def test_a_stack_that_only_a_default_calls_channels_is_slices(cut, tmp_path):
+    stack = np.random.default_rng(0).integers(0, 255, (12, 8, 8), np.uint8)
+    tifffile.imwrite(file := tmp_path / "a.tif", stack, imagej=True)
+    assert_allclose(cut(file, size=8), stack.reshape(12, 64) / 255, atol=1e-6)
+    assert cut(file, size=8, channel_axis=0).shape == (1, 12 * 64)

@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 
@@ -36,3 +37,16 @@ def test_whitening_takes_the_scale_away(scale, run, rows, tmp_path):
         metrics = run(rows[:count] * np.float32(scale), **keys)
         assert json.dumps(metrics, allow_nan=False) and not metrics["warnings"]
         assert metrics["held_out"]["explained_variance"] == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["bfloat16.safetensors", "packed.h5"])
+def test_rounding_counts_as_the_file_did_it(name, run, tmp_path):
+    X, file = SOURCES[:, :3] @ np.random.default_rng(0).normal(size=(3, 8)), tmp_path / name
+    if name == "packed.h5":
+        with h5py.File(file, "w") as stored:
+            stored.create_dataset("X", data=np.rint(X * 1_000).astype("i2")).attrs["scale_factor"] = 1e-3
+    else:
+        halves = ((X.astype("f4").view("u4") + 0x8000) >> 16).astype("u2")
+        header = json.dumps({"X": {"dtype": "BF16", "shape": X.shape, "data_offsets": [0, halves.nbytes]}}).encode()
+        file.write_bytes(len(header).to_bytes(8, "little") + header + halves.tobytes())
+    assert run(file, learner={"method": "ica"}, coder=None, codes=False)["atoms"] == 3
