@@ -1,4 +1,5 @@
 import itertools
+import logging
 
 import numpy as np
 import pytest
@@ -62,3 +63,10 @@ def read(tmp_path, client):
         return found.rows.read(0, found.rows.shape[0])
 
     return read
+
+
+@pytest.fixture
+def caplog(client, caplog):
+    """Dask silences every handler of its logger when a cluster starts, and pytest's are among them."""
+    caplog.handler.setLevel(logging.NOTSET)
+    return caplog

@@ -150,9 +150,7 @@ class Job:
             if version.version == current:
                 if not publisher.is_whole(version):
                     return None
-            elif (version.passed and version.version not in publisher.pointer.withdrawn) or not (
-                version.passed or _was_judged_by(self.settings.gate, version)
-            ):  # it was lost
+            elif not self._is_kept_out(version, publisher):
                 continue
             if metrics := publisher.versions.metrics(version.version):
                 if version.version != current:
@@ -160,6 +158,12 @@ class Job:
                 publisher.tidy(self.settings.keep_versions)
                 return {**metrics, "unchanged": True, "current": current}
         return None
+
+    def _is_kept_out(self, version: Version, publisher: Publisher) -> bool:
+        """Say whether a rollback or this run's gate keeps a version out. Otherwise it is lost, or is judged anew."""
+        if version.passed:
+            return version.version in publisher.pointer.withdrawn
+        return _was_judged_by(self.settings.gate, version)
 
     def _try(self, check_lock: Callable[[], None], provider: ClusterProvider, supervise: Supervisor) -> dict[str, Any]:
         """Make one try at the whole run."""

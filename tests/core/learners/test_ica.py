@@ -124,7 +124,7 @@ def test_rica_reaches_a_minimum_of_its_stated_objective(n_components, white):
 def test_square_rica_on_white_rows_becomes_ica_as_alpha_falls():
     X, mixing, _ = mixture(7, 10_000, 6)
     whitening = fc.Whitening(epsilon=0).fit(X)
-    W = fc.RICA(alpha=0.003, tol=1e-6, random_state=0).fit(whitening.transform(X)).components_
+    W = fc.RICA(alpha=0.003, tol=1e-8, random_state=0).fit(whitening.transform(X)).components_
     assert_allclose(W @ W.T, np.eye(6), atol=1e-3)
     assert amari(W, whitening.transform(mixing.T + whitening.mean_).T) < 0.015
 

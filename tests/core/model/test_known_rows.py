@@ -55,7 +55,7 @@ def test_a_loaded_model_goes_by_the_names(fit, tmp_path):
 def test_other_names_are_refused(other, fault):
     model = fc.PCA(2).fit(TABLE).to_model()
     for call in (model.encode, model.preprocess, lambda like: model.decode(np.zeros((200, 2)), like=like)):
-        with pytest.raises(fc.InputError, match=f"the model's columns: it {fault};"):
+        with pytest.raises(fc.InputError, match=f"the model's columns: it {fault}(;|$)"):
             call(other)
 
 
@@ -83,7 +83,7 @@ def test_rows_outside_the_norms_are_coded_with_a_warning_and_padding_without():
 
 
 def test_numbers_are_names_if_the_model_has_such_names():
-    model, table = fc.PCA(2).fit(TABLE.set_axis(["400", "410", "420", "430"], axis=1)).model_, TABLE.copy()
+    model, table = fc.PCA(2).fit(TABLE.set_axis(["400", "410", "420", "430"], axis=1)).to_model(), TABLE.copy()
     wanted = model.encode(table.to_numpy()).toarray()
     table.columns = [400, 410, 420, 430]
     for same in (table[table.columns[::-1]], pd.DataFrame(table.to_numpy())):

@@ -258,7 +258,7 @@ def test_slices_that_only_a_default_calls_channels(form, tmp_path):
     ("options", "given"),
     [
         ({"imagej": True}, 0),
-        ({"imagej": True, "metadata": {"mode": "composite"}}, "auto"),
+        ({"imagej": True, "metadata": {"mode": "composite", "Ranges": (0.0, 255.0) * 8}}, "auto"),
         ({"ome": True, "metadata": {"axes": "CYX", "Channel": {"Name": list("abcdefgh")}}}, "auto"),
         ({"metadata": {"axes": "CYX"}}, "auto"),
     ],

@@ -39,7 +39,8 @@ def names_channels_by_default(file: tifffile.TiffFile) -> bool:
     if file.is_ome:
         return not re.search(r"<(\w+:)?Channel\s[^>]*\b(Name|Color|Fluor|\w+Wavelength)=", file.ome_metadata or "")
     about = file.imagej_metadata
-    return about is not None and about.get("mode", "grayscale") == "grayscale"
+    # ImageJ itself stores how it shows each channel. tifffile's default mode depends on its release.
+    return about is not None and about.get("mode") != "color" and not {"LUTs", "Ranges"} & about.keys()
 
 
 def _described_groups(file: tifffile.TiffFile) -> list[PageGroup]:
