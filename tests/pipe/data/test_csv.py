@@ -178,7 +178,7 @@ def test_a_header_that_does_not_fit_is_not_dropped(header, parse):
 
 @pytest.mark.parametrize("header", ["", "a,b,c\n"])
 def test_first_rows_of_missing_values_are_rows(header, parse):
-    assert_array_equal(parse(header + "NA,NA,NA\n" * 2 + BODY), [[np.nan] * 3] * 2 + CLEAN)
+    assert_array_equal(parse(header + "NA,NA,NA\n" * 2 + BODY, mask_nan=True), [[np.nan] * 3] * 2 + CLEAN)
 
 
 @pytest.mark.parametrize("text", ["404: Not Found", "error code: 1020\n", '[{"error": "denied"}]'])

@@ -237,12 +237,12 @@ def test_a_sparse_matrix_of_flags_in_matlab(tmp_path):
 
 
 @pytest.mark.parametrize(("form", "metadata"), [(3, "zarr.json"), (2, ".zarray")])
-def test_a_zarr_array_that_has_lost_its_metadata(form, metadata, tmp_path):
+def test_a_zarr_array_that_has_lost_its_metadata(form, metadata, read, tmp_path):
     group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=form)
     group["X"], group["Y"] = X, ONE_HOT
     (tmp_path / "a.zarr/X" / metadata).unlink()
     with pytest.raises(fc.DamagedFileError, match="has the chunks of X"):
-        stored_in(tmp_path / "a.zarr")
+        read(tmp_path / "a.zarr")
 
 
 def test_a_column_of_tensors_is_the_data(read, tmp_path):
