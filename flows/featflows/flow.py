@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from prefect import flow, get_run_logger, runtime, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Cancelled, Failed
 
 from featcore._base import InputError
@@ -41,12 +42,18 @@ def run_flow(run_file: str, workers: int | None = None, scheduler: str | None = 
     if runtime.deployment.id is None:
         return _run(run_file, workers, scheduler, fresh, patient=False)
     # Nobody catches what a scheduled run raises, and Prefect would log it with a traceback.
+    logging.getLogger("prefect.flow_runs").addFilter(_is_no_echo)
     try:
         return _run(run_file, workers, scheduler, fresh, patient=True)
     except OutputBusyError as error:
         return Cancelled(name="Skipped", message=printable(str(error)))
     except _EXPECTED as error:
         return Failed(message=printable(str(error)))
+
+
+def _is_no_echo(record: logging.LogRecord) -> bool:
+    """Drop the traceback with which Prefect raises a final state again, whose message it has just logged."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))
 
 
 def _run(run_file: str, workers: int | None, scheduler: str | None, fresh: bool, patient: bool) -> dict[str, Any]:

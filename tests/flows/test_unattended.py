@@ -114,7 +114,7 @@ def test_a_schedule_outlasts_a_half_written_shard_and_stops_cleanly(run_file, tm
     whole = (shard := tmp_path / "rows.npy").read_bytes()
     shard.write_bytes(whole[: len(whole) // 2])
     with Service(command, os.environ, tmp_path / "log") as serve:
-        wait_until(lambda: f"Failed('{shard} is cut short" in serve.log.read_text(), 120)
+        wait_until(lambda: f"Failed('{shard} is damaged or unreadable: it is cut short" in serve.log.read_text(), 120)
         shard.write_bytes(whole)
         wait_until(lambda: "Nothing is new: version 1" in serve.log.read_text(), 240)
         family = family_of(serve.process.pid)

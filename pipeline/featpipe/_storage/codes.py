@@ -22,6 +22,7 @@ from featpipe._storage.moving import move_store
 from featpipe._storage.ownership import ATTEMPT, draft_of, entries_named, remove_if_empty, remove_named
 from featpipe._storage.zarr_stores import (
     attributes_of,
+    check_group,
     create_array,
     create_group,
     is_zarr,
@@ -61,7 +62,7 @@ def write_labels(path: str, number: int, n_rows: int, start: int, labels: list[s
 
 
 def read_back(path: str, has_labels: bool, number: int) -> None:
-    attributes_of(_files.join(path, number))
+    check_group(_files.join(path, number))
     for name in _PARTS + (LABELS,) * has_labels:
         array = open_to_read(_files.join(path, number, name))
         for chunk in range(array.nchunks):

@@ -1,6 +1,7 @@
 """Zarr stores, at a path or a URL, that do not hide a lost chunk."""
 
 import asyncio
+import json
 import posixpath
 from typing import Any
 
@@ -119,6 +120,12 @@ def _put(location: str, files: dict[str, Any]) -> None:
 def open_to_read(location: str) -> zarr.Array:
     """Open one of our own arrays."""
     return zarr.open_array(store_at(location, whole=True), mode="r", zarr_format=3)
+
+
+def check_group(location: str) -> None:
+    """Raise unless one of our own groups is as any Zarr reader needs it. This one would overlook a damaged key."""
+    if json.loads(_files.read_bytes(_files.join(location, MARKERS[0]))).get("zarr_format") != 3:
+        raise ValueError(f"the {MARKERS[0]} of {posixpath.basename(location)} is not Zarr's")
 
 
 def read_chunk_file(array: zarr.Array, location: str, box: Box) -> np.ndarray | None:

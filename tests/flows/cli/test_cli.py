@@ -104,8 +104,10 @@ def test_a_configured_server_and_a_given_scheduler_are_used_and_left_running(
     ],
     ids=str,
 )
-def test_a_stopped_run_leaves_no_process_and_no_model(number, status, flags, run_file, tmp_path):
+def test_a_stopped_run_leaves_no_process_and_no_model(number, status, flags, run_file, tmp_path, request):
     file = run_file(learner="max_epochs = 1e6\ntol = 0")
+    before = signal.signal(signal.SIGHUP, lambda *_: None)  # under nohup, the run would inherit that it is ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
     with subprocess.Popen(
         [*COMMAND, "run", file, "--workers", "1", *flags], stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as run:

@@ -82,7 +82,7 @@ REFUSALS = [
 ]
 
 RESULTS = [
-    Case('Set dtype = "float64"', X.astype("f8") + 1e7, PCA, [{"dtype": "float64"}]),
+    Case('Set dtype = "float64"', X.astype("f8") + 1e6, PCA, [{"dtype": "float64"}]),
     Case("set epsilon=0", X * np.repeat([1, 1e-8], 6), PCA | {"whitening": {}}, [{"whitening": {"epsilon": 0}}]),
     Case(r"set \[rows\] norm_ratio = 5", SPIKED, PCA, [{"rows": {"norm_ratio": 5}}]),
     Case(

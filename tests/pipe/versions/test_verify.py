@@ -28,7 +28,8 @@ def current_files(out):
     folders = [out / "patches.zarr", out / f"codes.zarr/attempt-{current['keys']['codes']}"]
     folders.append(out / "versions" / str(current["version"]))
     found = [*out.iterdir(), out / "codes.zarr/zarr.json", *(file for each in folders for file in each.rglob("*"))]
-    return sorted(file for file in found if file.is_file())
+    # The covariance comes last, since only learning makes it again.
+    return sorted((file for file in found if file.is_file()), key=lambda file: (file.stem == "covariance", file))
 
 
 @pytest.mark.parametrize(
