@@ -1,6 +1,7 @@
 """Workers, the scheduler, the object store and the disk fail during a run. The full disk needs root."""
 
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import ExitStack
@@ -96,7 +97,9 @@ def _disk(home: Path, expected: dict[str, str]) -> None:
             good, file = results_in(disk / "out"), run_file(home, disk / "out")
             command = Command("run", file, "--direct")
             assert command.until(f"{stage}: started"), command.said
+            command.process.send_signal(signal.SIGSTOP)  # or a short stage would end before the disk is full
             subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=1M"], capture_output=True)
+            command.process.send_signal(signal.SIGCONT)
             said = command.finish(2).said[-1]
             assert results_in(disk / "out") == good and not any("Traceback" in line for line in command.said)
             print(f"The disk full in {stage}: {said!r}; the last model stays")
