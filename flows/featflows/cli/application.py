@@ -51,11 +51,6 @@ class _Stopped(BaseException):
     """Unwinds the run on Ctrl-C, SIGTERM or a closed terminal, which stops whatever the run has started."""
 
 
-def _stop(number: int, frame: Any) -> NoReturn:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed terminal sends it twice, which would cut the stopping short
-    raise _Stopped(number)
-
-
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _say(self.format(record))
@@ -78,11 +73,22 @@ def _logging_to_standard_error() -> Iterator[None]:
 
 @contextmanager
 def _stopping_on_signals() -> Iterator[None]:
+    received: list[int] = []
+
+    def stop(number: int, frame: Any) -> NoReturn:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed terminal sends two, which would cut the stopping short
+        received.append(number)
+        raise _Stopped(number)
+
     hangs_up = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN  # which it is under nohup
     numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hangs_up]
-    before = {number: signal.signal(number, _stop) for number in numbers}
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
+    except Exception as error:
+        if received:  # compiled code that is interrupted raises an error of its own, such as ImportError
+            raise _Stopped(received[0]) from error
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

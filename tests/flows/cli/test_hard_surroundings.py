@@ -1,4 +1,4 @@
-"""The command with a log that cannot be written, with little memory, and under nohup."""
+"""The command with a log that cannot be written, with little memory, under nohup, and stopped at a bad moment."""
 
 import io
 import os
@@ -108,3 +108,17 @@ def test_a_run_under_nohup_goes_on_after_a_hang_up(run_file, tmp_path):
         said = run.stderr.read()
     assert run.returncode == 0 and "Traceback" not in said and "warning" not in said
     assert fc.load(tmp_path / "out").atoms.shape == (16, 12)
+
+
+@pytest.mark.parametrize("error", [ImportError, SystemError, OSError, fc.InputError])
+def test_a_signal_that_a_library_turns_into_its_own_error_is_still_a_stop(error, run_file, monkeypatch, capsys):
+    def interrupted(*arguments):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except BaseException:
+            raise error("initialization failed") from None
+
+    monkeypatch.setattr("featflows._launch.launch", interrupted)
+    with pytest.raises(SystemExit) as ended:
+        main(["run", str(run_file()), "--direct"])
+    assert (ended.value.code, capsys.readouterr().err) == (143, "featcore: stopped\n")
