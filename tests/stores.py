@@ -189,7 +189,7 @@ class SftpStore:
                 transport.start_server(threading.Event(), _Login())
 
     def drop_connections(self):
-        for transport in self._transports:
+        for transport in list(self._transports):  # not one that a client opens meanwhile
             transport.close()
 
 
