@@ -153,6 +153,7 @@ def test_verify_names_damage_and_has_a_status_for_it(run_file, in_process, tmp_p
     assert in_process("verify", file, "--json").stdout == "[]\n"
 
 
+@pytest.mark.slow
 def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_file, in_process, tmp_path):
     featpipe.run(run_file(more="[gate]"))
     file = run_file(more="[gate]\nmax_nonzeros = 1")

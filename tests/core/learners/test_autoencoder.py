@@ -110,6 +110,7 @@ def test_fine_tuning_improves_a_stack(steps):
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
 @pytest.mark.parametrize("steps", [{"max_iter": 30}, {"max_epochs": 10}], ids=str)
 @pytest.mark.parametrize("penalty", [None, "kl", "l1", "topk"])
+@pytest.mark.slow
 def test_defaults_follow_the_scale_and_offset_of_the_rows(penalty, steps):
     estimator, X = fc.SparseAutoencoder(20, penalty=penalty, **steps, random_state=0), PARTS.astype(np.float64)
     expected = explained(estimator.fit(X), X)

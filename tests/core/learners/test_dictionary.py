@@ -209,6 +209,7 @@ def test_an_epoch_codes_every_training_row_once_and_no_held_out_row(batch_size, 
 
 
 @pytest.mark.parametrize("size", [1, 64, 3000])
+@pytest.mark.slow
 def test_partial_fit_learns_from_a_stream(size):
     X, atoms = planted(0, 6000 if size == 1 else 30_000, n_features=12, n_atoms=16, n_nonzero=2, snr=30)
     model = fc.DictionaryLearning(16, coder=fc.OMP(n_nonzero=2), random_state=0)

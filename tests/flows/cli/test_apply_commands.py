@@ -29,6 +29,7 @@ def read(path):
         return np.asarray(photo)
 
 
+@pytest.mark.slow
 def test_denoise_and_inpaint(command):
     said = command("denoise photos -o clean --sigma 5 --model dct --patch-size 6x5 --channel-axis none")
     assert len(said.splitlines()) == 4 and "a10.jpg: sigma 5\n" in said

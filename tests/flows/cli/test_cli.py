@@ -128,6 +128,7 @@ def test_a_stopped_run_leaves_no_process_and_no_model(number, status, flags, run
         assert os.listdir(tmp_path / "out") == [".featcore"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_then_encode_and_inspect_work(run_file, in_process, tmp_path):
     screen, terminal = pty.openpty()
     command = [*COMMAND, "run", run_file(), "--direct", "--workers", "1"]

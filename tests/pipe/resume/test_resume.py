@@ -84,6 +84,7 @@ def until_done(run, *arguments, **changes):
     ids=str,
 )
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
+@pytest.mark.slow
 def test_every_learner_is_stopped_after_every_step_and_repeats_none(learner, run, tmp_path, monkeypatch):
     source = write_zarr(tmp_path / "x.zarr", mixture(0, 20_000, 8, 4)[0].astype(np.float32), chunks=(8192, 12))
     changes = {"whitening": {}, "learner": learner} | ({"coder": None} if "method" in learner else {})
@@ -172,6 +173,7 @@ def test_work_is_reused_if_its_inputs_are_unchanged_and_only_then(run, photos, c
         ("codes", "coding-*/codes.zarr/0/data/c/0"),
     ],
 )
+@pytest.mark.slow
 def test_damaged_work_is_done_again(stop, pattern, harm, run, photos, tmp_path, monkeypatch):
     changes, offer = {"patches": {"size": 4}, "learner": {"method": "pca"}, "coder": None}, Checkpoints.offer
 
@@ -205,6 +207,7 @@ def test_a_passing_fault_is_tried_again_and_bad_input_is_not(run, rows, monkeypa
 
 
 @pytest.mark.parametrize("file", ["state.npz", "versions/2/metrics.json", "out/model.safetensors"])
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_last_model_stays(file, run, rows, tmp_path, monkeypatch):
     run(rows)
     before, write = results_in(tmp_path / "out"), _files.write_bytes

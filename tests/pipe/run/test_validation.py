@@ -33,6 +33,7 @@ def squared_error(model, rows):
     ],
     ids=["dictionary", "autoencoder", "pca"],
 )
+@pytest.mark.slow
 def test_held_out_files_change_the_score_and_not_the_model(changes, shards, run, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLE_VALUES", 2**16)
     keys = {"whitening": {"method": "scale"}, "validation": {"files": 0.2}, **changes}

@@ -74,6 +74,7 @@ def test_a_run_from_and_to_s3_is_the_local_run_and_no_secret_leaves(s3, photos, 
     assert not any(os.environb[name] in seen for name in (b"AWS_ACCESS_KEY_ID", b"AWS_SECRET_ACCESS_KEY"))
 
 
+@pytest.mark.slow
 def test_every_format_is_read_from_s3(s3, read, cut, tmp_path):
     r = np.random.default_rng(0)
     rows, volume = r.integers(-99, 99, (13, 4, 6)).astype(np.float32), r.integers(1, 2**16, (9, 20, 35), np.uint16)
@@ -152,6 +153,7 @@ def test_images_are_denoised_and_pooled_from_and_to_s3(s3, photos, client, tmp_p
     assert_allclose(first, second)
 
 
+@pytest.mark.slow
 def test_a_lease_is_renewed_while_its_run_lives_and_taken_once_it_is_dead(s3, monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 2.0)
     with lock.output_lock("s3://data/leased"):
@@ -165,6 +167,7 @@ def test_a_lease_is_renewed_while_its_run_lives_and_taken_once_it_is_dead(s3, mo
         check()
 
 
+@pytest.mark.slow
 def test_a_run_that_has_lost_its_lease_unawares_still_cannot_publish(s3, rows, client, tmp_path, monkeypatch):
     def run(count):
         learner = {"method": "pca", "n_components": count}
