@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -52,7 +52,8 @@ def stage_meter(name: str) -> Iterator[ProgressMeter]:
     if not shown:
         log.info("%s: started", name)
     start = time.monotonic()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown)
+    with bar if shown else nullcontext():  # older versions of rich end even a disabled bar with an empty line
         meter, ended = ProgressMeter(name, bar), threading.Event()
         if not shown:
             threading.Thread(target=meter.log_until, args=[ended], daemon=True).start()
