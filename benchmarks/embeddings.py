@@ -1,10 +1,7 @@
 """A dictionary and a top-k autoencoder over a language model's token activations, against untrained atoms."""
 
-import ast
-import sysconfig
 import time
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +13,19 @@ from tokenizers import Tokenizer
 
 import featcore as fc
 from benchmarks.common import Folders, table
+from benchmarks.texts import documents
 
 _MODEL = "Xenova/all-MiniLM-L6-v2"  # sentence-transformers/all-MiniLM-L6-v2, converted to ONNX
 _THIRD_LAYER = "/encoder/layer.2/output/LayerNorm/Add_1_output_0"
 _TOKENS, _ATOMS, _NONZEROS = 110_000, 1_536, 16
-_LEAST_WORDS = 30
 
 
 def run(folders: Folders) -> bool:
-    documents = activations(folders.texts)
-    X, test = np.concatenate([each for at, each in enumerate(documents) if at % 10]), np.concatenate(documents[::10])
+    found = activations(folders.texts)
+    X, test = np.concatenate([each for at, each in enumerate(found) if at % 10]), np.concatenate(found[::10])
     scale = fc.Whitening("scale").fit(X)
     X, test = scale.transform(X), scale.transform(test)
-    title = f"Token activations: {len(X):,} to learn from and {len(test):,} held out, of {len(documents):,} documents"
+    title = f"Token activations: {len(X):,} to learn from and {len(test):,} held out, of {len(found):,} documents"
     row = table(title, "Atoms", "Variance explained", "Error against untrained", "CPU seconds")
 
     def left(approximation: np.ndarray) -> float:
@@ -64,9 +61,7 @@ def activations(folder: Path | None) -> list[np.ndarray]:
     tokenizer = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json"))
     tokenizer.padding = None
     encode = tokenizer.compile().encode
-    texts = list(
-        dict.fromkeys(" ".join(words) for text in _texts(folder) if len(words := text.split()) >= _LEAST_WORDS)
-    )
+    texts = documents(folder)
     found, total = {}, 0
     for number in np.random.default_rng(0).permutation(len(texts)):
         ids = np.array([encode(texts[number]).ids], np.int64)
@@ -75,16 +70,3 @@ def activations(folder: Path | None) -> list[np.ndarray]:
         if (total := total + len(found[number])) >= _TOKENS:
             break
     return [found[number] for number in sorted(found)]
-
-
-def _texts(folder: Path | None) -> Iterator[str]:
-    """A folder's ``.txt`` files, or else the docstrings of Python's standard library."""
-    if folder:
-        yield from (path.read_text("utf-8") for path in sorted(folder.rglob("*.txt")))
-        return
-    for path in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")):
-        if not {"test", "tests", "site-packages", "idlelib"} & set(path.parts):
-            with warnings.catch_warnings(action="ignore"):
-                nodes = ast.walk(ast.parse(path.read_bytes()))
-            documented = (node for node in nodes if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef))
-            yield from (ast.get_docstring(node) or "" for node in documented)

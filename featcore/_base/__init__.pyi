@@ -26,6 +26,7 @@ from .errors import (
     withholding,
 )
 from .forking import ProcessLocks, cached_property, hold_across_forks
+from .memory import usable_memory
 from .registry import Registry, extension_modules
 from .threads import serial_blas, thread_count, threaded_map
 
@@ -59,6 +60,7 @@ __all__ = [
     "thread_count",
     "threaded_map",
     "unknown_key",
+    "usable_memory",
     "warn_of",
     "withholding",
 ]

@@ -1,49 +1,62 @@
-from .advice import empty_message, nearly_empty, spread_sample, unfinished_message
+from .advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from .atoms import checked_atoms, norms_of, reciprocal, writable_view
 from .batches import concatenate_codes, take_rows, to_csr
 from .coder import Coder, check_coder, check_coder_class
 from .encoding import encode, encode_rows, prepare_for
-from .gram_encoder import GRAM_LIMIT, GramEncoder
+from .gram_encoder import GramEncoder
+from .gram_limit import LEAST_LIMIT, gram_limit_for, limiting_gram
 from .lasso import Lasso
 from .lp import Lp
-from .memory import coder_bytes
+from .memory import CoderBytes, gram_encoder_bytes
 from .mp import MP
+from .neighbours import nearest_atoms
 from .network import ACTIVATIONS, Layer, Network, apply_layers, dense
 from .omp import OMP
-from .prepared import PreparedCoder
+from .prepared import PreparedCache, PreparedCoder
 from .registry import CODERS, coder_from_run_file, package_of_coder
+from .rounds_encoder import USUAL_ROUNDS
+from .screen import Screen, is_worth_screening
 from .threshold import SoftThreshold
 
 __all__ = [
     "ACTIVATIONS",
     "CODERS",
-    "GRAM_LIMIT",
+    "LEAST_LIMIT",
     "MP",
     "OMP",
+    "USUAL_ROUNDS",
     "Coder",
+    "CoderBytes",
     "GramEncoder",
     "Lasso",
     "Layer",
     "Lp",
     "Network",
+    "PreparedCache",
     "PreparedCoder",
+    "Screen",
     "SoftThreshold",
     "apply_layers",
     "check_coder",
     "check_coder_class",
     "checked_atoms",
-    "coder_bytes",
     "coder_from_run_file",
     "concatenate_codes",
     "dense",
     "empty_message",
     "encode",
     "encode_rows",
+    "gram_encoder_bytes",
+    "gram_limit_for",
+    "is_worth_screening",
+    "limiting_gram",
+    "nearest_atoms",
     "nearly_empty",
     "norms_of",
     "package_of_coder",
     "prepare_for",
     "reciprocal",
+    "slow_message",
     "spread_sample",
     "take_rows",
     "to_csr",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from featcore._coding.coder import Coder
+from featcore._coding.gram_limit import LEAST_LIMIT, gram_bytes
 from featcore._coding.prepared import PreparedCoder
 from featcore._engine import Rows
 
@@ -31,6 +32,12 @@ def empty_message(prepared: PreparedCoder, sample: np.ndarray, has_missing: bool
         return None
     advice = prepared.coder._advice_when_empty(sample, prepared.atoms)
     return f"With {prepared.coder}, {1 - n_coded / len(sample):.0%} of the codes are all zeros. {advice}"
+
+
+def slow_message(coder: Coder, n_atoms: int, rows: Rows) -> str | None:
+    """Word a warning if so many atoms put the coder on a slow path, and there are enough rows for that to matter."""
+    is_wide = gram_bytes(n_atoms, rows.dtype) > LEAST_LIMIT and rows.shape[0] >= _SAMPLE_ROWS
+    return coder._advice_when_wide(n_atoms, rows.dtype) if is_wide else None
 
 
 def unfinished_message(coder: Coder, n_rows: int) -> str | None:

@@ -14,6 +14,8 @@ from scipy import sparse
 from featcore._base import InputError, construct
 from featcore._coding.arguments import comparable, from_stored, plain_value, to_stored
 from featcore._coding.batches import to_csr
+from featcore._coding.memory import CoderBytes, gram_encoder_bytes
+from featcore._engine import Rows
 from featcore._kernels import CodeBatch
 
 EncodeFunction = Callable[..., sparse.csr_array]
@@ -37,6 +39,9 @@ class Coder(ABC):
 
     _is_built_in: ClassVar[bool] = False
     """Whether featcore itself defines the class, so that it is known to leave the atoms as they are."""
+
+    _later_arguments: ClassVar[tuple[str, ...]] = ()
+    """Those that are stored only when they are set, so that models and runs without them keep their ids."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -77,6 +82,10 @@ class Coder(ABC):
     def _arguments(self) -> dict[str, Any]:
         return {each.name: plain_value(getattr(self, each.name)) for each in dataclasses.fields(self) if each.init}
 
+    def _recorded_arguments(self) -> dict[str, Any]:
+        given = self._arguments().items()
+        return {name: value for name, value in given if value is not None or name not in self._later_arguments}
+
     def _identity(self) -> tuple[Any, ...]:
         return type(self), comparable(list(self._arguments().values()))
 
@@ -85,8 +94,8 @@ class Coder(ABC):
     def _to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the arguments as a model file holds them: JSON, and the tensors that it refers to."""
         tensors: dict[str, np.ndarray] = {}
-        arguments = {name: to_stored(value, f"coder.{name}", tensors) for name, value in self._arguments().items()}
-        return arguments, tensors
+        given = self._recorded_arguments().items()
+        return {name: to_stored(value, f"coder.{name}", tensors) for name, value in given}, tensors
 
     @classmethod
     def _from_stored(cls, arguments: dict[str, Any], tensors: dict[str, np.ndarray]) -> Self:
@@ -123,6 +132,10 @@ class Coder(ABC):
         """Estimate the non-zeros in a row's code, by which memory is estimated."""
         return self._max_nonzeros(n_atoms, n_features)
 
+    def _working_bytes(self, n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
+        """Estimate the memory that it takes to code so many of these rows, beside them and their codes."""
+        return gram_encoder_bytes(n_atoms, rows, n_rows, lean=True)
+
     def _total_cost(self, codes: CodeBatch, n_atoms: int) -> float:
         """Sum `cost` over a batch."""
         costs = np.asarray(self.cost(to_csr(codes, n_atoms)), np.float64)
@@ -139,6 +152,10 @@ class Coder(ABC):
     def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
         """Say what to change when nearly every code is zero."""
         return "Are these rows in the units that the model was trained in?"
+
+    def _advice_when_wide(self, n_atoms: int, dtype: np.dtype) -> str | None:
+        """Say what to change if so many atoms put it on a slow path."""
+        return None
 
     def _advice_when_unfinished(self) -> str:
         """Say what to change when rows have run out of steps."""

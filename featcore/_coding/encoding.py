@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from featcore._base import InputError, thread_count, threaded_map, warn_of
-from featcore._coding.advice import empty_message, nearly_empty, spread_sample, unfinished_message
+from featcore._coding.advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from featcore._coding.atoms import typical_norm
 from featcore._coding.batches import collect_codes, to_csr
 from featcore._coding.coder import Coder, check_coder
+from featcore._coding.gram_limit import LEAST_LIMIT, gram_fits, limiting_gram
 from featcore._coding.prepared import PreparedCoder
 from featcore._engine import ArrayRows, Rows, as_matrix, checked, refuse_masked
 from featcore._kernels import CUT_SHORT, CodeBatch
@@ -48,11 +49,16 @@ def encode(
             f"atoms must have the shape (n_components, {rows.shape[1]}), one atom a row as wide as X, "
             f"not {dictionary.shape}"
         )
-    return encode_rows(rows, prepare_for(rows, checked(dictionary, rows.dtype, "atoms", 0), coder), n_jobs)
+    prepared = prepare_for(rows, checked(dictionary, rows.dtype, "atoms", 0), coder)
+    # Without a Gram matrix, each step of a row costs as much as making two of that matrix's rows.
+    is_brief = 2 * rows.shape[0] * prepared.usual_nonzeros < len(dictionary) and rows.shape[0] < 1_024
+    with limiting_gram(LEAST_LIMIT if is_brief and gram_fits(len(dictionary), rows.dtype) else None):
+        return encode_rows(rows, prepared, n_jobs)
 
 
 def encode_rows(rows: Rows, prepared: PreparedCoder, n_jobs: int | None) -> sparse.csr_array:
     """Code all rows on threads, and warn if the codes look wrong."""
+    warn_of([slow_message(prepared.coder, len(prepared.atoms), rows)])
     starts = range(0, max(rows.shape[0], 1), _TASK_ROWS)
 
     def code(start: int) -> CodeBatch:

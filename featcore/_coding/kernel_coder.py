@@ -16,7 +16,10 @@ from featcore._coding.atoms import checked_atoms, norms_of, reciprocal, typical_
 from featcore._coding.coder import Coder, EncodeFunction
 from featcore._coding.encoding import encode
 from featcore._coding.gram_encoder import GramEncoder
+from featcore._coding.gram_limit import gram_bytes, gram_fits
+from featcore._coding.memory import CoderBytes, gram_encoder_bytes
 from featcore._coding.solver import KernelSolver
+from featcore._engine import Rows
 from featcore._kernels import CodeBatch, StoppingRule
 
 Total = Callable[[np.ndarray], Any]
@@ -51,6 +54,9 @@ class KernelCoder(Coder, KernelSolver):
 
     def _max_nonzeros(self, n_atoms: int, n_features: int) -> int:
         return min(n_atoms, n_features, 32) if self._uses_gram else n_atoms
+
+    def _working_bytes(self, n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
+        return gram_encoder_bytes(n_atoms, rows, n_rows, lean=not self._uses_gram)
 
     def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
         found = np.nan_to_num(sample) @ (atoms * reciprocal(norms_of(atoms))[:, None]).T
@@ -99,6 +105,14 @@ class GreedyCoder(KernelCoder):
 
     def _advice_when_unfinished(self) -> str:
         return "Raise tol, or set n_nonzero"
+
+    def _advice_when_wide(self, n_atoms: int, dtype: np.dtype) -> str | None:
+        if gram_fits(n_atoms, dtype):
+            return None
+        return (
+            f"{self} is slow with {n_atoms:,} atoms, because their Gram matrix of "
+            f"{gram_bytes(n_atoms, dtype) / 2**30:,.1f} GiB would take over a quarter of the memory."
+        )
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class Lasso(PenalisedCoder):
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         n_atoms = problems.gram.shape[1]
         capacity = n_atoms if self.l2 else min(n_atoms, n_features)
-        out, scratch = empty_batch(problems, capacity), empty_active_set(problems, capacity)
+        out = empty_batch(problems, capacity)
+        scratch = empty_active_set(problems.gram.dtype, problems.correlations.shape[1], capacity)
         active_set.lasso(problems, self._alpha(), self._weights(problems.scales), bool(self.positive), out, scratch)
         return out
 

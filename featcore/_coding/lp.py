@@ -66,7 +66,8 @@ class Lp(PenalisedCoder):
 
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         capacity = min(problems.gram.shape[1], n_features)
-        out, scratch = empty_batch(problems, capacity), empty_active_set(problems, capacity)
+        out = empty_batch(problems, capacity)
+        scratch = empty_active_set(problems.gram.dtype, problems.correlations.shape[1], capacity)
         first = self._first_lasso()
         active_set.lp(
             problems, first._alpha(), first._weights(problems.scales), self._alpha(), float(self.p), out, scratch

@@ -1,12 +1,32 @@
 """The memory that coding takes beside the rows and their codes."""
 
-from featcore._coding.gram_encoder import GRAM_LIMIT, TILE_ROWS
+from typing import NamedTuple
+
+from featcore._coding.gram_limit import LEAST_LIMIT, gram_bytes, gram_fits
 from featcore._engine import Rows
 
+TILE_ROWS = 4_096
+"""The most rows whose correlations are made by one matrix product. With fewer, Python's share of the time shows."""
 
-def coder_bytes(n_atoms: int, rows: Rows, n_rows: int) -> int:
-    """Estimate a `GramEncoder`'s bytes as it codes so many rows: unit atoms, their Gram matrix, and a tile's work."""
+TILE_BYTES = 2**25
+"""In OMP in rounds, a tile's rows keep about so much from round to round."""
+
+
+class CoderBytes(NamedTuple):
+    prepared: int  # what threads share
+    per_thread: int
+
+
+def gram_encoder_bytes(n_atoms: int, rows: Rows, n_rows: int, lean: bool = False) -> CoderBytes:
+    """Estimate a `GramEncoder` as it codes so many rows: unit atoms, their Gram matrix, and a tile's work."""
     width, size, height = rows.shape[1], rows.dtype.itemsize, min(n_rows, TILE_ROWS)
-    gram = n_atoms**2 * size
+    gram = gram_bytes(n_atoms, rows.dtype)
+    has_gram = gram <= LEAST_LIMIT if lean else gram_fits(n_atoms, rows.dtype)
     tile = 2 * min(height * n_atoms, 2**23) * size + rows.has_missing * 2 * height * width * size
-    return n_atoms * width * size + gram * (gram <= GRAM_LIMIT) + tile
+    return CoderBytes(n_atoms * width * size + gram * has_gram, tile)
+
+
+def rounds_bytes(n_atoms: int, rows: Rows) -> CoderBytes:
+    """Estimate a `RoundsEncoder`. With missing values, it lists atoms in the rows' own type."""
+    copy = n_atoms * rows.shape[1] * (rows.dtype.itemsize if rows.has_missing else 1)
+    return CoderBytes(copy, 2 * TILE_BYTES + copy * rows.has_missing)

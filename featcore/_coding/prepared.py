@@ -117,3 +117,27 @@ class PreparedCoder:
     @property
     def usual_nonzeros(self) -> int:
         return self.coder._usual_nonzeros(*self.atoms.shape)
+
+
+class PreparedCache:
+    """Keeps the latest `PreparedCoder` for as long as its coder and its atoms' values stay the same.
+
+    Atoms may be changed in place, as when one is switched off to see its effect. A copy or a pickle of this is empty.
+    """
+
+    def __init__(self) -> None:
+        self._latest: tuple[bytes, PreparedCoder] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PreparedCache, ()
+
+    def reuse(self, new: PreparedCoder) -> PreparedCoder:
+        """Return an earlier one that is equal to this, if there is one."""
+        if not new.coder._takes_any_atoms:  # a network prepares nothing
+            return new
+        with serial_blas(), np.errstate(all="ignore"):
+            mark = (new.atoms @ np.cos(np.arange(new.atoms.shape[1], dtype=new.atoms.dtype))).tobytes()
+        latest = self._latest
+        if latest is None or latest[0] != mark or latest[1].coder != new.coder:
+            latest = self._latest = mark, new
+        return latest[1]

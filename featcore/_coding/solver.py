@@ -43,8 +43,7 @@ def empty_batch(problems: CodingProblems, capacity: int) -> CodeBatch:
     )
 
 
-def empty_active_set(problems: CodingProblems, capacity: int) -> ActiveSet:
-    dtype, width = problems.gram.dtype, problems.correlations.shape[1]
+def empty_active_set(dtype: np.dtype, width: int, capacity: int) -> ActiveSet:
     room = padded(capacity + 1, np.float64)
     signs, sizes, right, fit, spare = aligned((5, room), np.float64, np.zeros)
     factor, c = aligned((capacity + 1, room), np.float64), aligned((width,), dtype)

@@ -1,5 +1,6 @@
 from .blocks import MergeTree, Task, all_blocks, block_rows, merge_tree, reduce_blocks
 from .engine import Engine, Selection, SelectionCache, ThreadEngine
+from .gathered import Gathered, Part, RowsAtHand, in_parts
 from .phases import Phases, TwoPhases
 from .rows import (
     ArrayRows,
@@ -36,10 +37,13 @@ __all__ = [
     "BlockWindow",
     "CheckpointStore",
     "Engine",
+    "Gathered",
     "Learner",
     "MergeTree",
+    "Part",
     "Phases",
     "Rows",
+    "RowsAtHand",
     "RowsView",
     "Sample",
     "Selection",
@@ -58,6 +62,7 @@ __all__ = [
     "column_dtypes",
     "generator",
     "given_held_out",
+    "in_parts",
     "merge_tree",
     "mixed_blocks",
     "reduce_blocks",

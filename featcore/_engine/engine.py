@@ -8,6 +8,7 @@ import numpy as np
 
 from featcore._base import check_count
 from featcore._engine.blocks import Task, all_blocks, reduce_blocks
+from featcore._engine.gathered import Gathered, RowsAtHand
 from featcore._engine.rows import Rows
 from featcore._engine.sampling import Sample, seed_of
 
@@ -57,6 +58,10 @@ class Engine(ABC):
     @abstractmethod
     def on_selection(self, selection: Selection, job: Callable[[np.ndarray, int], T]) -> T:
         """Call ``job(selected rows, threads)`` where the rows are. It serves the built-in learners, and may change."""
+
+    def _gathered(self, selection: Selection) -> Gathered:
+        """Gather a selection, for work on it that is worth sharing out."""
+        return self.on_selection(selection, RowsAtHand)
 
 
 def _copied(rows: np.ndarray, threads: int) -> np.ndarray:

@@ -1,26 +1,33 @@
-from . import active_set, greedy, shortlist
+from . import active_set, greedy, rounds, screening, shortlist
 from .active_set import ActiveSet
+from .byte_product import GROUP_ROWS, PANEL_ATOMS
 from .candidates import gather_candidates, nominate, subtract_codes
 from .centring import centre
 from .dictionary import accumulate, add_gradients, descend
 from .greedy import StoppingRule, least_distance
-from .network import adam, some_products, top_k
+from .network import SparseProduct, adam, adam_on_rows
 from .parts import CUT_SHORT, DOUBTFUL, CodeBatch, CodingProblems, MissingValues, row_norms, soft_threshold
 from .patches import gather_patches, scatter_patches
 from .pooling import largest_coefficients, pool
+from .selection import top_k
 from .simd import aligned, padded, staggered
+from .sparse_products import some_products, subtract_products
 
 __all__ = [
     "CUT_SHORT",
     "DOUBTFUL",
+    "GROUP_ROWS",
+    "PANEL_ATOMS",
     "ActiveSet",
     "CodeBatch",
     "CodingProblems",
     "MissingValues",
+    "SparseProduct",
     "StoppingRule",
     "accumulate",
     "active_set",
     "adam",
+    "adam_on_rows",
     "add_gradients",
     "aligned",
     "centre",
@@ -33,12 +40,15 @@ __all__ = [
     "nominate",
     "padded",
     "pool",
+    "rounds",
     "row_norms",
     "scatter_patches",
+    "screening",
     "shortlist",
     "soft_threshold",
     "some_products",
     "staggered",
     "subtract_codes",
+    "subtract_products",
     "top_k",
 ]

@@ -114,7 +114,7 @@ def _move(s: ActiveSet, k: int, step: float) -> tuple[float, int]:
 
 
 @part
-def _admit(
+def admit(
     gram_row: np.ndarray, j: int, excess: float, weights: np.ndarray, s: ActiveSet, k: int
 ) -> tuple[int, float, float]:
     """Raise atom j to its optimum. Returns the new count, the fall in the objective, and j's pivot."""
@@ -196,7 +196,7 @@ def _lasso_row(
                 if peak <= least or place_of(j, s.support, k) < k:
                     break
             need_gram_row(problems, row, j)
-            k, _, pivot = _admit(gram[j], j, np.float64(peak), weights, s, k)
+            k, _, pivot = admit(gram[j], j, np.float64(peak), weights, s, k)
             status = DOUBTFUL if pivot < WEAK_PIVOT else status
             if pivot == 0:
                 if not extra:
@@ -308,7 +308,7 @@ def nonnegative_omp(problems: CodingProblems, stop: StoppingRule, out: CodeBatch
             if place_of(j, s.support, k) < k:
                 break
             need_gram_row(problems, row, j)
-            k, gain, pivot = _admit(gram[j], j, np.float64(peak), scales, s, k)
+            k, gain, pivot = admit(gram[j], j, np.float64(peak), scales, s, k)
             left -= 2 * gain
             if pivot < WEAK_PIVOT or near_tol(left, stop.tol, problems.rounding, norm):
                 status = DOUBTFUL

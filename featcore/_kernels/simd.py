@@ -116,6 +116,20 @@ def load_float64(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_integers(_: Any, array: Any, index: Any) -> Any:
+    """Load a vector of float32 from an array of signed integers."""
+    vector = Vector(types.float32)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
+        start = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        values = builder.load(builder.bitcast(start, stored.as_pointer()), align=1)
+        return builder.sitofp(values, context.get_value_type(vector))
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the vector at ``array[index]`` ahead of its use. Past the array's end, this is harmless."""
 
@@ -168,6 +182,24 @@ def where_above(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", a, b), c, d)
 
     return right(*kinds), build
+
+
+@intrinsic
+def lanes_above(_: Any, vector: Any, least: Any) -> Any:
+    """Return a bit for each lane, which is set where its value is above ``least``."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        above = builder.fcmp_ordered(">", args[0], _spread(context, builder, args[1], least, vector))
+        bits = builder.bitcast(above, ir.IntType(vector.lanes))
+        return builder.zext(bits, ir.IntType(64)) if vector.lanes < 64 else bits
+
+    return types.uint64(vector, least), build
+
+
+@intrinsic
+def first_lane(_: Any, bits: Any) -> Any:
+    """Return the number of the lowest bit that is set."""
+    return types.intp(types.uint64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:

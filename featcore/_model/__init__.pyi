@@ -15,6 +15,7 @@ from .model import (
     recorded_patch_shape,
     takes_missing,
     to_file,
+    with_cache,
     with_preprocessing,
 )
 from .preprocessing import Preprocessing
@@ -45,6 +46,7 @@ __all__ = [
     "save",
     "takes_missing",
     "to_file",
+    "with_cache",
     "with_preprocessing",
     "with_rows",
 ]

@@ -15,6 +15,7 @@ from featcore._base import InputError, serial_blas, thread_count, warn_of
 from featcore._coding import (
     CODERS,
     Coder,
+    PreparedCache,
     PreparedCoder,
     SoftThreshold,
     check_coder,
@@ -65,6 +66,7 @@ class Model:
     _given_dtype: np.dtype = field(init=False)
     _given_coder: Coder = field(init=False)
     _stored_coder: dict[str, Any] | None = field(init=False, default=None)
+    _cache: PreparedCache = field(init=False, default_factory=PreparedCache)
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocessing, Preprocessing):
@@ -119,11 +121,12 @@ class Model:
     def encode(self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None) -> sparse.csr_array:
         """Preprocess raw rows, (n_samples, n_features), and code them. See `featcore.encode`.
 
+        The first call prepares the coder, and the model keeps what that made, such as a Gram matrix.
         It warns of rows outside `norm_range`, other than rows of zeros, and codes them all the same.
         """
         refuse_masked(X, "X", takes_missing(self))
         raw = rows_by_name(X, mask, self.columns)
-        codes = encode_rows(preprocessed(self, raw), prepared_coder(self, raw), n_jobs)
+        codes = encode_rows(preprocessed(self, raw), self._cache.reuse(prepared_coder(self, raw)), n_jobs)
         if (norms := self.norm_range) and (blocks := all_blocks(raw.shape)):
             count = reduce_blocks(raw, partial(count_outliers, norms), blocks, thread_count(n_jobs, len(blocks)))
             warn_of([outlier_message(norms, count, raw.shape[0])])
@@ -156,6 +159,9 @@ class Model:
         _files.make_folder(os.path.dirname(target))
         _files.write_bytes(target, content, durable=True)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _cache=PreparedCache())  # which an older pickle lacks
+
     def __repr__(self) -> str:
         return f"Model({len(self.atoms)} atoms, {self.n_features} features, {self.coder})"
 
@@ -164,6 +170,12 @@ def with_preprocessing(model: Model, preprocessing: Preprocessing, settings: dic
     """Return a model with other preprocessing and settings, whose atoms and coder are stored as this one's are."""
     atoms = model.atoms.astype(model._given_dtype, copy=False)
     return Model(atoms, model._given_coder, settings=settings, preprocessing=preprocessing, extras=model.extras)
+
+
+def with_cache(model: Model, cache: PreparedCache) -> Model:
+    """Let a model that has just been built use what an equal one has prepared."""
+    object.__setattr__(model, "_cache", cache)
+    return model
 
 
 def check_rows(model: Model, raw: Rows) -> None:

@@ -9,7 +9,7 @@ from featcore._coding import ACTIVATIONS
 from featcore._learners.autoencoder.architecture import Architecture
 from featcore._learners.autoencoder.weights import count_parameters
 
-MAX_PARAMETERS = 2**28
+MAX_PARAMETERS = 2**30
 
 _SMALL_ROWS, _SMALL_WORK = 2**15, 2**28
 """A job is small, and so goes to L-BFGS, up to this many rows, and rows times parameters."""

@@ -16,6 +16,7 @@ from featcore._learners.autoencoder.advice import about_rows, not_converged
 from featcore._learners.autoencoder.architecture import Architecture
 from featcore._learners.autoencoder.layerwise import LayerwiseTraining
 from featcore._learners.autoencoder.objective import AutoencoderProblem
+from featcore._learners.autoencoder.top_k import is_wide_top_k, judged_rows
 from featcore._learners.autoencoder.weights import Weights, count_parameters
 from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
 from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes
@@ -148,7 +149,10 @@ class SparseAutoencoder(CodingEstimator):
         adam = arguments.solver_of(self, architecture, rows.shape) == "adam"
         held = 0.1 * adam if self.validation_fraction is None else self.validation_fraction
         seed = seed_of(self.random_state)
-        sample = Sample.for_learner(rows.shape, seed, max(architecture.widths), held, given_held_out(rows))
+        n_units = max(architecture.widths)
+        if is_wide_top_k(architecture):  # one worker holds the sample, so it has no more rows than reviving needs
+            n_units = judged_rows(architecture, rows.shape[1]) // 32
+        sample = Sample.for_learner(rows.shape, seed, n_units, held, given_held_out(rows))
         solver = partial(self._adam if adam else self._lbfgs, sample, rows.dtype)
         start = cast(Network, self._start.coder) if self._start else None
         return LayerwiseTraining(architecture, sample, bool(self.fine_tune), solver, start)
@@ -164,9 +168,11 @@ class SparseAutoencoder(CodingEstimator):
     def memory_needed(self, learner: LayerwiseTraining, rows: Rows) -> int:
         architecture, sample, width = learner.architecture, learner.sample, rows.shape[1]
         count, n_units = count_parameters(architecture, width), max(architecture.widths)
-        n_rows = min(max(4_096, 16 * max(width, n_units)), sample.size - sample.n_held)  # `Problem.enough_rows`
+        n_rows = min(judged_rows(architecture, width), sample.size - sample.n_held)
         starting = n_rows * (4 * width + 2 * n_units) * rows.dtype.itemsize
         if arguments.solver_of(self, architecture, rows.shape) == "adam":
+            if is_wide_top_k(architecture):  # its codes are never dense
+                return adam_bytes(rows, sample, count, 3 * n_rows * width * rows.dtype.itemsize, in_place=True)
             return adam_bytes(rows, sample, count, starting)
         return lbfgs_bytes(rows, sample, count, count, starting)
 

@@ -10,6 +10,7 @@ from featcore._coding import Network
 from featcore._engine import Learner, Phases, Sample, State
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling
 from featcore._learners.autoencoder.objective import AutoencoderProblem
+from featcore._learners.autoencoder.top_k import TopKProblem, is_plain_top_k
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,10 @@ class LayerwiseTraining(Phases):
         architecture, layer = self.architecture, len(before) // 2
         if self.trained or layer == len(architecture.widths):
             start = self.trained or self.network(before)
-            return AutoencoderProblem(architecture, self._moments([]), self._outer_scaling(before), start)
+            return _problem(architecture, self._moments([]), self._outer_scaling(before), start)
         output = architecture.activation if layer else architecture.output_activation
         own = dataclasses.replace(architecture, widths=architecture.widths[layer : layer + 1], output_activation=output)
-        return AutoencoderProblem(own, self._moments(before[:-1]), Scaling.of(own, before[-1], outermost=layer == 0))
+        return _problem(own, self._moments(before[:-1]), Scaling.of(own, before[-1], outermost=layer == 0))
 
     def trainings(self, states: Sequence[State]) -> list[tuple[AutoencoderProblem, State]]:
         """List each phase that trained, with its last state."""
@@ -60,3 +61,9 @@ class LayerwiseTraining(Phases):
 
     def _moments(self, before: Sequence[State]) -> InputMoments:
         return InputMoments(self.sample, self.network(before).encoder, self.origin(before) if before else None)
+
+
+def _problem(
+    architecture: Architecture, moments: InputMoments, scaling: Scaling, start: Network | None = None
+) -> AutoencoderProblem:
+    return (TopKProblem if is_plain_top_k(architecture) else AutoencoderProblem)(architecture, moments, scaling, start)

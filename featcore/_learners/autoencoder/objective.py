@@ -120,15 +120,16 @@ class AutoencoderProblem(Problem):
     def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:
         if not self.architecture.revive or len(self.architecture.widths) > 1:
             return super().revive(x, rows)
-        weights = self.weights(x)
-        network = weights.network()
-        codes = apply_layers(network.encoder, rows)
-        uses = np.asarray((codes != 0).sum(axis=0))
-        left = self._target(rows) - apply_layers(network.decoder, codes)
+        uses, left = self._uses_and_residuals(x, rows)
         errors = np.einsum("ij,ij->i", left, left)
         worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
         rare = np.flatnonzero(uses <= _RARE * uses.mean())[: len(worst)]
-        return len(rare), weights.restart(rare, to_unit_rows(left[worst[: len(rare)]]), rows)
+        return len(rare), self.weights(x).restart(rare, to_unit_rows(left[worst[: len(rare)]]), rows)
+
+    def _uses_and_residuals(self, x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        network = self.weights(x).network()
+        codes = apply_layers(network.encoder, rows)
+        return np.asarray((codes != 0).sum(axis=0)), self._target(rows) - apply_layers(network.decoder, codes)
 
     def _target(self, rows: np.ndarray) -> np.ndarray:
         if self.architecture.output_activation == "identity":

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from featcore._coding import Layer, Network, dense
+from featcore._coding import Layer, Network, norms_of
 from featcore._learners.autoencoder.architecture import Architecture, Scaling
 from featcore._learners.descent import to_unit_rows
 
@@ -73,7 +73,7 @@ class Weights:
         if architecture.activation != "sigmoid" and not (architecture.tied and architecture.unit_atoms):
             height = max(_BAND_VALUES // len(decoding), 1)
             bands = np.split(rows, range(height, len(rows), height))
-            output = np.concatenate([dense(self.network().encoder[0](band)) @ decoding for band in bands])
+            output = np.concatenate([self._codes(band) @ decoding for band in bands])
             gain = min(float(np.vdot(output, rows) / (np.vdot(output, output) or 1)), 1) or 1
             encoding *= math.sqrt(abs(gain)) if architecture.tied else abs(gain)
         elif (
@@ -82,15 +82,20 @@ class Weights:
             encoding /= float(rows.std()) or 1
         if architecture.bias:
             mean = target.mean(axis=0, dtype=np.float64)
-            made = dense(self.network().encoder[0](rows)).mean(axis=0) @ decoding
+            made = self._codes(rows).mean(axis=0) @ decoding
             self.output_biases[0][:] = (_logit(mean) if architecture.output_activation == "sigmoid" else mean) - made
+
+    def _codes(self, rows: np.ndarray) -> Any:
+        return self.network().encoder[0](rows)
 
     def restart(self, units: np.ndarray, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Point some units of one layer along these directions. Returns the places in ``x`` that changed."""
         [encoding], [decoding], [biases] = self.encoding, self.decoding, self.code_biases
+        if len(units) == 0:
+            return np.empty(0, int)
         others = np.delete(np.arange(len(biases)), units)
         for matrix in (encoding, decoding):
-            matrix[units] = directions * (np.median(np.linalg.norm(matrix[others], axis=1)) if len(others) else 1)
+            matrix[units] = directions * (np.median(norms_of(matrix)[others]) if len(others) else 1)
         biases[units] = np.median(biases[others]) if len(others) else 0
         marks = Weights(self.architecture, rows.shape[1], np.zeros(len(self.x), bool))
         marks.encoding[0][units] = marks.decoding[0][units] = marks.code_biases[0][units] = True

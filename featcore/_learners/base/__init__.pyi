@@ -16,6 +16,7 @@ from .footprint import (
     window_bytes,
 )
 from .in_a_run import (
+    advice_beforehand,
     can_warm_start,
     check_for_run,
     fit_in_run,
@@ -38,6 +39,7 @@ __all__ = [
     "LearnerTraits",
     "LinearEstimator",
     "NotConvergedWarning",
+    "advice_beforehand",
     "block_height",
     "can_warm_start",
     "check_for_run",

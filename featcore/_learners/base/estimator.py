@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from featcore._base import FeatcoreWarning, InputError, construct, serial_blas, thread_count, warn_of
-from featcore._coding import Coder, check_coder
+from featcore._coding import Coder, PreparedCache, check_coder
 from featcore._engine import (
     ArrayRows,
     CheckpointStore,
@@ -28,7 +28,7 @@ from featcore._engine import (
 )
 from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
-from featcore._model import Model, prepared_coder, with_preprocessing, with_rows
+from featcore._model import Model, prepared_coder, with_cache, with_preprocessing, with_rows
 
 
 class LearnerTraits(NamedTuple):
@@ -119,7 +119,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             model.settings["learner"] = {"method": method, **self._recorded_arguments(), **own}
         if columns := self._columns():
             model = with_preprocessing(model, model.preprocessing, with_rows(model.settings, columns))
-        return model
+        return with_cache(model, self._cache) if self._cache else model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, which `featcore.load` reads."""
@@ -160,6 +160,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _settled_coder: Coder | None = None
     """The model's coder with the defaults that the training rows gave it, if `make_model` leaves any open."""
 
+    _cache: PreparedCache | None = None
+    """What its models have prepared, if they may share that."""
+
     _in_run = False
     """Whether it is worth some time or memory to keep what a run reports, such as a curve of held-out scores."""
 
@@ -188,6 +191,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Return the arguments that name a model file."""
         return {}
 
+    def _advice_beforehand(self, rows: Rows) -> str | None:
+        """Return a warning that should not wait for the end of a long fit."""
+        return None
+
     def _held_out(self, rows: Rows) -> Sample | None:
         """Return the sample whose held-out rows a seeded fit on these never sees, if there are any."""
         return None
@@ -208,6 +215,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._start = model
 
     def _fit_rows(self, rows: Rows) -> Self:
+        self.check_arguments()
+        warn_of([self._advice_beforehand(rows)])
         return self._fit_on(ThreadEngine(rows, thread_count(self.n_jobs)))
 
     def _fit_on(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from featcore._coding import Coder
 from featcore._engine import MIXED_BLOCKS, Rows, Sample, all_blocks, block_rows
 
 _WAITING_SUMS = 8
@@ -14,6 +15,7 @@ class Footprint(NamedTuple):
     per_thread: int = 0  # to turn a block that has been read into statistics
     n_atoms: int = 0  # of the model
     n_nonzero: int = 0  # in a row's code
+    coder: Coder | None = None
 
 
 def rows_bytes(n_rows: int, rows: Rows) -> int:

@@ -46,7 +46,7 @@ def recorded_arguments(estimator: Estimator) -> dict[str, Any]:
 def training_arguments(estimator: Estimator) -> dict[str, Any]:
     """Return all that an estimator's result depends on but the rows. A model file counts by its contents."""
     found = {"kind": type(estimator).__name__, **estimator.get_params(deep=False)}
-    coders = {name: (type(c).__name__, c._arguments()) for name, c in found.items() if isinstance(c, Coder)}
+    coders = {name: (type(c).__name__, c._recorded_arguments()) for name, c in found.items() if isinstance(c, Coder)}
     return found | coders | {name: ModelFile.read(path).id for name, path in estimator._model_files().items()}
 
 
@@ -55,6 +55,10 @@ def with_validation(estimator: Estimator, rows: Rows, validation: Rows | None) -
     if validation is None or not estimator._uses_validation:
         return rows
     return WithValidation(rows, validation, min(validation.shape[0], rows.shape[0]))
+
+
+def advice_beforehand(estimator: Estimator, rows: Rows) -> str | None:
+    return estimator._advice_beforehand(rows)
 
 
 def footprint_of(estimator: Estimator, learner: Any, rows: Rows) -> Footprint:

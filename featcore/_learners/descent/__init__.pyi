@@ -1,11 +1,12 @@
 from .full_batch import FullBatchLbfgs, LbfgsState
 from .memory import adam_bytes, lbfgs_bytes
 from .mini_batch import MiniBatchAdam
-from .problem import Average, Evaluation, Problem, over_rows
+from .problem import AdamStep, Average, Evaluation, Problem, over_rows
 from .terms import SMOOTHING, along_spheres, smooth_abs, to_unit_rows
 
 __all__ = [
     "SMOOTHING",
+    "AdamStep",
     "Average",
     "Evaluation",
     "FullBatchLbfgs",

@@ -1,10 +1,11 @@
 """Adam on mini-batches: a steady pace until the held-out objective levels off, then slowing to a stop.
 
 Steps that are too small to share out are chained on gathered rows: the whole dataset if it fits in
-the sample, else a shuffled window of blocks from all over it. Larger steps are map-reduces.
+the sample, else a shuffled window of blocks from all over it. Larger steps are shared among the workers.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,15 +16,17 @@ from featcore._engine import (
     MIXED_BLOCKS,
     BlockWindow,
     Engine,
+    Gathered,
+    RowsAtHand,
     Sample,
+    Selection,
     State,
     StateRecord,
     block_rows,
     generator,
     mixed_blocks,
 )
-from featcore._kernels import adam
-from featcore._learners.descent.problem import FLOOR, Average, Problem, over_blocks, over_rows
+from featcore._learners.descent.problem import FLOOR, AdamStep, Average, Problem, over_blocks, over_gathered
 
 _STEADY = 0.75
 """The share of training that is at full pace. Units are revived only in that part."""
@@ -32,8 +35,14 @@ _WARM_UP = 50
 _LEAST_STEPS = 1_000
 """A network can lie still for a while before it starts to learn."""
 
-_GROWTH = 4_096
+_GROWTH, _WIDE_GROWTH = 4_096, 256
 """An automatic step takes one row for every so many that have been seen."""
+
+_SHARED_ROWS = 8_192
+"""A wide problem's step of so many rows outlasts the sending of its weights. Both grow with their number."""
+
+_WIDE_CHAIN_ROWS = 2**15
+_ROWS_A_SCORED_ROW = 4
 
 
 @dataclass
@@ -51,6 +60,10 @@ class AdamState(StateRecord):
     revived_at: int = 0
     revived: int = 0
     converged: bool = False
+
+
+_Work = Callable[[AdamState, Gathered], None]
+"""Changes a state in place."""
 
 
 @dataclass(frozen=True)
@@ -71,97 +84,116 @@ class MiniBatchAdam:
         return min(int(state["seen"]), int(state["end"])), int(state["end"])
 
     def step(self, engine: Engine, state: State) -> State:
-        sample = self.sample
+        sample, now = self.sample, AdamState.of(state)
         if sample.is_whole:
-            return engine.on_selection(sample, partial(self._chain_on_sample, state))
-        now = _own(state)
+            return self._on(engine, sample, self._steps_on_sample, state, self._is_shared(now))
         order = mixed_blocks(sample.shape, sample.seed, now.epoch)[now.used :]
         wanted = round(self._step_rows(now) / block_rows(sample.shape[1]))
         count = max(wanted, MIXED_BLOCKS)
         blocks = order if len(order) < 1.5 * count else order[:count]  # no stub at the end
         if wanted < MIXED_BLOCKS:
             window = BlockWindow(sample, tuple(blocks), now.epoch, True)
-            now = AdamState.of(engine.on_selection(window, partial(self._chain_on_window, state)))
+            steps = partial(self._steps_on_window, sample.n_train_in(blocks))
+            now = AdamState.of(self._on(engine, window, steps, state, self._is_shared(now)))
         else:
+            now = _own(state)
             self._update(now, over_blocks(self.problem, engine, blocks, sample), sample.n_train_in(blocks))
         now.epoch, now.used = (now.epoch + 1, 0) if len(blocks) == len(order) else (now.epoch, now.used + len(blocks))
         if self._check_is_due(now):
-            return engine.on_selection(sample, partial(self._checked, now.state()))
+            return self._on(engine, sample, self._check_and_revive, now.state(), self.problem.is_wide)
         return now.state()
 
+    def _on(self, engine: Engine, selection: Selection, work: _Work, state: State, shared: bool) -> State:
+        """Do work on a selection: all where its rows are, or else from here, with the rows shared among the workers."""
+        if shared:
+            return _work_on(work, state, engine._gathered(selection))
+        return engine.on_selection(selection, partial(_work_there, work, state))
+
     def _step_rows(self, now: AdamState) -> int:
-        return max(self.batch_size, now.seen // _GROWTH if self.growing else 0)
+        growth = _WIDE_GROWTH if self.problem.is_wide else _GROWTH
+        return max(self.batch_size, now.seen // growth if self.growing else 0)
+
+    def _is_shared(self, now: AdamState) -> bool:
+        return self.problem.is_wide and self._step_rows(now) >= _SHARED_ROWS
 
     def _begin(self, sample: np.ndarray, threads: int) -> State:
         rows = self.problem.prepare(sample[self.sample.n_held :][: self.problem.enough_rows])
         x = self.problem.first(rows, generator(self.sample.seed, "start")).astype(self.dtype)
         moments = np.zeros((2, len(x)), self.dtype)
         now = AdamState(x, moments, np.empty((0, 3)), math.ceil(_STEADY * self.budget), self.budget)
-        self._check(now, sample, threads)
+        self._check(now, RowsAtHand(sample, threads))
         return now.state()
 
-    def _chain_on_sample(self, state: State, sample: np.ndarray, threads: int) -> State:
-        now, rows = _own(state), sample[self.sample.n_held :]
-        until, order = min(now.seen + max(CHAIN_WORK // len(now.x), 1), now.end), None
+    def _steps_on_sample(self, now: AdamState, sample: Gathered) -> None:
+        training = range(self.sample.n_held, self.sample.size)
+        n_rows = _WIDE_CHAIN_ROWS if self.problem.is_wide else max(CHAIN_WORK // len(now.x), 1)
+        until, order = min(now.seen + n_rows, now.end), None
         while now.seen < min(until, now.end):
             if order is None or now.used == 0:
-                order = generator(self.sample.seed, "epoch", now.epoch).permutation(len(rows))
-            batch = order[now.used :][: self._next_size(now, len(rows) - now.used)]
-            self._step_on(now, rows[batch], rows, threads)
+                order = training.start + generator(self.sample.seed, "epoch", now.epoch).permutation(len(training))
+            batch = order[now.used :][: self._next_size(now, len(training) - now.used)]
+            self._step_on(now, sample, batch, training)
             now.used += len(batch)
-            if now.used == len(rows):
+            if now.used == len(training):
                 now.epoch, now.used = now.epoch + 1, 0
             if self._check_is_due(now):
-                self._check(now, sample, threads)
-        return now.state()
+                self._check(now, sample)
 
-    def _chain_on_window(self, state: State, rows: np.ndarray, threads: int) -> State:
-        now, used = _own(state), 0
-        while used < len(rows) and now.seen < now.end:
-            size = self._next_size(now, len(rows) - used)
-            self._step_on(now, rows[used : used + size], rows, threads)
+    def _steps_on_window(self, n_rows: int, now: AdamState, window: Gathered) -> None:
+        used = 0
+        while used < n_rows and now.seen < now.end:
+            size = self._next_size(now, n_rows - used)
+            self._step_on(now, window, range(used, used + size), range(n_rows))
             used += size
-        return now.state()
 
     def _next_size(self, now: AdamState, left: int) -> int:
         size = self._step_rows(now)
         return left if left < 1.5 * size else size
 
-    def _step_on(self, now: AdamState, batch: np.ndarray, rows: np.ndarray, threads: int) -> None:
-        self._update(now, over_rows(self.problem, batch, threads), len(batch))
-        self._revive_if_due(now, rows)
+    def _step_on(self, now: AdamState, rows: Gathered, batch: range | np.ndarray, training: range) -> None:
+        threads = rows.threads if isinstance(rows, RowsAtHand) else 1
+        self._update(now, over_gathered(self.problem, rows, batch), len(batch), threads)
+        if len(training) >= self.problem.enough_rows or not self.problem.is_wide or self.sample.is_whole:
+            self._revive_if_due(now, rows, training)
 
-    def _update(self, now: AdamState, average: Average, n_rows: int) -> None:
+    def _update(self, now: AdamState, average: Average, n_rows: int, threads: int = 1) -> None:
         now.n_steps += 1
         pace = min(1, now.n_steps / _WARM_UP, (now.end - now.seen) / max(now.end - now.slowing_from, 1))
-        step = self.problem.evaluate(now.x, average).gradient
-        adam(step, now.moments[0], now.moments[1], self.learning_rate * pace, now.n_steps)
-        now.x, now.seen = self.problem.moved(now.x, step), now.seen + n_rows
+        now.x = self.problem.descend(
+            now.x, average, AdamStep(now.moments, self.learning_rate * pace, now.n_steps, threads)
+        )
+        now.seen += n_rows
 
-    def _revive_if_due(self, now: AdamState, rows: np.ndarray) -> None:
+    def _revive_if_due(self, now: AdamState, rows: Gathered, training: range) -> None:
         count = self.problem.enough_rows
         interval = max(100, now.n_steps // 10, 4 * count // self._step_rows(now))
         if now.seen < now.slowing_from and now.n_steps - now.revived_at >= interval:
-            picks = generator(self.sample.seed, "revive", now.n_steps).permutation(len(rows))[:count]
-            n_units, places = self.problem.revive(now.x, self.problem.prepare(rows[picks]))
-            now.moments[:, places] = 0
+            picks = (
+                training.start + generator(self.sample.seed, "revive", now.n_steps).permutation(len(training))[:count]
+            )
+            n_units, places, values = rows.run(partial(_revived, self.problem, now.x, picks))
+            now.x[places], now.moments[:, places] = values, 0
             now.revived, now.revived_at = now.revived + n_units, now.n_steps
 
     def _check_is_due(self, now: AdamState) -> bool:
         since = now.n_steps - now.checked_at
         enough = since >= min(100, self.budget // (20 * self.batch_size)) and since >= now.n_steps // 10
+        if self.problem.is_wide:  # a check may cost only a small share of the steps between two
+            enough &= now.seen - now.history[-1, 0] >= _ROWS_A_SCORED_ROW * sum(map(len, self._scored_rows))
         return enough or now.seen >= now.end
 
-    def _checked(self, state: State, sample: np.ndarray, threads: int) -> State:
-        now = _own(state)
-        self._check(now, sample, threads)
-        self._revive_if_due(now, sample[self.sample.n_held :])
-        return now.state()
+    @property
+    def _scored_rows(self) -> tuple[range, range]:
+        """The places in the sample of the held-out rows, and of some training rows, which must do if none is held."""
+        everyone = range(self.sample.size)
+        return everyone[: self.sample.n_held or 4_096], everyone[self.sample.n_held :][:2_048]
 
-    def _check(self, now: AdamState, sample: np.ndarray, threads: int) -> None:
-        held = sample[: self.sample.n_held or 4_096]  # with none held out, training rows must do
-        sets = held, sample[self.sample.n_held :][:2_048]
-        found = [self.problem.evaluate(now.x, over_rows(self.problem, rows, threads)).value for rows in sets]
+    def _check_and_revive(self, now: AdamState, sample: Gathered) -> None:
+        self._check(now, sample)
+        self._revive_if_due(now, sample, range(self.sample.n_held, self.sample.size))
+
+    def _check(self, now: AdamState, sample: Gathered) -> None:
+        found = [self.problem.value(now.x, over_gathered(self.problem, sample, rows)) for rows in self._scored_rows]
         now.history, now.checked_at = np.vstack([now.history, [now.seen, *found]]), now.n_steps
         if now.seen == 0 or now.converged or now.history[-2, 0] >= now.slowing_from:
             return
@@ -173,6 +205,23 @@ class MiniBatchAdam:
         elif level and now.n_steps >= _LEAST_STEPS and self.tol > 0:
             now.converged, now.end = True, min(max(math.ceil(now.seen / _STEADY), self.sample.n_train), now.end)
             now.slowing_from = max(now.seen, math.ceil(_STEADY * now.end))
+
+
+def _work_on(work: _Work, state: State, rows: Gathered) -> State:
+    work(now := _own(state), rows)
+    return now.state()
+
+
+def _work_there(work: _Work, state: State, rows: np.ndarray, threads: int) -> State:
+    return _work_on(work, state, RowsAtHand(rows, threads))
+
+
+def _revived(
+    problem: Problem, x: np.ndarray, picks: np.ndarray, rows: np.ndarray, threads: int
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Return how many units start afresh, their places among the parameters, and the new values there."""
+    n_units, places = problem.revive(x := x.copy(), problem.prepare(rows[picks]))
+    return n_units, places, x[places]
 
 
 def _own(state: State) -> AdamState:

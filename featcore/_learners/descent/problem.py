@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._base import threaded_map
-from featcore._engine import Engine, Sample, merge_tree
+from featcore._engine import Engine, Gathered, RowsAtHand, Sample, in_parts, merge_tree
+from featcore._kernels import adam
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,13 @@ class Evaluation(NamedTuple):
         return float(self.terms @ self.signs)
 
 
+class AdamStep(NamedTuple):
+    moments: np.ndarray  # the running means of the gradient and of its square, which the step updates in place
+    rate: float
+    count: int  # the steps so far, this one included
+    threads: int
+
+
 class Problem:
     """Defines an objective that is a mean over rows.
 
@@ -68,6 +76,16 @@ class Problem:
         """The number of rows that `first` and `revive` need."""
         return max(4_096, 16 * self.width)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has so many parameters that Adam's steps should grow fast, and its checks be few."""
+        return False
+
+    @property
+    def tile_rows(self) -> int:
+        """The rows that are summed at a time, so that the working arrays stay in cache."""
+        return min(max(2**16 // self.width, 256), 8_192)
+
     def prepare(self, rows: np.ndarray) -> np.ndarray:
         """Do to rows what does not depend on the parameters, so that rows in memory need it only once."""
         return rows
@@ -82,6 +100,15 @@ class Problem:
     def moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Return the parameters after a step, back within their constraints."""
         raise NotImplementedError
+
+    def value(self, x: np.ndarray, average: Average) -> float:
+        return self.evaluate(x, average).value
+
+    def descend(self, x: np.ndarray, average: Average, step: AdamStep) -> np.ndarray:
+        """Return the parameters after one of Adam's steps. It may change ``x`` in place."""
+        change = self.evaluate(x, average).gradient
+        adam(change, step.moments[0], step.moments[1], step.rate, step.count)
+        return self.moved(x, change)
 
     def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:
         """Start afresh, in place, the units that these prepared rows hardly use. Returns how many, and their places."""
@@ -104,15 +131,23 @@ FLOOR = 1e-3
 
 
 def tiles_of(problem: Problem, rows: np.ndarray, threads: int = 1) -> list[np.ndarray]:
-    """Prepare rows, in pieces whose working arrays stay in cache."""
-    size = min(max(2**16 // problem.width, 256), 8_192)
-    pieces = [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
+    """Prepare rows, a tile at a time."""
+    pieces = [rows[part] for part in in_parts(range(len(rows)), problem.tile_rows)]
     return list(threaded_map(problem.prepare, pieces, threads))
 
 
 def over_rows(problem: Problem, rows: np.ndarray, threads: int) -> Average:
     tiles = tiles_of(problem, rows, threads)
     return lambda summand: _sum(summand, tiles, threads).means()
+
+
+def over_gathered(problem: Problem, rows: Gathered, places: range | np.ndarray) -> Average:
+    """Average over some gathered rows, to the same bits as `over_rows`."""
+    if isinstance(rows, RowsAtHand):  # where a second round need not prepare them again
+        return over_rows(problem, rows.rows[in_parts(places, max(len(places), 1))[0]], rows.threads)
+    return lambda summand: rows.reduce(
+        partial(_sum_tile, problem, summand), in_parts(places, problem.tile_rows)
+    ).means()
 
 
 def over_blocks(problem: Problem, engine: Engine, blocks: Sequence[int], sample: Sample) -> Average:
@@ -122,6 +157,10 @@ def over_blocks(problem: Problem, engine: Engine, blocks: Sequence[int], sample:
 
 def _sum(summand: Summand, tiles: list[np.ndarray], threads: int) -> Sums:
     return merge_tree(threaded_map(lambda tile: Sums(len(tile), summand(tile)), tiles, threads))
+
+
+def _sum_tile(problem: Problem, summand: Summand, rows: np.ndarray) -> Sums:
+    return Sums(len(rows), summand(problem.prepare(rows)))
 
 
 def _sum_block(problem: Problem, sample: Sample, summand: Summand, rows: np.ndarray, start: int) -> Sums:

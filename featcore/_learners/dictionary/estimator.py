@@ -18,7 +18,7 @@ from featcore._base import (
     serial_blas,
     thread_count,
 )
-from featcore._coding import Coder, Lasso, SoftThreshold, check_coder
+from featcore._coding import Coder, Lasso, PreparedCache, SoftThreshold, check_coder, slow_message
 from featcore._engine import Engine, Rows, State, as_matrix, checked, given_held_out, seed_of
 from featcore._learners.base import CodingEstimator, Estimator, Footprint, LearnerTraits
 from featcore._learners.dictionary import memory
@@ -28,6 +28,8 @@ from featcore._learners.dictionary.learner import DictionaryLearner
 from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
 from featcore._learners.dictionary.schedule import Schedule
 from featcore._model import Model, load
+
+MAX_ATOMS = 2**18
 
 
 class DictionaryLearning(CodingEstimator):
@@ -155,7 +157,7 @@ class DictionaryLearning(CodingEstimator):
             raise InputError("there is nothing to learn from: there are no rows")
         given = self._given_atoms(rows.shape[1])
         n_atoms = int(self.n_components or (rows.shape[1] if given is None else len(given)))
-        check_square(n_atoms, "atoms", "Learn fewer.")
+        self._check_size(n_atoms)
         if given is not None and len(given) != n_atoms:
             raise InputError(f"init has {len(given)} atoms, but n_components is {n_atoms}")
         if isinstance(self.init, str) and self.init == "dct":
@@ -171,7 +173,7 @@ class DictionaryLearning(CodingEstimator):
             n_features=rows.shape[1],
             dtype=rows.dtype,
             has_missing=rows.has_missing,
-            diagonal=n_atoms > MAX_QUADRATIC_ATOMS and self.update == "constrained" and self.batch_size != "full",
+            diagonal=self._is_diagonal(n_atoms),
         )
         whole = self.update == "ksvd"
         batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
@@ -197,7 +199,6 @@ class DictionaryLearning(CodingEstimator):
 
     def check_arguments(self) -> None:
         check_count("n_components", self.n_components, optional=True)
-        check_square(self.n_components or 0, "atoms", "Learn fewer.")
         check_choice("update", self.update, ("constrained", "ridge", "ksvd"))
         check_number("ridge", self.ridge)
         check_number("max_epochs", self.max_epochs, zero=False)
@@ -217,6 +218,19 @@ class DictionaryLearning(CodingEstimator):
             raise InputError(f"max_norm and positive_atoms need update='constrained', not {self.update!r}")
         if self.update == "ksvd" and not isinstance(self.batch_size, str):
             raise InputError("update='ksvd' refits from all rows at once, so it takes no batch_size")
+        self._check_size(self.n_components or 0)
+
+    def _is_diagonal(self, n_atoms: int) -> bool:
+        return n_atoms > MAX_QUADRATIC_ATOMS and self.update == "constrained" and self.batch_size != "full"
+
+    def _check_size(self, n_atoms: int) -> None:
+        if n_atoms > MAX_ATOMS:
+            raise InputError(f"{n_atoms:,} atoms are too many; the limit is {MAX_ATOMS:,}")
+        if not self._is_diagonal(n_atoms):
+            check_square(n_atoms, "atoms", "Learn fewer, or leave update and batch_size at their defaults.")
+
+    def _advice_beforehand(self, rows: Rows) -> str | None:
+        return slow_message(self._given_coder(), self.n_components or 0, rows)
 
     def _check_out_of_core(self) -> None:
         if self.update == "ksvd":
@@ -255,7 +269,7 @@ class DictionaryLearning(CodingEstimator):
 
     def set_fitted(self, learner: DictionaryLearner, state: State, rows: Rows) -> None:
         now = DictionaryState.of(state)
-        self._state, self._seed = state, learner.schedule.seed
+        self._state, self._seed, self._cache = state, learner.schedule.seed, PreparedCache()
         self.components_ = now.atoms.astype(rows.dtype)
         self._coder, self.coder_ = learner.rules.coder, learner.rules.settled_coder(now)
         self.n_components_, self.n_iter_, self.n_replaced_ = len(now.atoms), len(now.steps), now.replaced

@@ -10,13 +10,26 @@ import numpy as np
 
 from featcore._base import InputError, warn_of
 from featcore._coding import empty_message, unfinished_message
-from featcore._engine import CHAIN_WORK, BlockWindow, Engine, Rows, Sample, State, generator, mixed_blocks
+from featcore._engine import (
+    CHAIN_WORK,
+    BlockWindow,
+    Engine,
+    Gathered,
+    Rows,
+    RowsAtHand,
+    Sample,
+    State,
+    generator,
+    mixed_blocks,
+)
 from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
 from featcore._learners.dictionary.schedule import Schedule
 from featcore._learners.dictionary.statistics import BlockTask, StatisticsMapper, StepStatistics
 
 _CHAIN_ROWS = 2**17
 """Steps on gathered rows are chained in one job until they have coded this many, or done `CHAIN_WORK`."""
+
+_SHARED_VALUES = 2**19
 
 _PATIENCE = 400
 """Rows for each atom that must pass without progress before training stops, however small an epoch is."""
@@ -34,7 +47,11 @@ class DictionaryLearner:
         return self.schedule.sample
 
     def start(self, engine: Engine) -> State:
-        return engine.on_selection(self.schedule.sample, self._begin)
+        state = engine.on_selection(self.sample, self._begin)
+        if self._shares_checks:
+            self._judge(now := DictionaryState.of(state), engine._gathered(self.sample))
+            return now.state()
+        return state
 
     def progress(self, state: State) -> tuple[int, int]:
         now = DictionaryState.of(state)
@@ -58,16 +75,22 @@ class DictionaryLearner:
             now.next_epoch()
         if not self._check_is_due(now):
             return now.state()
-        checked, proposal = engine.on_selection(plan.sample, partial(self._check, now.state()))
+        if self._shares_checks:
+            proposal = self._check(now, engine._gathered(plan.sample))
+        else:
+            checked, proposal = engine.on_selection(plan.sample, partial(self._check_there, now.state()))
+            now = DictionaryState.of(checked)
 
         def sum_all(at: DictionaryState) -> StepStatistics:
             return engine.reduce(BlockTask(self.rules.mapper(at), plan.sample, True))
 
-        return self._replace(DictionaryState.of(checked), proposal, sum_all).state()
+        return self._replace(now, proposal, sum_all).state()
 
     def advice(self, engine: Engine, state: State) -> list[str | None]:
         """Return warnings about a finished run."""
         now = DictionaryState.of(state)
+        if self.schedule.is_wide and now.steps[-1, 2] >= 1:  # codes are not empty, and preparing the coder is costly
+            return [unfinished_message(self.rules.settled_coder(now), now.unfinished)]
         return engine.on_selection(self.schedule.sample, partial(_advise, self.rules.mapper(now), now.unfinished))
 
     def stream(self, state: State | None, source: Rows, threads: int, new_coder: bool) -> State:
@@ -85,11 +108,17 @@ class DictionaryLearner:
             found = self.rules.mapper(now).threaded(part, threads)
             now = self.rules.absorb(now, found, plan.kept(now.seen, len(part), math.inf), now.seen + len(part), part)
             used += len(part)
-            if self.rules.review_is_due(now) and (proposal := self.rules.review(now, rows, now.seen, False, threads)):
-                now = self.rules.replace(now, proposal)
+            if self.rules.review_is_due(now):
+                proposal = self.rules.review(now, RowsAtHand(rows, threads), range(len(rows)), now.seen, False)
+                now = self.rules.replace(now, proposal) if proposal else now
         if now.steps[-1, 2] < 1 or now.unfinished > unfinished:
             warn_of(_advise(self.rules.mapper(now), now.unfinished - unfinished, rows, threads))
         return now.state()
+
+    @property
+    def _shares_checks(self) -> bool:
+        """Whether scores and reviews take long enough to be worth sharing among the workers."""
+        return self.schedule.n_atoms * self.schedule.shape[1] >= _SHARED_VALUES
 
     def _finished(self, now: DictionaryState) -> bool:
         return now.stopped or now.seen >= self.schedule.planned
@@ -107,7 +136,8 @@ class DictionaryLearner:
         rows = sample[self.schedule.sample.n_held :]
         _refuse_blank(rows, "training" if self.schedule.sample.is_whole else "sampled")
         now = self.rules.begin(rows, self.schedule.seed)
-        self._judge(now, sample, threads)
+        if not self._shares_checks:
+            self._judge(now, RowsAtHand(sample, threads))
         return now.state()
 
     def _step_on(self, now: DictionaryState, rows: np.ndarray, threads: int) -> DictionaryState:
@@ -138,8 +168,7 @@ class DictionaryLearner:
             if plan.sample.is_whole and part.stop == len(rows):
                 now.next_epoch()
             if self._check_is_due(now):
-                checked, proposal = self._check(now.state(), sample, threads)
-                now = self._replace(DictionaryState.of(checked), proposal, sum_all)
+                now = self._replace(now, self._check(now, RowsAtHand(sample, threads)), sum_all)
         return now.state()
 
     def _chain_on_window(self, state: State, rows: np.ndarray, threads: int) -> State:
@@ -164,31 +193,35 @@ class DictionaryLearner:
     def _trace_is_due(self, now: DictionaryState) -> bool:
         return self.in_run and now.seen >= max(2 * now.scores[-1, 0], self.schedule.sample.n_held // 4, 1)
 
-    def _check(self, state: State, sample: np.ndarray, threads: int) -> tuple[State, dict[int, np.ndarray]]:
-        """Score the atoms and decide whether to stop; if not, propose replacements when they are due."""
-        now, plan = DictionaryState.of(state), self.schedule
-        if judged := self._epoch_just_ended(now) or self._finished(now):
-            self._judge(now, sample, threads)
-        elif self._trace_is_due(now):
-            self._score(now, sample, threads)
-        if not (self.rules.review_is_due(now) or (self._finished(now) and len(now.fallback))):
-            return now.state(), {}
-        scored, final = now.atoms, self._finished(now) or now.seen > 0.8 * plan.planned  # new atoms need time
-        proposal = self.rules.review(now, sample[plan.sample.n_held :], plan.n_train, final, threads)
-        if now.atoms is not scored and judged:
-            now.scores = now.scores[:-1]
-            self._judge(now, sample, threads)
+    def _check_there(self, state: State, sample: np.ndarray, threads: int) -> tuple[State, dict[int, np.ndarray]]:
+        proposal = self._check(now := DictionaryState.of(state), RowsAtHand(sample, threads))
         return now.state(), proposal
 
-    def _score(self, now: DictionaryState, sample: np.ndarray, threads: int) -> float:
+    def _check(self, now: DictionaryState, sample: Gathered) -> dict[int, np.ndarray]:
+        """Score the atoms and decide whether to stop, both in ``now``. Then propose replacements, if they are due."""
         plan = self.schedule
-        held = sample[: plan.sample.n_held or 4_096]  # with none held out, training rows must do
-        objective = self.rules.objective(now, self.rules.mapper(now).threaded(held, threads), plan.n_train)
+        if judged := self._epoch_just_ended(now) or self._finished(now):
+            self._judge(now, sample)
+        elif self._trace_is_due(now):
+            self._score(now, sample)
+        if not (self.rules.review_is_due(now) or (self._finished(now) and len(now.fallback))):
+            return {}
+        scored, final = now.atoms, self._finished(now) or now.seen > 0.8 * plan.planned  # new atoms need time
+        proposal = self.rules.review(now, sample, plan.reviewed_rows, plan.n_train, final)
+        if now.atoms is not scored and judged:
+            now.scores = now.scores[:-1]
+            self._judge(now, sample)
+        return proposal
+
+    def _score(self, now: DictionaryState, sample: Gathered) -> float:
+        plan = self.schedule
+        held = range(plan.sample.n_held or min(4_096, plan.sample.size))  # with none held out, training rows must do
+        objective = self.rules.objective(now, self.rules.mapper(now).score_some(sample, held), plan.n_train)
         now.scores = np.vstack([now.scores, [now.seen, objective]])
         return objective
 
-    def _judge(self, now: DictionaryState, sample: np.ndarray, threads: int) -> None:
-        objective, plan = self._score(now, sample, threads), self.schedule
+    def _judge(self, now: DictionaryState, sample: Gathered) -> None:
+        objective, plan = self._score(now, sample), self.schedule
         if self.tol is None:
             return
         if objective < now.best * (1 - self.tol):

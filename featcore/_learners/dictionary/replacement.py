@@ -4,10 +4,12 @@ An unused atom, or a copy of another, costs nothing to lose. An atom that stands
 features leaves its rows an error along one direction, and gains from being split along it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
-from featcore._coding import reciprocal
+from featcore._coding import norms_of, reciprocal
 from featcore._learners.dictionary.updates import leading_directions
 
 _MOST_SPLITS = 512
@@ -15,26 +17,26 @@ _MOST_SPLITS = 512
 _BAND_VALUES = 2**18
 """The residuals are made so many at a time, so that they are held only once."""
 
+_WIDE_ATOMS, _MOST_SPLIT_ROWS = 8_192, 256
+"""Past so many atoms, a split is judged by so many of its atom's rows, since the cost grows with their cube."""
 
-def propose(
-    atoms: np.ndarray,
-    usage: np.ndarray,
-    settled: np.ndarray,
-    rows: np.ndarray,
-    codes: sparse.csr_array,
-    signed: bool,
-    split_gain_factor: float,
-) -> dict[int, np.ndarray]:
-    """Propose new directions for some atoms, by number.
 
-    ``usage`` is each atom's mean squared coefficient in training, and only ``settled`` atoms may be
-    given up. ``codes`` are those of ``rows``. With ``signed`` codes, an atom's negative is a copy of it.
-    """
-    norms = np.linalg.norm(atoms, axis=1)
+class Review(NamedTuple):
+    """Holds what is known of the atoms."""
+
+    atoms: np.ndarray
+    usage: np.ndarray  # each one's mean squared coefficient in training
+    settled: np.ndarray  # whether it may be given up
+    nearest: np.ndarray  # the other that is most like it
+    cosines: np.ndarray  # with that one
+    split_gain_factor: float
+
+
+def propose(review: Review, rows: np.ndarray, codes: sparse.csr_array) -> dict[int, np.ndarray]:
+    """Propose new directions for some atoms, by number. ``codes`` are those of ``rows``, which are shuffled."""
+    atoms, usage, settled, nearest, cosines, split_gain_factor = review
+    norms = norms_of(atoms)
     unit = atoms * reciprocal(norms)[:, None]
-    nearest = _nearest(unit, signed)
-    cosines = np.where(nearest == np.arange(len(unit)), 0, np.vecdot(unit, unit[nearest]))
-    cosines = np.abs(cosines) if signed else np.maximum(cosines, 0)
     # Without an atom, its rows would move to its nearest neighbour, and lose what that one lacks.
     losses = len(rows) * usage * norms**2 * np.maximum(1 - cosines**2, 0)
     losses[~settled] = np.inf
@@ -49,13 +51,14 @@ def propose(
     # When nothing is left to split, the rows that fit worst become atoms.
     worst = iter(i for i in np.argsort(-errors, kind="stable") if errors[i] > 0)
 
+    negligible = 1e-6 * errors.sum() / len(atoms)
     new: dict[int, np.ndarray] = {}
     needed: set[int] = set()
     for replaced in np.argsort(losses, kind="stable").tolist():
         if replaced in new or (replaced in needed and losses[replaced] > 0) or not settled[replaced]:
             continue
         splits = [split for split in splits if split[1] != replaced and split[1] not in new]
-        spare = usage[replaced] == 0 or losses[replaced] <= 1e-6 * errors.sum() / len(atoms)
+        spare = usage[replaced] == 0 or losses[replaced] <= negligible
         if splits and (spare or split_gain_factor * splits[0][0] > losses[replaced]):
             _, parent, offset = splits.pop(0)
             new[parent], new[replaced] = unit[parent] + offset, unit[parent] - offset
@@ -65,17 +68,6 @@ def propose(
             break
         needed.add(int(nearest[replaced]))
     return new
-
-
-def _nearest(unit: np.ndarray, signed: bool) -> np.ndarray:
-    """Find, for each atom, the number of the other that is most like it."""
-    unit, found = unit.astype(np.float32), []
-    for start in range(0, len(unit), 1_024):
-        cosines = unit[start : start + 1_024] @ unit.T
-        cosines = np.abs(cosines, out=cosines) if signed else cosines
-        np.fill_diagonal(cosines[:, start:], -2)
-        found.append(cosines.argmax(axis=1))
-    return np.concatenate(found)
 
 
 def _n_splits(losses: np.ndarray) -> int:
@@ -94,14 +86,18 @@ def _splits(
     """Try splitting the atoms whose rows fit worst. Returns each split's gain, its atom, and its halves' offset."""
     by_atom = sparse.csc_array(codes)
     uses = by_atom.astype(bool).T
-    splits = []
+    splits, most_rows = (
+        [],
+        _MOST_SPLIT_ROWS if len(unit) > _WIDE_ATOMS and unit.shape[1] > _MOST_SPLIT_ROWS else len(residuals),
+    )
     for j in np.argsort(-(uses @ (errors - errors.mean() / 2)), kind="stable")[:count].tolist():
-        entries = slice(by_atom.indptr[j], by_atom.indptr[j + 1])
+        first_entry, n_uses = by_atom.indptr[j], by_atom.indptr[j + 1] - by_atom.indptr[j]
+        entries = slice(first_entry, first_entry + min(n_uses, most_rows))
         left = residuals[by_atom.indices[entries]]
         left -= np.outer(left @ unit[j], unit[j])  # a lasso's shrinkage is no reason to split
         if len(left) > 1 and left.any():
             (first, second), direction = leading_directions(left)
             spread = np.sqrt(first / np.square(by_atom.data[entries]).sum())
             # The second direction shows what noise alone would give.
-            splits.append((float(first - second), j, direction * min(spread, 1.0)))
+            splits.append((float(first - second) * (n_uses / len(left)), j, direction * min(spread, 1.0)))
     return sorted(splits, key=lambda split: -split[0])

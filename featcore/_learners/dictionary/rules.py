@@ -4,26 +4,28 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from featcore._coding import Coder, PreparedCoder, norms_of, reciprocal, to_csr
-from featcore._engine import StateRecord
+from featcore._coding import Coder, PreparedCoder, concatenate_codes, nearest_atoms, norms_of, reciprocal, to_csr
+from featcore._engine import Gathered, StateRecord
+from featcore._kernels import CodeBatch
 from featcore._learners.dictionary import replacement, updates
 from featcore._learners.dictionary.gradient_statistics import OVER_RELAXATION, GradientStatistics
 from featcore._learners.dictionary.initial_atoms import from_rows
-from featcore._learners.dictionary.statistics import StatisticsMapper, StepStatistics
+from featcore._learners.dictionary.statistics import Score, StatisticsMapper, StepStatistics
 
 _REVIEW_ROWS = 16
 """Rows for each atom that pass before the first review, and that a review looks at."""
 
 _MOST_REVIEW_ROWS = 16_384
-"""One worker codes them, while the others wait."""
+"""Or one for each atom, if that is more. One worker holds their residuals."""
 
 
 def review_rows(n_atoms: int) -> int:
-    return min(max(_REVIEW_ROWS * n_atoms, 2_048), _MOST_REVIEW_ROWS)
+    return min(max(_REVIEW_ROWS * n_atoms, 2_048), max(_MOST_REVIEW_ROWS, n_atoms))
 
 
 @dataclass
@@ -101,9 +103,12 @@ class UpdateRules:
         prepared = PreparedCoder(now.atoms.astype(self.dtype), self.settled_coder(now))
         return StatisticsMapper(prepared, self.has_missing, self.diagonal)
 
-    def objective(self, now: DictionaryState, found: StepStatistics, n_train: int) -> float:
+    def objective(self, now: DictionaryState, found: StepStatistics | Score, n_train: int) -> float:
         """Return the objective for a row. The ridge weighs against the whole dataset, so each row bears its share."""
-        return found.objective(now.atoms) + self.ridge / 4 * float(np.vdot(now.atoms, now.atoms)) / n_train
+        return (
+            found.objective(now.atoms)
+            + (self.ridge and self.ridge / 4 * float(np.vdot(now.atoms, now.atoms))) / n_train
+        )
 
     def absorb(
         self,
@@ -170,33 +175,33 @@ class UpdateRules:
         return self.replace_atoms and now.seen - now.reviewed_at >= wait
 
     def review(
-        self, now: DictionaryState, rows: np.ndarray, n_train: int, final: bool, threads: int
+        self, now: DictionaryState, rows: Gathered, among: range, n_train: int, final: bool
     ) -> dict[int, np.ndarray]:
-        """Judge the last replacements on some of these shuffled rows and, unless ``final``, propose more.
+        """Judge the last replacements on some shuffled rows from ``among`` these and, unless ``final``, propose more.
 
         It changes ``now``: replacements that have left things worse are undone, and later ones must promise more.
         """
         now.reviews, now.reviewed_at = now.reviews + 1, now.seen
-        count = min(review_rows(len(self.bounds)), len(rows))
-        rows = rows.take(np.arange(count) + now.reviews * count, axis=0, mode="wrap")
+        count = min(review_rows(len(self.bounds)), len(among))
+        places = among.start + (np.arange(count) + now.reviews * count) % len(among)
         earlier, now.fallback = dataclasses.replace(now, atoms=now.fallback), np.empty(0)
         if final and not len(earlier.atoms):
             return {}
-        mapper = self.mapper(now)
-        found = mapper.codes(rows, threads)
+        found = self.mapper(now).score_some(rows, places, keep_codes=not final)
         if len(earlier.atoms):
-            before = self.objective(earlier, self.mapper(earlier).threaded(rows, threads), n_train)
-            if before < self.objective(now, mapper.sum(rows, found), n_train):
+            before = self.objective(earlier, self.mapper(earlier).score_some(rows, places), n_train)
+            if before < self.objective(now, found, n_train):
                 now.atoms, now.A, now.B, now.weight = earlier.atoms, np.zeros_like(now.A), np.zeros_like(now.B), 0.0
                 now.split_gain_factor /= 2
                 return {}
         if final:
             return {}
-        codes = to_csr(found, len(self.bounds)).astype(np.float64)
         settled = now.born < now.reviews - 1  # a new atom is spared one review
-        usage = now.usage() / now.weight
-        signed = not self.coder._is_nonnegative
-        return replacement.propose(now.atoms, usage, settled, rows, codes, signed, now.split_gain_factor)
+        nearest, cosines = nearest_atoms(now.atoms, not self.coder._is_nonnegative, rows.map)
+        review = replacement.Review(
+            now.atoms, now.usage() / now.weight, settled, nearest, cosines, now.split_gain_factor
+        )
+        return rows.run(partial(_propose, review, places, concatenate_codes(found.codes)))
 
     def replace(self, now: DictionaryState, proposal: dict[int, np.ndarray]) -> DictionaryState:
         """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
@@ -223,7 +228,14 @@ class UpdateRules:
         atoms = atoms.astype(np.float64)
         if self.positive_atoms:  # whichever sign loses less
             atoms = np.maximum(atoms * np.where(atoms.sum(axis=1, keepdims=True) < 0, -1, 1), 0)
-        factors = lengths * reciprocal(np.linalg.norm(atoms, axis=1))
+        factors = lengths * reciprocal(norms_of(atoms))
         if keep_norms:
             factors = np.minimum(factors, 1) if self.update == "constrained" else np.ones(len(atoms))
-        return atoms * factors[:, None]
+        atoms *= factors[:, None]
+        return atoms
+
+
+def _propose(
+    review: replacement.Review, places: np.ndarray, codes: CodeBatch, rows: np.ndarray, threads: int
+) -> dict[int, np.ndarray]:
+    return replacement.propose(review, rows[places], to_csr(codes, len(review.atoms)).astype(np.float64))

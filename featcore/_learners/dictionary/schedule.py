@@ -22,6 +22,9 @@ _MEMORY = 16
 _FASTEST_GROWTH = 8
 """In place of `_GROWTH`, while a step over blocks is so quick that a cluster's round trip would show."""
 
+_WIDE_GROWTH = 16
+"""In place of `_GROWTH` for a wide dictionary, whose every step moves its atoms between all workers and the driver."""
+
 _SAMPLED_ATOMS = 1_024
 """Beyond so many, the sample grows only by a few rows for each."""
 
@@ -44,16 +47,27 @@ class Schedule:
     n_given: int = 0  # held-out rows at the dataset's end, in place of a share
     warm: bool = False  # whether the first atoms are trained ones
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether even the first steps are large enough to share out, so that none is taken on the sample."""
+        return self.batch_size == "auto" and 2 * self.n_atoms >= MIXED_BLOCKS * block_rows(self.shape[1])
+
     @cached_property
     def sample(self) -> Sample:
         # One worker holds it, and the steps of a large dictionary are soon large enough to share out.
-        n_units = min(self.n_atoms, max(self.n_atoms // 8, _SAMPLED_ATOMS))
+        n_units = self.n_atoms // 16 if self.is_wide else min(self.n_atoms, max(self.n_atoms // 8, _SAMPLED_ATOMS))
         sample = Sample.for_learner(self.shape, self.seed, n_units, self.validation_fraction, self.n_given)
         return dataclasses.replace(sample, size=self.shape[0]) if self.gather_all else sample
 
     @property
     def n_train(self) -> int:
         return self.sample.n_train
+
+    @property
+    def reviewed_rows(self) -> range:
+        """The places in the sample of the rows that reviews draw on. In a wide one, not the first atoms."""
+        first, size = self.sample.n_held, self.sample.size
+        return range(first + self.n_atoms * (self.is_wide and size - first >= 2 * self.n_atoms), size)
 
     @property
     def planned(self) -> int:
@@ -75,11 +89,13 @@ class Schedule:
 
     def uses_sample(self, epoch: int) -> bool:
         """Say whether this epoch begins with the sample, whose rows its blocks then leave out."""
+        if self.is_wide:
+            return False
         return self.sample.is_whole or (epoch == 0 and not self.full and (self.batch_size == "auto" or self.windowed))
 
     def step_rows(self, seen: int) -> int:
         if self.batch_size == "auto":
-            return max((seen + self._head_start) // _GROWTH, 2 * self.n_atoms, 256)
+            return max((seen + self._head_start) // (_WIDE_GROWTH if self.is_wide else _GROWTH), 2 * self.n_atoms, 256)
         return self.n_train if self.batch_size == "full" else self.batch_size
 
     def step_blocks(self, seen: int, used: int) -> int:

@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from featcore._base import threaded_map
-from featcore._coding import PreparedCoder, concatenate_codes, to_csr, writable_view
-from featcore._engine import Sample, merge_tree
-from featcore._kernels import CUT_SHORT, CodeBatch, accumulate, aligned, padded
+from featcore._coding import PreparedCoder, norms_of, to_csr, writable_view
+from featcore._engine import Gathered, RowsAtHand, Sample, in_parts
+from featcore._kernels import CUT_SHORT, CodeBatch, accumulate, aligned, padded, subtract_products
 from featcore._learners.dictionary.gradient_statistics import GradientStatistics
+
+_SCORED_ROWS = 1_024
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,19 @@ class StepStatistics:
 
 
 @dataclass(frozen=True)
+class Score:
+    n_rows: int
+    total: float
+    codes: list[CodeBatch]  # if they were asked for
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(self.n_rows + other.n_rows, self.total + other.total, self.codes + other.codes)
+
+    def objective(self, atoms: np.ndarray) -> float:
+        return self.total / max(self.n_rows, 1)
+
+
+@dataclass(frozen=True)
 class StatisticsMapper:
     """Codes rows and sums their statistics. A missing value counts as what the row's code puts there."""
 
@@ -69,29 +83,27 @@ class StatisticsMapper:
     diagonal: bool = False  # `GradientStatistics`, in place of `QuadraticStatistics`
 
     def __call__(self, rows: np.ndarray) -> StepStatistics:
-        return self.sum(rows, self.prepared.code(rows, self.has_missing))
-
-    def sum(self, rows: np.ndarray, codes: CodeBatch) -> StepStatistics:
-        atoms = self.prepared.atoms
+        codes, atoms = self.prepared.code(rows, self.has_missing), self.prepared.atoms
         if self.has_missing:
             rows = np.where(np.isnan(rows), to_csr(codes, len(atoms)) @ atoms, rows).astype(rows.dtype)
         sums = (GradientStatistics if self.diagonal else QuadraticStatistics).of(rows, codes, atoms)
         penalty, unfinished = self.prepared.total_cost(codes), int((codes.status == CUT_SHORT).sum())
         return StepStatistics(len(rows), sums, penalty, len(codes.data), unfinished)
 
-    def codes(self, rows: np.ndarray, threads: int) -> CodeBatch:
-        return concatenate_codes(
-            list(threaded_map(partial(self.prepared.code, has_missing=self.has_missing), self._parts(rows), threads))
-        )
+    def score(self, rows: np.ndarray, keep_codes: bool = False) -> Score:
+        """Code rows and sum their objective, which is all that a check needs."""
+        codes, left = self.prepared.code(rows, self.has_missing), np.array(rows, order="C")
+        subtract_products(codes.indptr, codes.indices, codes.data, self.prepared.atoms, left)
+        error = np.square(norms_of(np.nan_to_num(left) if self.has_missing else left)).sum()
+        return Score(len(rows), float(error) / 2 + self.prepared.total_cost(codes), [codes] * keep_codes)
 
     def threaded(self, rows: np.ndarray, threads: int) -> StepStatistics:
         """Code rows that are in memory on threads, and sum their statistics."""
-        return merge_tree(threaded_map(self, self._parts(rows), threads))
+        size = 2_048 if self.diagonal else max(1_024, 8 * len(self.prepared.atoms))  # large beside the cost of a merge
+        return RowsAtHand(rows, threads).reduce(self, in_parts(range(len(rows)), size))
 
-    def _parts(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Split rows into parts that are large beside the cost of merging their statistics."""
-        size = 2_048 if self.diagonal else max(1_024, 8 * len(self.prepared.atoms))
-        return [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
+    def score_some(self, rows: Gathered, places: range | np.ndarray, keep_codes: bool = False) -> Score:
+        return rows.reduce(partial(self.score, keep_codes=keep_codes), in_parts(places, _SCORED_ROWS))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +13,9 @@ from distributed import Future, get_worker
 from featcore._base import DamagedFileError
 from featcore._engine import (
     Engine,
+    Gathered,
     MergeTree,
+    Part,
     Rows,
     Sample,
     Selection,
@@ -24,6 +27,7 @@ from featcore._engine import (
 )
 from featpipe._cluster.memory import MemoryNeed
 from featpipe._cluster.stage_context import StageContext
+from featpipe._cluster.workers import Workers
 from featpipe._resume import checkpoints, load_checkpoint, save_checkpoint
 from featpipe._storage import digest
 
@@ -51,14 +55,13 @@ class DaskEngine(Engine):
         self._progress.advance(step * (n_done := sum(count for count, _ in stack)))
 
         def take(sums: list[tuple[int, Future]]) -> None:
-            for (count, _), part in zip(sums, self._fetched([future for _, future in sums]), strict=True):
-                tree.add(part, count)
+            _add_fetched(workers, sums, tree)
             if sums:
                 keep((size, tree.stack.copy()))
             sums.clear()
 
         sums: list[tuple[int, Future]] = []
-        for _ in self._sum_into(sums, partial(reduce_blocks, self.rows, task), blocks, size, n_done):
+        for _ in _sum_into(workers, sums, partial(reduce_blocks, self.rows, task), _groups(blocks, size), n_done):
             self._progress.advance(step)
             if self._checkpoints.folder and time.monotonic() - kept_at > checkpoints.INTERVAL:
                 take(sums)
@@ -67,8 +70,10 @@ class DaskEngine(Engine):
         return tree.total()
 
     def on_selection(self, selection: Selection, job: Callable[[np.ndarray, int], T]) -> T:
-        rows = self._selections.get(selection, partial(self._gather, selection))
-        return self._workers.result(self._workers.submit_on(partial(_with_threads, job), rows))
+        return self._gathered(selection).run(job)
+
+    def _gathered(self, selection: Selection) -> Gathered:
+        return _RowsOnAWorker(self._workers, self._selections.get(selection, partial(self._gather, selection)))
 
     def _gather(self, selection: Selection) -> Future:
         """Gather a selection on one worker.
@@ -86,43 +91,76 @@ class DaskEngine(Engine):
                 return stored
         parts: list[tuple[int, Future]] = []
         size = workers.share(len(blocks))
-        for _ in self._sum_into(parts, partial(_pick, self.rows, selection), blocks, size):
+        for _ in _sum_into(workers, parts, partial(_pick, self.rows, selection), _groups(blocks, size)):
             pass
         file = file if time.monotonic() - began > checkpoints.INTERVAL else None
         return workers.submit_on(partial(_arrange, selection, file), *(future for _, future in parts))
 
-    def _sum_into(
-        self,
-        sums: list[tuple[int, Future]],
-        over: Callable[[Sequence[int]], S],
-        blocks: Sequence[int],
-        size: int,
-        n_done: int = 0,
-    ) -> Iterator[None]:
-        """Submit tasks of ``size`` blocks, and yield as each ends.
 
-        ``sums`` are aligned subtrees of so many tasks, in order.
-        """
-        workers, starts = self._workers, range(0, len(blocks), size)
-        leaves = workers.map("blocks", over, [blocks[at : at + size] for at in starts[n_done:]])[::-1]
-        with workers.failing_cleanly(leaves):
-            while leaves:
-                workers.wait_for(leaves[-1])
-                sums.append((1, leaves.pop()))
-                n_done, count = n_done + 1, 1
-                while len(starts) > FAN_IN and n_done % (FAN_IN * count) == 0:
-                    if [each for each, _ in sums[-FAN_IN:]] != [count] * FAN_IN:
-                        break
-                    count *= FAN_IN  # merging goes first, so that few partial sums wait in memory
-                    sums[-FAN_IN:] = [(count, workers.submit_on(_merge, *(f for _, f in sums[-FAN_IN:]), priority=1))]
-                yield
+@dataclass(frozen=True)
+class _RowsOnAWorker(Gathered):
+    """Hands parts of one worker's rows straight to the others."""
 
-    def _fetched(self, futures: list[Future]) -> Iterable[Any]:
-        if len(futures) > FAN_IN:
-            return map(self._workers.result, futures)
+    workers: Workers
+    rows: Future
+
+    def run(self, job: Callable[[np.ndarray, int], T]) -> T:
+        return self.workers.result(self.workers.submit_on(partial(_with_threads, job), self.rows))
+
+    def reduce(self, task: Callable[[np.ndarray], S], parts: Sequence[Part]) -> S:
+        workers, tree = self.workers, MergeTree[S]()
+        groups = _groups(parts, workers.share(len(parts)))
+        sums: list[tuple[int, Future]] = []
+        pieces = [workers.submit_on(partial(_copy_parts, group), self.rows, priority=3) for group in groups]
+        for _ in _sum_into(workers, sums, partial(_sum_parts, task), pieces):
+            pass
+        _add_fetched(workers, sums, tree)
+        return tree.total()
+
+    def map(self, function: Callable[[S], T], items: Sequence[S]) -> list[T]:
+        with self.workers.failing_cleanly(futures := self.workers.map("parts", function, items)):
+            return [self.workers.result(future) for future in futures]
+
+
+def _groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]
+
+
+def _sum_into(
+    workers: Workers, sums: list[tuple[int, Future]], over: Callable[[Any], S], groups: Sequence[Any], n_done: int = 0
+) -> Iterator[None]:
+    """Submit a task for each group, and yield as each ends. ``sums`` are aligned subtrees of so many tasks."""
+    leaves = workers.map("blocks", over, groups[n_done:])[::-1]
+    with workers.failing_cleanly(leaves):
+        while leaves:
+            workers.wait_for(leaves[-1])
+            sums.append((1, leaves.pop()))
+            n_done, count = n_done + 1, 1
+            while len(groups) > FAN_IN and n_done % (FAN_IN * count) == 0:
+                if [each for each, _ in sums[-FAN_IN:]] != [count] * FAN_IN:
+                    break
+                count *= FAN_IN  # merging goes first, so that few partial sums wait in memory
+                sums[-FAN_IN:] = [(count, workers.submit_on(_merge, *(f for _, f in sums[-FAN_IN:]), priority=1))]
+            yield
+
+
+def _add_fetched(workers: Workers, sums: list[tuple[int, Future]], tree: MergeTree[Any]) -> None:
+    futures = [future for _, future in sums]
+    parts: Iterable[Any] = map(workers.result, futures)
+    if len(futures) <= FAN_IN:
         for future in futures:
-            self._workers.wait_for(future)
-        return self._workers.client.gather(futures)
+            workers.wait_for(future)
+        parts = workers.client.gather(futures)
+    for (count, _), part in zip(sums, parts, strict=True):
+        tree.add(part, count)
+
+
+def _copy_parts(parts: Sequence[Part], rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[part] for part in parts]
+
+
+def _sum_parts(task: Callable[[np.ndarray], S], parts: list[np.ndarray]) -> S:
+    return merge_tree(map(task, parts))
 
 
 def _merge(*parts: S) -> S:

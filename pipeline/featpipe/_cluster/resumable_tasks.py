@@ -17,11 +17,12 @@ T = TypeVar("T")
 def run_resumable(
     context: StageContext,
     name: str,
-    calls: Sequence[Callable[[], T]],
+    calls: Sequence[Callable[..., T]],
     amounts: Sequence[int],
     read_back: Callable[[int], Any] | None = None,
     on_safe: Callable[[int], None] | None = None,
     before_rest: Callable[[int], None] | None = None,
+    common: Sequence[Any] = (),
 ) -> Iterator[T]:
     """Run tasks as `StageContext.each` does, and checkpoint their results.
 
@@ -43,7 +44,7 @@ def run_resumable(
     if before_rest:
         before_rest(done)
     page, begun = [], time.monotonic()
-    for result in context.each(name.partition("-")[0], calls[done:], amounts[done:]):
+    for result in context.each(name.partition("-")[0], calls[done:], amounts[done:], *common):
         page.append(result)
         kept.offer(f"{name}-{done}", page.copy(), on_safe and partial(on_safe, done + len(page)))
         if time.monotonic() - begun > checkpoints.INTERVAL:

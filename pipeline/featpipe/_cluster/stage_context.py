@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from featcore import _files
 from featpipe._cluster.progress import ProgressMeter, stage_meter
@@ -29,9 +29,9 @@ class StageContext:
         """Return `Workers.n_tasks`, as it was when this stage's work was first shared out."""
         return self.checkpoints.once("tasks", lambda: self.workers.n_tasks)
 
-    def each(self, name: str, calls: Sequence[Callable[[], T]], amounts: Sequence[int]) -> Iterator[T]:
-        """Run the calls as tasks, and yield their results in order. Each adds its amount to the progress."""
-        with closing(self.workers.each(name, calls)) as results:
+    def each(self, name: str, calls: Sequence[Callable[..., T]], amounts: Sequence[int], *common: Any) -> Iterator[T]:
+        """Run the calls as `Workers.each` does. Each adds its amount to the progress."""
+        with closing(self.workers.each(name, calls, *common)) as results:
             for result, amount in zip(results, amounts, strict=True):
                 yield result
                 self.progress.advance(amount)

@@ -12,6 +12,7 @@ from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 import featcore
+from featcore._coding import gram_limit_for
 from featpipe._base import UnfitWorkerError, log
 from featpipe._cluster.limits import memory_limit
 from featpipe._cluster.memory import WorkerSize
@@ -42,7 +43,9 @@ def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[st
     for limit in limits.values():
         if isinstance(limit, Exception):
             raise limit
-    return replace(workers, requirements=requirements, sizes=tuple(WorkerSize(*each) for each in limits.values()))
+    sizes = tuple(WorkerSize(*each) for each in limits.values())
+    gram_limit = gram_limit_for(min((size.memory for size in sizes), default=0))
+    return replace(workers, requirements=requirements, sizes=sizes, gram_limit=gram_limit)
 
 
 def _answers(client: Client, *function_and_arguments: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from distributed.protocol.pickle import dumps
 
 from featcore import _files
 from featcore._base import InputError, serial_blas
+from featcore._coding import limiting_gram
 from featpipe._cluster.limits import exhausted_limit
 from featpipe._cluster.memory import MemoryNeed, WorkerSize
 from featpipe._cluster.requirements import WorkerRequirements
@@ -36,13 +37,14 @@ FAN_OUT = 4
 
 @dataclass(frozen=True)
 class Workers:
-    """Gives tasks to a Dask client's workers, and waits for them. `check_workers` fills in the last two fields."""
+    """Gives tasks to a Dask client's workers, and waits for them. `check_workers` fills in the last three fields."""
 
     client: Client
     patience: float = WAIT_SECONDS
     check_lock: Callable[[], None] = lambda: None  # called while waiting; it raises if the run has lost its output
     requirements: WorkerRequirements | None = None  # which a worker that joins later checks for itself
     sizes: tuple[WorkerSize, ...] = ()
+    gram_limit: int | None = None  # the same on all, since codes depend on it in their last bits
 
     @property
     def count(self) -> int:
@@ -79,18 +81,24 @@ class Workers:
             size //= 2
         return size
 
-    def submit(self, name: str, calls: Sequence[Callable[[], T]]) -> list[Future]:
-        return self.client.map(_Task.run, [_Task(call, self.requirements) for call in calls], key=name, pure=False)
+    def submit(self, name: str, calls: Sequence[Callable[..., T]], *inputs: Future) -> list[Future]:
+        tasks = [_Task(call, self.requirements, self.gram_limit) for call in calls]
+        return self.client.map(_Task.run, tasks, *([each] * len(tasks) for each in inputs), key=name, pure=False)
 
     def submit_on(self, call: Callable[..., Any], *inputs: Future, **options: Any) -> Future:
-        return self.client.submit(_Task.run, _Task(call, self.requirements), *inputs, pure=False, **options)
+        return self.client.submit(
+            _Task.run, _Task(call, self.requirements, self.gram_limit), *inputs, pure=False, **options
+        )
 
-    def map(self, name: str, function: Callable[[S], T], items: Sequence[S]) -> list[Future]:
-        """Submit a task for each item.
+    def map(self, name: str, function: Callable[[S], T], items: Sequence[S | Future]) -> list[Future]:
+        """Submit a task for each item. Either all items are futures, which stand for their results, or none is.
 
         A heavy function crosses the scheduler once. Workers hand it on, and each one's tasks share its copy.
         """
+        are_held = bool(items) and isinstance(items[0], Future)
         if len(items) < 2 or pickled_size(function) < HEAVY_BYTES or not (threads := self.client.nthreads()):
+            if are_held:
+                return [self.submit_on(function, item) for item in items]
             return self.submit(name, [partial(function, item) for item in items])
         slots = [address for address, count in threads.items() for _ in range(count)][: len(items)]
         near: dict[str, dict[str, Any]] = {
@@ -101,9 +109,10 @@ class Workers:
             source = (_itself, copies[(number - 1) // FAN_OUT]) if copies else (partial(_itself, function),)
             copies.append(self.submit_on(*source, priority=2, **where))
         copy_at = dict(zip(near, copies, strict=True))
+        calls = [(_apply, item) if are_held else (partial(_apply, item),) for item in items]
         return [
-            self.submit_on(partial(_apply, item), copy_at[at], key=f"{name}-{uuid.uuid4().hex}", **near[at])
-            for item, at in zip(items, cycle(slots))
+            self.submit_on(*call, copy_at[at], key=f"{name}-{uuid.uuid4().hex}", **near[at])
+            for call, at in zip(calls, cycle(slots))
         ]
 
     def wait_for_a_worker(self) -> None:
@@ -130,9 +139,16 @@ class Workers:
             self.wait_for(future)
             return future.result()
 
-    def each(self, name: str, calls: Sequence[Callable[[], T]]) -> Generator[T, None, None]:
-        """Run the calls as tasks, and yield their results in order."""
-        futures = self.submit(name, [partial(OpaqueResult, call) for call in calls])
+    def each(self, name: str, calls: Sequence[Callable[..., T]], *common: Any) -> Generator[T, None, None]:
+        """Run the calls as tasks, and yield their results in order.
+
+        Each is called with the ``common`` arguments. If those are heavy, a worker's tasks share one copy of them.
+        """
+        if pickled_size(common) < HEAVY_BYTES:
+            futures = self.submit(name, [partial(OpaqueResult, call, *common) for call in calls])
+        else:
+            held = [self.submit_on(partial(_itself, each)) for each in common]
+            futures = self.submit(name, [partial(OpaqueResult, call) for call in calls], *held)
         with self.failing_cleanly(futures):
             for future in futures:
                 yield self.result(future).value
@@ -152,11 +168,13 @@ class Workers:
 class _Task:
     """Wraps a call that Dask passes on whole. It would search a list, a dict or a tuple for tasks of its own."""
 
-    def __init__(self, call: Callable[..., Any], requirements: WorkerRequirements | None) -> None:
-        self._call, self._requirements = call, requirements
+    def __init__(
+        self, call: Callable[..., Any], requirements: WorkerRequirements | None, gram_limit: int | None
+    ) -> None:
+        self._call, self._requirements, self._gram_limit = call, requirements, gram_limit
 
     def run(self, *inputs: Any) -> Any:
-        with _reporting_limits(), serial_blas(), _files.reporting_outage():
+        with _reporting_limits(), serial_blas(), _files.reporting_outage(), limiting_gram(self._gram_limit):
             if self._requirements:
                 self._requirements.check_here(get_worker().address)
             return self._call(*inputs)
@@ -176,8 +194,8 @@ def _reporting_limits() -> Iterator[None]:
 class OpaqueResult:
     """Wraps a result so that it is pickled whole. Dask would send a dict or a list an item at a time, which is slow."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self.value = call()
+    def __init__(self, call: Callable[..., Any], *arguments: Any) -> None:
+        self.value = call(*arguments)
 
 
 def pickled_size(value: object) -> int:

@@ -6,7 +6,7 @@ from distributed import Client
 
 from featcore import _files
 from featcore._base import warn_of
-from featcore._coding import empty_message, nearly_empty, spread_sample, unfinished_message
+from featcore._coding import empty_message, limiting_gram, nearly_empty, slow_message, spread_sample, unfinished_message
 from featcore._model import Model, prepared_coder, preprocessed
 from featpipe._cluster import cluster, shown_stage
 from featpipe._commands.model_and_rows import ROWS, ModelAndRows
@@ -48,6 +48,8 @@ def encode(
         with unchanged_meanwhile(given.state):
             checked, dataset = given.load(unchecked, folder)
             rows, codes, model_id = dataset.rows, _files.join(folder, "codes"), given.model.id
+            with limiting_gram(checked.gram_limit):
+                warn_of([slow_message(given.model.coder, len(given.model.atoms), rows)])
             with shown_stage(checked, "coding") as context:
                 context.progress.set(0, rows.shape[0])
                 totals = code_all(context, given.model, rows, codes, None)

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featcore._coding import OMP, Coder, GramEncoder, PreparedCoder, norms_of, reciprocal, to_csr
+from featcore._coding import (
+    LEAST_LIMIT,
+    OMP,
+    USUAL_ROUNDS,
+    Coder,
+    GramEncoder,
+    PreparedCoder,
+    limiting_gram,
+    nearest_atoms,
+    to_csr,
+)
 from featcore._engine import Rows, generator
 from featcore._learners import from_rows
 from featcore._model import Model
@@ -14,6 +24,7 @@ from featpipe._report.sample import MOST_VALUES, ReportSample, n_scored
 _SPECTRUM_SIDE = 1_024
 _TYPICAL, _WORST = 9, 3
 _MOST_NONZEROS = 32
+_MOST_EXACT_ATOMS = 8_192
 _BAND_VALUES = 2**18
 
 
@@ -63,7 +74,8 @@ def examine(
     n_rows, spectrum, variances, mean_share = _variation(model, rows, seed)
 
     prepared, trained_on = model.preprocessing.apply(scored), model.preprocessing.apply(others)
-    codes = to_csr(PreparedCoder(model.atoms, coder).code(prepared, has_missing), len(model.atoms))
+    with limiting_gram(LEAST_LIMIT):  # these few rows are not worth a larger matrix
+        codes = to_csr(PreparedCoder(model.atoms, coder).code(prepared, has_missing), len(model.atoms))
     decoded = model.decode(codes, like=scored)
     energies = _energies(model.preprocessing.centre(scored))
     missed = _energies(
@@ -89,7 +101,7 @@ def examine(
         errors,
         row_errors[energies > 0],
         [Example(int(numbers[at]), scored[at], decoded[at], float(row_errors[at])) for at in shown],
-        *_neighbours(model.atoms, signed=bool((codes.data < 0).any())),
+        *nearest_atoms(model.atoms, signed=bool((codes.data < 0).any())),
     )
 
 
@@ -126,21 +138,8 @@ def _errors(atoms: np.ndarray, sparsities: list[int], sets: list[np.ndarray], ha
     atoms, rows = atoms.astype(sets[0].dtype), np.concatenate(sets)
     edges, left = np.cumsum([len(each) for each in sets[:-1]], dtype=int), []
     for count in sparsities:
-        codes = to_csr(GramEncoder(atoms, OMP(count), lean=True).code(rows, has_missing), len(atoms))
+        in_rounds = PreparedCoder(atoms, OMP(count, rounds=2 * USUAL_ROUNDS))
+        encoder = in_rounds if len(atoms) > _MOST_EXACT_ATOMS else GramEncoder(atoms, OMP(count), lean=True)
+        codes = to_csr(encoder.code(rows, has_missing), len(atoms))
         left.append([part.sum() for part in np.split(_energies(rows - codes @ atoms), edges)])
     return (np.array(left) / [_energies(each).sum() or np.inf for each in sets]).T.tolist()
-
-
-def _neighbours(atoms: np.ndarray, signed: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Find each atom's nearest other, and their cosine.
-
-    Where codes take either sign, an atom's negative is a copy of it.
-    """
-    unit = (atoms * reciprocal(norms_of(atoms))[:, None]).astype(np.float32)
-    nearest, cosines = np.empty(len(unit), int), np.empty(len(unit))
-    for start in range(0, len(unit), 512):
-        found = unit[start : start + 512] @ unit.T
-        found = np.abs(found) if signed else np.maximum(found, 0)
-        np.fill_diagonal(found[:, start:], 0)
-        nearest[start : start + 512], cosines[start : start + 512] = found.argmax(axis=1), found.max(axis=1)
-    return nearest, np.minimum(cosines, 1)

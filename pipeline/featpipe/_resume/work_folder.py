@@ -8,7 +8,8 @@ from featpipe._base import log
 from featpipe._resume.checkpoints import Checkpoints
 from featpipe._storage import DIGEST, STATE, digest, entries_named, writing_to
 
-_OURS = f"(headers|rows|splitting|covariance|whitening|learning|coding)-{DIGEST}|started-[0-9a-f]{{12}}"
+_STAGES = "headers|rows|splitting|covariance|whitening|learning|coding"
+_OURS = f"({_STAGES})-{DIGEST}|gram-{DIGEST}-[0-9]+|started-[0-9a-f]{{12}}"
 """The folder may be a link to a scratch disk that holds other things too."""
 
 
@@ -72,6 +73,19 @@ class WorkFolder:
         """Find a store that the stage finished, if it is still there."""
         found = Checkpoints(folder := self.path(stage, key)).sealed(_files.join(folder, store))
         return found[0] if found else None
+
+    def gram_limit(self, key: str, suited: int | None) -> int | None:
+        """Return the limit that the work under this key was begun with, or else note the one that suits the workers."""
+        prefix = f"gram-{key}-"
+        for name in self._names():
+            if name.startswith(prefix):
+                return int(name.removeprefix(prefix))
+            if name.startswith("gram-"):
+                self.discard(_files.join(self.folder, name))
+        if suited is not None:
+            with writing_to(self._output):
+                _files.write_bytes(_files.join(self.folder, f"{prefix}{suited}"), b"")
+        return suited
 
     def salt(self, renew: bool = False) -> str:
         """Return the part of every key whose renewal disowns all earlier work."""

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -176,6 +177,7 @@ class Job:
                 publisher.stores.check_ours(publisher.current, True, plan.keys["rows"] if inputs.cuts_patches else None)
                 workers = provider.ready(check_lock)
                 workers = check_workers(workers, [*inputs.first_files, self._work.begin()], digests.extensions)
+            workers = replace(workers, gram_limit=self._work.gram_limit(plan.keys["learning"], workers.gram_limit))
             self._retries.wait_from_now_on()
             metrics = run_stages(plan, StageRunner(plan, workers, self._work, supervise), publisher)
             publisher.tidy(self.settings.keep_versions)

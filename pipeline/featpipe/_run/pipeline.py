@@ -29,6 +29,7 @@ from featpipe._run.stages import (
     review_run,
     settle_contrast,
     split_rows,
+    warn_beforehand,
     warn_of_lost_readers,
     whiten,
 )
@@ -87,4 +88,5 @@ def _train(plan: RunPlan, runner: StageRunner, dataset: Dataset, split: Split) -
         preprocessing, covariance = Preprocessing(preprocessing.contrast, whitened.affine), whitened.covariance
     if plan.settings.warm_start and not covariance:
         covariance = runner.run("covariance", measure_covariance, normalized)
+    runner.run(None, warn_beforehand, plan, normalized)
     return runner.run("learning", learn, plan, dataset, split, preprocessing, covariance)

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from featcore._coding import Coder, PreparedCoder, concatenate_codes, take_rows, to_csr
+from featcore._coding import PreparedCoder, concatenate_codes, limiting_gram, take_rows, to_csr
 from featcore._engine import Rows, Sample, all_blocks, block_rows, merge_tree
 from featcore._kernels import CUT_SHORT, CodeBatch
 from featcore._learners import Moments
@@ -55,6 +55,14 @@ class CodingTotals:
         }
 
 
+@dataclass(frozen=True)
+class PreparedModel:
+    """Holds a model and its coder, which all tasks on a worker share. The atoms travel once."""
+
+    model: Model
+    coder: PreparedCoder
+
+
 def code_all(
     context: StageContext,
     model: Model,
@@ -71,31 +79,28 @@ def code_all(
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
     prepared = prepared_coder(model, rows)
     count, n_atoms = piece_blocks(rows.shape[1], prepared.max_nonzeros), len(model.atoms)
-    need = coding_memory(rows, preprocessed(model, rows), n_atoms, prepared.usual_nonzeros)
+    with limiting_gram(context.workers.gram_limit):
+        need = coding_memory(rows, preprocessed(model, rows), n_atoms, prepared.usual_nonzeros, prepared.coder)
     context.workers.check_memory(need, f"coding {rows.shape[1]:,} features with {n_atoms:,} atoms")
     if target:
         create_codes(target, (rows.shape[0], n_atoms), count * size, rows.dtype, model.id)
     groups = [blocks[start : start + count] for start in range(0, len(blocks), count)]
-    calls = [
-        partial(_code_piece, model, prepared.coder, rows, *piece, target, scored, noting) for piece in enumerate(groups)
-    ]
+    calls = [partial(_code_piece, rows, *piece, target, scored, noting) for piece in enumerate(groups)]
     amounts = [len(group) * size for group in groups]
-    return merge_tree(
-        run_resumable(context, name, calls, amounts, partial(read_back, target, _has_labels(rows)) if target else None)
-    )
+    reading = partial(read_back, target, _has_labels(rows)) if target else None
+    return merge_tree(run_resumable(context, name, calls, amounts, reading, common=[PreparedModel(model, prepared)]))
 
 
 def _code_piece(
-    model: Model,
-    settled: Coder,
     rows: Rows,
     number: int,
     blocks: range,
     target: str | None,
     scored: Sample | None,
     noting: bool,
+    given: PreparedModel,
 ) -> CodingTotals:
-    coder, size = PreparedCoder(model.atoms, settled), block_rows(rows.shape[1])
+    model, coder, size = given.model, given.coder, block_rows(rows.shape[1])
     spans = [(block * size, min((block + 1) * size, rows.shape[0])) for block in blocks]
     held = [scored.within(*span, held=True) if scored else np.arange(0) for span in spans]
     codes, each_block = [], []

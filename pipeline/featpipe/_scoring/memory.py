@@ -1,6 +1,6 @@
 """How much the coding pass takes on at a time, and the memory that follows from that."""
 
-from featcore._coding import coder_bytes
+from featcore._coding import Coder, gram_encoder_bytes
 from featcore._engine import Rows, all_blocks, block_rows
 from featpipe._cluster import MemoryNeed
 
@@ -19,13 +19,19 @@ def scored_rows(n_features: int, n_nonzero: int) -> int:
     return max(_SCORED_VALUES // max(n_features, n_nonzero), 1)
 
 
-def coding_memory(rows: Rows, prepared: Rows, n_atoms: int, n_nonzero: int) -> MemoryNeed:
+def coding_memory(rows: Rows, prepared: Rows, n_atoms: int, n_nonzero: int, coder: Coder | None) -> MemoryNeed:
     """Estimate the pass over raw ``rows``, which a model's preprocessing turns into the ``prepared`` ones."""
     (n_rows, width), size = rows.shape, rows.dtype.itemsize
     height, count = min(block_rows(width), n_rows), piece_blocks(width, n_nonzero)
     codes = min(count * height, n_rows) * n_nonzero * (4 + size)
     scoring = min(scored_rows(width, n_nonzero), height) * 8 * (5 * width + 4 * n_nonzero)
-    model = 4 * n_atoms * prepared.shape[1] * size  # a task's own, and that of the next, each as a message too
-    coder = coder_bytes(n_atoms, prepared, height)
-    need = MemoryNeed.of_pass(prepared, 0, model + coder + codes + max(2 * codes, scoring), height)
+    model = 4 * n_atoms * prepared.shape[1] * size  # as a message too, and in float64 to score it
+    encoder = (
+        coder._working_bytes(n_atoms, prepared, height)
+        if coder
+        else gram_encoder_bytes(n_atoms, prepared, height, True)
+    )
+    need = MemoryNeed.of_pass(
+        prepared, encoder.prepared, model + encoder.per_thread + codes + max(2 * codes, scoring), height
+    )
     return need._replace(n_tasks=-(-len(all_blocks(rows.shape)) // count))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from featcore._coding import Coder, PreparedCoder, to_csr
+from featcore._coding import PreparedCoder, to_csr
 from featcore._engine import MAX_HELD_OUT, Rows, block_rows
 from featcore._learners import Moments
 from featcore._model import ContrastNormalization, Model, Preprocessing, prepared_coder
@@ -117,9 +117,11 @@ def compare_parts(
     samples = [(range(rows.shape[0]), 64, min(4_096, most)), *((parts[name], 8, each) for name in names)]
     size = context.workers.group_size(len(samples), 64)
     groups = [samples[start : start + size] for start in range(0, len(samples), size)]
-    measure = partial(_measure_parts, baseline, prepared_coder(baseline.version.model, rows).coder, rows, taken)
+    calls = [partial(_measure_parts, rows, taken, group) for group in groups]
     context.progress.set(0, len(samples))
-    results = context.each("comparing", [partial(measure, group) for group in groups], list(map(len, groups)))
+    results = context.each(
+        "comparing", calls, list(map(len, groups)), baseline, prepared_coder(baseline.version.model, rows)
+    )
     return dict(zip([ALL_ROWS, *names], [measures for result in results for measures in result], strict=True))
 
 
@@ -142,10 +144,9 @@ def _covariance(rows: Rows, contrast: ContrastNormalization | None) -> tuple[np.
 
 
 def _measure_parts(
-    baseline: Baseline, settled: Coder, rows: Rows, taken: RowFilter, samples: Sequence[tuple[range, int, int]]
+    rows: Rows, taken: RowFilter, samples: Sequence[tuple[range, int, int]], baseline: Baseline, coder: PreparedCoder
 ) -> list[PartMeasures]:
     model, found = baseline.version.model, []
-    coder = PreparedCoder(model.atoms, settled)
     for sample in samples:
         raw = _part_sample(rows, taken, *sample)
         if len(raw) < _FEWEST_ROWS:

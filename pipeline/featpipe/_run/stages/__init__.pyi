@@ -4,7 +4,7 @@ from .contrast import settle_contrast
 from .covariance import measure_covariance
 from .gate import apply_gate, refuse_empty_codes
 from .headers import read_all_headers
-from .learning import Trained, keep_model, learn
+from .learning import Trained, keep_model, learn, warn_beforehand
 from .publishing import RunResults, publish
 from .report import review_run
 from .rows import load_rows, warn_of_lost_readers
@@ -35,6 +35,7 @@ __all__ = [
     "settle_contrast",
     "split_rows",
     "unsupervised",
+    "warn_beforehand",
     "warn_of_lost_readers",
     "whiten",
 ]

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from featcore._learners import fit_in_run, with_validation
+from featcore._base import warn_of
+from featcore._engine import Rows
+from featcore._learners import advice_beforehand, fit_in_run, with_validation
 from featcore._model import Model, Preprocessing, as_model, with_rows
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._data import Dataset
@@ -45,6 +47,11 @@ def learn(
         return Trained(model, covariance, summary.history, None)
     model = plan.start.successor(learned)
     return Trained(model, covariance, summary.history, measure_drift(plan.start, model, covariance, summary.n_replaced))
+
+
+def warn_beforehand(context: StageContext, plan: RunPlan, rows: Rows) -> None:
+    """Say what would make the learning slow, before it begins."""
+    warn_of([advice_beforehand(plan.learner, rows)])
 
 
 def keep_model(kept: PreviousVersion, versions: VersionFolders) -> Trained:

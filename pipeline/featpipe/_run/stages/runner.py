@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from featcore import _files
 from featcore._base import DamagedFileError
+from featcore._coding import limiting_gram
 from featpipe._base import DamagedWorkError, SourceChangedError
 from featpipe._cluster import StageContext, Workers, noting_warnings, shown_stage
 from featpipe._resume import WorkFolder
@@ -41,6 +42,7 @@ class RunRecord:
     seconds: dict[str, float]
     warnings: list[str]
     workers: int
+    gram_limit: int | None
 
 
 class StageRunner:
@@ -84,7 +86,7 @@ class StageRunner:
     def record(self) -> RunRecord:
         """Return how the stages have gone so far."""
         seconds = {**self._seconds, "total": round(time.monotonic() - self._began, 3)}
-        return RunRecord(seconds, list(self._warnings), self.workers.count)
+        return RunRecord(seconds, list(self._warnings), self.workers.count, self.workers.gram_limit)
 
     @contextmanager
     def _context(self, name: str | None) -> Iterator[StageContext]:
@@ -95,6 +97,7 @@ class StageRunner:
             shown_stage(self.workers, name) as context,
             self._discarding_damage(),
             blaming_changes(self._watched),
+            limiting_gram(self.workers.gram_limit),
         ):
             if name and (key := self._plan.keys.get(folder)):
                 with context.with_checkpoints(self._work.open(folder, key, name)) as checkpointed:
