@@ -12,6 +12,8 @@ from featcore._kernels import MissingValues, aligned, row_norms, staggered
 UNSEEN = 1e-12
 """An atom with less than this share of its energy on a row's observed entries is out of that row's sight."""
 
+_GRAM_BAND = 1_024
+
 
 def norms_of(rows: np.ndarray) -> np.ndarray:
     """Return each row's Euclidean norm, in float64."""
@@ -39,7 +41,12 @@ def gram_of(unit: np.ndarray, scales: np.ndarray, ridge: float) -> np.ndarray:
     """Compute the padded Gram matrices of a stack of unit dictionaries, (n, n_atoms, n_features)."""
     count, n_atoms, _ = unit.shape
     gram = aligned((count, n_atoms, staggered(n_atoms, unit.dtype)), unit.dtype, np.zeros)
-    np.matmul(unit, unit.transpose(0, 2, 1), out=gram[:, :, :n_atoms])
+    for start in range(0, n_atoms, _GRAM_BAND):  # NumPy would mirror one large triangle a column at a time
+        band, own = unit[:, start : start + _GRAM_BAND], slice(start, min(start + _GRAM_BAND, n_atoms))
+        np.matmul(band, band.transpose(0, 2, 1), out=gram[:, own, own])
+        np.matmul(band, unit[:, :start].transpose(0, 2, 1), out=gram[:, own, :start])
+        for at in range(0, start, 256):
+            gram[:, at : at + 256, own] = gram[:, own, at : at + 256].transpose(0, 2, 1).copy()
     if ridge:
         diagonal = np.arange(n_atoms)
         gram[:, diagonal, diagonal] += ridge * np.square(scales[:, :n_atoms], dtype=np.float64)

@@ -14,7 +14,10 @@ from featcore._coding.rounds_encoder import USUAL_ROUNDS, RoundsEncoder
 from featcore._coding.solver import empty_active_set, empty_batch
 from featcore._coding.working_set import WorkingSets, pursue
 from featcore._engine import Rows
-from featcore._kernels import CodeBatch, CodingProblems, active_set, aligned, greedy, padded
+from featcore._kernels import CodeBatch, CodingProblems, aligned, greedy, padded, refitting, rounded_gram
+
+_WIDE_ATOMS = 2_048
+"""From so many on, a step spends most of its time waiting for the chosen atoms' Gram rows."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,11 @@ class OMP(GreedyCoder):
         capacity = min(stop.n_nonzero, problems.gram.shape[1], n_features)
         stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
         out = empty_batch(problems, capacity)
-        if self.positive:
-            active_set.nonnegative_omp(problems, stop, out, empty_active_set(dtype, width, capacity))
+        is_shared = len(problems.gram) == 1 and len(problems.missing.observed) == 0
+        is_wide = is_shared and dtype == np.float32 and width >= _WIDE_ATOMS and self.selection == "correlation"
+        if self.positive or is_wide:
+            table = rounded_gram.empty(width, capacity) if is_wide else None
+            refitting.omp(problems, stop, bool(self.positive), out, empty_active_set(dtype, width, capacity), table)
             return out
         lanes = padded(1, dtype)
         basis = greedy.Basis(

@@ -64,9 +64,10 @@ class Screen:
             np.empty(len(rows), np.float32),
         )
         screening.round_rows(rows, reciprocal(np.where(norms > 1e-15, norms, 1)), self._bias, self._work(), rounded)
-        values, lists = np.full((len(rows), count), -np.inf, np.float32), np.zeros((len(rows), count), np.int32)
-        scratch = aligned((GROUP_ROWS * 2 * PANEL_ATOMS,), np.int16), aligned((2 * PANEL_ATOMS,), np.float32)
-        screening.list_best(rounded, self._atoms, by_size, *scratch, values, lists)
+        # Each of a vector's 64 lanes keeps its own best: so many that it seldom lacks room for one of the list's.
+        best, lists = aligned((len(rows), 64 * (3 + count // 40)), np.float32), np.zeros((len(rows), count), np.int32)
+        best[:] = -np.inf
+        screening.list_best(rounded, self._atoms, by_size, aligned((GROUP_ROWS * 64,), np.int16), best, lists)
         return lists
 
     def _work(self) -> screening.Rounding:

@@ -1,4 +1,4 @@
-from . import active_set, greedy, rounds, screening, shortlist
+from . import active_set, greedy, refitting, rounded_gram, rounds, screening, shortlist
 from .active_set import ActiveSet
 from .byte_product import GROUP_ROWS, PANEL_ATOMS
 from .candidates import gather_candidates, nominate, subtract_codes
@@ -40,6 +40,8 @@ __all__ = [
     "nominate",
     "padded",
     "pool",
+    "refitting",
+    "rounded_gram",
     "rounds",
     "row_norms",
     "scatter_patches",

@@ -1,4 +1,4 @@
-"""Coders whose coefficients keep their signs: the lasso, the ℓp penalty and non-negative OMP.
+"""Coders whose coefficients keep their signs: the lasso and the ℓp penalty. Non-negative OMP borrows their move.
 
 They share one move. The chosen atoms always meet their optimality conditions. The atom that
 breaks its own by most is raised from zero while the others adjust, and any that reaches zero on
@@ -11,25 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from featcore._kernels import factor, shortlist
-from featcore._kernels.greedy import StoppingRule, worth_it
 from featcore._kernels.jit import kernel, part
 from featcore._kernels.parts import (
     CANCELLATION,
     CUT_SHORT,
     DONE,
     DOUBTFUL,
-    FAINT,
     WEAK_PIVOT,
     CodeBatch,
     CodingProblems,
     in_span,
     less_rows,
-    near_tol,
     need_gram_row,
     own,
     place_of,
     sum_of_sizes,
-    usable_tol,
     write_row,
 )
 from featcore._kernels.search import Leaders, contest, no_leaders, winner
@@ -67,7 +63,7 @@ def _sign_sizes(s: ActiveSet, k: int) -> None:
 
 
 @part
-def _score(
+def score(
     gram: np.ndarray, start: np.ndarray, weights: np.ndarray, alpha: float, positive: bool, s: ActiveSet, k: int
 ) -> Leaders:
     """Score each atom by how far its correlation with the residual exceeds its penalty."""
@@ -169,7 +165,7 @@ def _lasso_row(
     gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
     k, status, drift = 0, DONE, np.inf
     for _ in range(problems.budget):
-        leaders = _score(gram, problems.correlations[row], weights, alpha, positive, s, k)
+        leaders = score(gram, problems.correlations[row], weights, alpha, positive, s, k)
         peak, j = winner(leaders)
         size = norm + sum_of_sizes(s.sizes, k)
         noise = (2 + k / 16) * problems.rounding * size
@@ -286,38 +282,3 @@ def lp(
             excess += (1 - p / 2) * penalty - 0.5 * s.signs[i] * s.sizes[i] * start[s.support[i]]
         out.status[row] = status
         _write(out, row, s, k if excess < 0 else 0, scales, 0.0)
-
-
-@kernel
-def nonnegative_omp(problems: CodingProblems, stop: StoppingRule, out: CodeBatch, s: ActiveSet) -> None:
-    for row in range(len(problems.norms)):
-        gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
-        scales = problems.scales[own(problems.scales, row)]
-        left, k, steps, status = norm * norm, 0, 0, DONE
-        write_row(out, row, s.support, s.z, 0, scales)
-        while k < stop.n_nonzero and left > usable_tol(stop.tol, problems.rounding, norm):
-            if steps == problems.budget:
-                status = CUT_SHORT
-                break
-            peak, j = winner(_score(gram, problems.correlations[row], scales, 0.0, True, s, k))
-            size = norm + sum_of_sizes(s.sizes, k)
-            if 0 < peak < FAINT * norm:
-                status = DOUBTFUL
-            if peak <= 2 * problems.rounding * size:
-                break
-            if place_of(j, s.support, k) < k:
-                break
-            need_gram_row(problems, row, j)
-            k, gain, pivot = admit(gram[j], j, np.float64(peak), scales, s, k)
-            left -= 2 * gain
-            if pivot < WEAK_PIVOT or near_tol(left, stop.tol, problems.rounding, norm):
-                status = DOUBTFUL
-            if pivot == 0 or not worth_it(gain, stop, problems, size):
-                break
-            steps += 1
-            # Written after each step, because one that is not worth its penalty must leave no trace.
-            for i in range(k):
-                rolled()
-                s.z[i] = s.sizes[i]
-            write_row(out, row, s.support, s.z, k, scales)
-        out.status[row] = status

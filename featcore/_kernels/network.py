@@ -19,20 +19,24 @@ class SparseProduct(NamedTuple):
 
 
 @part
-def _to_step(gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: float, count: int) -> None:
+def _pace(rate: float, count: int) -> float:
+    return -rate * np.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+
+
+@part
+def _to_step(gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, pace: float) -> None:
     real = gradient.dtype.type
-    pace = real(-rate * np.sqrt(1 - 0.999**count) / (1 - 0.9**count))
     for i in range(len(gradient)):
         # The tiny terms keep an unused unit's means from decaying into subnormal numbers, which are very slow.
         mean[i] += real(0.1) * (gradient[i] - mean[i]) + real(1e-30)
         square[i] += real(0.001) * (gradient[i] * gradient[i] - square[i]) + real(1e-30)
-        gradient[i] = pace * mean[i] / (np.sqrt(square[i]) + real(1e-10))
+        gradient[i] = real(pace) * mean[i] / (np.sqrt(square[i]) + real(1e-10))
 
 
 @kernel
 def adam(gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: float, count: int) -> None:
     """Update the running means, and turn the gradient into Adam's step, all in place."""
-    _to_step(gradient, mean, square, rate, count)
+    _to_step(gradient, mean, square, _pace(rate, count))
 
 
 @kernel
@@ -50,7 +54,7 @@ def adam_on_rows(
 
     With ``unit``, the rows have unit length, and keep it.
     """
-    real = step.dtype.type
+    real, pace = step.dtype.type, _pace(rate, count)
     for j in range(len(matrix)):
         row, first, last, coming = matrix[j], gradient.indptr[j], gradient.indptr[j + 1], min(j + 1, len(matrix) - 1)
         fetch_ahead(matrix[coming])
@@ -61,7 +65,7 @@ def adam_on_rows(
         along = dot(step, row) if unit else real(0)
         for f in range(len(step)):
             step[f] = along * row[f] - step[f]
-        _to_step(step, means[j], squares[j], rate, count)
+        _to_step(step, means[j], squares[j], pace)
         fetch_ahead(squares[coming])
         for f in range(len(step)):
             row[f] += step[f]

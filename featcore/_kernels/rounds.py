@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featcore._kernels import factor
-from featcore._kernels.active_set import ActiveSet, admit
+from featcore._kernels.active_set import ActiveSet
 from featcore._kernels.candidates import dot
 from featcore._kernels.greedy import StoppingRule, worth_it
 from featcore._kernels.jit import kernel, part
@@ -18,13 +17,13 @@ from featcore._kernels.parts import (
     DOUBTFUL,
     FAINT,
     WEAK_PIVOT,
-    in_span,
     less_rows,
     near_tol,
     place_of,
     sum_of_sizes,
     usable_tol,
 )
+from featcore._kernels.refitting import add_greedily
 from featcore._kernels.simd import lanes, load, rolled, store
 from featcore._kernels.sparse_products import fetch_ahead
 
@@ -92,24 +91,6 @@ def _best(
 
 
 @part
-def _add_freely(gram_row: np.ndarray, j: int, s: ActiveSet, k: int) -> tuple[int, float, float]:
-    """Add atom j and refit by least squares. It returns what `admit` does."""
-    for i in range(k):
-        rolled()
-        s.right[i] = gram_row[s.support[i]]
-    pivot = gram_row[j] - factor.solve(s.factor, k, s.right, s.fit, s.spare)
-    if in_span(pivot, s.fit, k):
-        return k, 0.0, 0.0
-    size = s.c[j] / pivot
-    for i in range(k):
-        rolled()
-        s.sizes[i] -= size * s.fit[i]
-    factor.append(s.factor, k, s.fit, pivot)
-    s.support[k], s.sizes[k] = j, size
-    return k + 1, 0.5 * size * s.c[j], pivot
-
-
-@part
 def _steps(
     p: Pursuits, row: int, stop: StoppingRule, until: int, positive: bool, near: Candidates, n: int, s: ActiveSet
 ) -> bool:
@@ -135,10 +116,7 @@ def _steps(
         near.gram_row[j] = dot(near.unit[j], near.unit[j])
         for i in range(k):
             near.gram_row[s.support[i]] = dot(near.unit[s.support[i]], near.unit[j])
-        if positive:
-            k, gain, pivot = admit(near.gram_row, j, np.float64(peak), near.scales, s, k)
-        else:
-            k, gain, pivot = _add_freely(near.gram_row, j, s, k)
+        k, gain, pivot = add_greedily(near.gram_row, j, peak, near.scales, positive, s, k)
         if pivot < WEAK_PIVOT or size > CANCELLATION:
             p.status[row] = DOUBTFUL
         if pivot == 0 or not worth_it(gain * norm * norm, stop, p, size * norm):

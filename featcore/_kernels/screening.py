@@ -11,7 +11,7 @@ import numpy as np
 from featcore._kernels.byte_product import GROUP_ROWS, PANEL_ATOMS, multiply_panels
 from featcore._kernels.candidates import dot
 from featcore._kernels.jit import kernel, part
-from featcore._kernels.selection import offer
+from featcore._kernels.selection import best_of_lanes, enter_lanes, tag_mask
 from featcore._kernels.simd import lanes, largest, load, load_integers, magnitude, maximum, store, zeros
 
 _LARGEST_SUM = 2**15 - 1
@@ -97,17 +97,11 @@ def round_rows(rows: np.ndarray, factors: np.ndarray, bias: float, work: Roundin
 
 @kernel
 def list_best(
-    rows: RoundedRows,
-    atoms: RoundedAtoms,
-    by_size: bool,
-    sums: np.ndarray,
-    scores: np.ndarray,
-    values: np.ndarray,
-    lists: np.ndarray,
+    rows: RoundedRows, atoms: RoundedAtoms, by_size: bool, sums: np.ndarray, best: np.ndarray, lists: np.ndarray
 ) -> None:
-    """Enter every atom into each row's heap, by its score or that score's size. ``sums`` and ``scores`` are scratch."""
+    """List each row's atoms of highest score, or of the largest size. ``sums`` is scratch, and ``best`` is all -inf."""
     width, n_atoms = 2 * PANEL_ATOMS, len(atoms.steps)
-    cached = width * max(_CACHED_BYTES // (2 * width * atoms.panels.shape[1]), 1)
+    cached, mask = width * max(_CACHED_BYTES // (2 * width * atoms.panels.shape[1]), 1), tag_mask(n_atoms // width)
     for start in range(0, n_atoms, cached):
         for group in range(len(rows.groups)):
             for at in range(start, min(start + cached, n_atoms), width):
@@ -115,5 +109,6 @@ def list_best(
                 for row in range(group * GROUP_ROWS, min((group + 1) * GROUP_ROWS, len(lists))):
                     products = load_integers(sums, (row - group * GROUP_ROWS) * width)
                     found = products * load(atoms.steps, at) + load(atoms.offsets, at) * rows.weights[row]
-                    store(scores, 0, magnitude(found) if by_size else found)
-                    offer(values[row], lists[row], scores, 0, at)
+                    enter_lanes(best[row], magnitude(found) if by_size else found, mask, at // width)
+    for row in range(len(lists)):
+        best_of_lanes(best[row], mask, lists[row])

@@ -69,6 +69,12 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -
     return _shuffle(builder, first, [0] * vector.lanes)
 
 
+def _call(builder: Any, name: str, vector: Vector, value: Any) -> Any:
+    """Apply one of LLVM's functions of one argument."""
+    kind, name = ir.FunctionType(value.type, [value.type]), f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     start = context.make_array(kind)(context, builder, array).data
     vector = context.get_value_type(Vector(kind.dtype))
@@ -130,6 +136,19 @@ def load_integers(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def store_integers(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Round a vector to the nearest integers, which must fit the array's type, and store it."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        whole = builder.fptosi(_call(builder, "rint", vector, args[2]), ir.VectorType(_INT, vector.lanes))
+        stored = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
+        start = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        builder.store(builder.trunc(whole, stored), builder.bitcast(start, stored.as_pointer()), align=1)
+
+    return types.void(array, types.intp, vector), build
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the vector at ``array[index]`` ahead of its use. Past the array's end, this is harmless."""
 
@@ -164,12 +183,7 @@ def _constant(step: int) -> Any:
 
 @intrinsic
 def magnitude(_: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [args[0].type])
-        name = f"llvm.fabs.v{vector.lanes}f{vector.dtype.bitwidth}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return vector(vector), build
+    return vector(vector), lambda context, builder, _, args: _call(builder, "fabs", vector, args[0])
 
 
 @intrinsic
@@ -200,6 +214,26 @@ def lanes_above(_: Any, vector: Any, least: Any) -> Any:
 def first_lane(_: Any, bits: Any) -> Any:
     """Return the number of the lowest bit that is set."""
     return types.intp(types.uint64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def count_lanes(_: Any, bits: Any) -> Any:
+    return types.intp(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def with_low_bits(_: Any, vector: Any, mask: Any, number: Any) -> Any:
+    """Put a number in place of the masked bits of each float32."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.VectorType(_INT, vector.lanes)
+        kept, low = (
+            _shuffle(builder, builder.insert_element(ir.Constant(kind, ir.Undefined), each, _INT(0)), [0] * kind.count)
+            for each in (builder.not_(args[1]), args[2])
+        )
+        return builder.bitcast(builder.or_(builder.and_(builder.bitcast(args[0], kind), kept), low), args[0].type)
+
+    return vector(vector, types.int32, types.int32), build
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:

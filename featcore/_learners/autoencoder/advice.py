@@ -24,7 +24,7 @@ def not_converged(solver: str, n_iter: int) -> NotConvergedWarning:
 
 
 def about_rows(model: Model, problem: AutoencoderProblem, sample: np.ndarray, threads: int) -> list[str]:
-    architecture, rows = problem.architecture, sample[:4_096]
+    architecture, rows = problem.architecture, sample[: 512 if problem.is_wide else 4_096]
     spread = float(rows.var(axis=0, dtype=np.float64).sum())
     output = cast(Network, model.coder).decoder[-1].activation
     if output in _RANGES and np.square(rows - np.clip(rows, *_RANGES[output]), dtype=np.float64).sum() > (
