@@ -26,6 +26,7 @@ from .errors import (
     withholding,
 )
 from .forking import ProcessLocks, cached_property, hold_across_forks
+from .importing import importing_much
 from .memory import usable_memory
 from .registry import Registry, extension_modules
 from .threads import serial_blas, thread_count, threaded_map
@@ -56,6 +57,7 @@ __all__ = [
     "error_text",
     "extension_modules",
     "hold_across_forks",
+    "importing_much",
     "serial_blas",
     "thread_count",
     "threaded_map",

@@ -1,6 +1,6 @@
 from .advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from .atoms import checked_atoms, norms_of, reciprocal, writable_view
-from .batches import concatenate_codes, take_rows, to_csr
+from .batches import concatenate_codes, residuals_of, take_rows, to_csr
 from .coder import Coder, check_coder, check_coder_class
 from .encoding import encode, encode_rows, prepare_for
 from .gram_encoder import GramEncoder
@@ -56,6 +56,7 @@ __all__ = [
     "package_of_coder",
     "prepare_for",
     "reciprocal",
+    "residuals_of",
     "slow_message",
     "spread_sample",
     "take_rows",

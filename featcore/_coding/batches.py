@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from featcore._kernels import CodeBatch
+from featcore._kernels import CodeBatch, subtract_products
 
 
 def trim_codes(batch: CodeBatch) -> CodeBatch:
@@ -52,6 +52,13 @@ def take_rows(batch: CodeBatch, rows: np.ndarray) -> CodeBatch:
     indptr = np.concatenate([[0], np.cumsum(counts)]).astype(batch.indptr.dtype)
     places = np.repeat(batch.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
     return CodeBatch(indptr, batch.indices[places], batch.data[places], batch.status[rows])
+
+
+def residuals_of(rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> np.ndarray:
+    """Return what the codes leave of the rows."""
+    left = np.array(rows, order="C")
+    subtract_products(codes.indptr, codes.indices, codes.data, atoms, left)
+    return left
 
 
 def to_csr(batch: CodeBatch, n_atoms: int) -> sparse.csr_array:

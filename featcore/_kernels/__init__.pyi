@@ -3,7 +3,7 @@ from .active_set import ActiveSet
 from .byte_product import GROUP_ROWS, PANEL_ATOMS
 from .candidates import gather_candidates, nominate, subtract_codes
 from .centring import centre
-from .dictionary import accumulate, add_gradients, descend
+from .dictionary import accumulate, descend
 from .greedy import StoppingRule, least_distance
 from .network import SparseProduct, adam, adam_on_rows
 from .parts import CUT_SHORT, DOUBTFUL, CodeBatch, CodingProblems, MissingValues, row_norms, soft_threshold
@@ -28,7 +28,6 @@ __all__ = [
     "active_set",
     "adam",
     "adam_on_rows",
-    "add_gradients",
     "aligned",
     "centre",
     "descend",

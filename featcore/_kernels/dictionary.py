@@ -28,31 +28,6 @@ def accumulate(rows: np.ndarray, codes: CodeBatch, A: np.ndarray, B: np.ndarray,
 
 
 @kernel
-def add_gradients(
-    rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray, factors: np.ndarray, moves: np.ndarray, left: np.ndarray
-) -> float:
-    """Add ZᵀR to the gradient, each atom's row times its factor, and return ‖R‖², where R = X − ZD."""
-    error, weight = 0.0, left.dtype.type
-    for row in range(len(rows)):
-        values = rows[row]
-        for f in range(len(left)):
-            left[f] = values[f]
-        entries = range(codes.indptr[row], codes.indptr[row + 1])
-        for entry in entries:
-            atom, z = atoms[codes.indices[entry]], codes.data[entry]
-            for f in range(len(left)):
-                left[f] -= z * atom[f]
-        for f in range(len(left)):
-            error += np.float64(left[f]) ** 2
-        for entry in entries:
-            j = codes.indices[entry]
-            target, share = moves[j], weight(codes.data[entry] * factors[j])
-            for f in range(len(left)):
-                target[f] += share * left[f]
-    return error
-
-
-@kernel
 def descend(A: np.ndarray, slack: np.ndarray, atoms: np.ndarray, bounds: np.ndarray, positive: bool) -> None:
     """Move each of a few atoms in turn to its best place within its bound. ``slack`` is their rows of B − AD."""
     for j in range(len(atoms)):

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from featcore._base import InputError
+from featcore._base import InputError, importing_much
 
 _START_SECONDS = 180
 
@@ -89,12 +89,17 @@ def private_server(schedules: bool = False) -> Iterator[Server]:
             server.stop()
 
 
+def configured_url() -> str | None:
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().api.url
+
+
 @contextmanager
 def prefect_server(schedules: bool = False) -> Iterator[None]:
     from prefect import get_client
-    from prefect.settings import get_current_settings
 
-    if url := get_current_settings().api.url:
+    if url := configured_url():
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 way_out = "" if schedules else "; --direct runs without it"
@@ -116,10 +121,11 @@ def _end_with_parent() -> None:
 
 def _serve(listener: int, schedules: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    import uvicorn
-    from prefect.server.api.server import create_app
+    with importing_much():
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=not schedules), log_level="warning"))
+        server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=not schedules), log_level="warning"))
     server.run(sockets=[socket.socket(fileno=listener)])
 
 

@@ -4,13 +4,13 @@ They hold the exact gradient, and of the curvature only its diagonal and a few r
 atoms then move at once, and those codes show how far they can go before they overshoot together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from featcore._coding import concatenate_codes, norms_of, reciprocal, take_rows, to_csr, writable_view
-from featcore._kernels import CodeBatch, add_gradients
+from featcore._coding import concatenate_codes, norms_of, reciprocal, residuals_of, take_rows, to_csr
+from featcore._kernels import CodeBatch, subtract_products
 
 MAX_QUADRATIC_ATOMS = 1_024
 """Dictionaries of up to this many atoms keep all of ZᵀZ."""
@@ -20,44 +20,81 @@ OVER_RELAXATION = 1.5
 
 _PROBE_ROWS = 2_048
 
+_BAND_VALUES = 2**16
+"""Arithmetic on all atoms goes a band at a time, which stays in cache."""
+
+
+def bands_of(atoms: np.ndarray) -> list[slice]:
+    height = max(_BAND_VALUES // atoms.shape[1], 1)
+    return [slice(start, start + height) for start in range(0, len(atoms), height)]
+
 
 @dataclass(frozen=True)
 class GradientStatistics:
-    """Holds the gradient and the diagonal curvature for rows X, their codes Z, and the residuals R = X − ZD."""
+    """Holds the gradient and the diagonal curvature for rows X, their codes Z, and the residuals R = X − ZD.
+
+    While there are fewer rows than atoms, Z and R are smaller than the gradient, and stand in its place.
+    """
 
     usage: np.ndarray  # the diagonal of ZᵀZ
-    best_move: np.ndarray  # ZᵀR / usage: each atom's best move, were it to move alone. Free of the rows' scale
+    factors: tuple[tuple[CodeBatch, np.ndarray], ...]  # pieces of Z and R; or none, and then
+    product: np.ndarray | None  # `best_move`
     error: float  # ‖R‖²
     probe: CodeBatch  # the codes of some rows from all over
 
     @classmethod
     def of(cls, rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> Self:
-        usage, best_move = _usage(codes, len(atoms)), np.zeros_like(atoms)
-        error = add_gradients(writable_view(rows), codes, atoms, reciprocal(usage), best_move, np.empty_like(atoms[0]))
-        return cls(usage, best_move, error, _thinned(codes))
+        left = residuals_of(rows, codes, atoms)
+        error = float(np.square(norms_of(left)).sum())
+        return cls(_usage(codes, len(atoms)), ((codes, left),), None, error, _thinned(codes))._compacted()
 
     def __add__(self, other: "GradientStatistics") -> "GradientStatistics":
-        usage = self.usage + other.usage
-        best_move = other.best_move - self.best_move
-        best_move *= (other.usage * reciprocal(usage)).astype(best_move.dtype)[:, None]
-        best_move += self.best_move
-        return GradientStatistics(
-            usage, best_move, self.error + other.error, _thinned(concatenate_codes([self.probe, other.probe]))
-        )
+        usage, error = self.usage + other.usage, self.error + other.error
+        probe = _thinned(concatenate_codes([self.probe, other.probe]))
+        if self.product is None and other.product is None:
+            return GradientStatistics(usage, self.factors + other.factors, None, error, probe)._compacted()
+        mine, theirs = self.best_move, other.best_move
+        both, shares = np.empty_like(mine), (other.usage * reciprocal(usage)).astype(mine.dtype)[:, None]
+        for band in bands_of(both):
+            np.add(mine[band], (theirs[band] - mine[band]) * shares[band], out=both[band])
+        return GradientStatistics(usage, (), both, error, probe)
+
+    @property
+    def best_move(self) -> np.ndarray:
+        """ZᵀR / usage: each atom's best move, were it to move alone. It is free of the rows' scale."""
+        if self.product is not None:
+            return self.product
+        codes, left = zip(*self.factors, strict=True)
+        by_atom, residuals = to_csr(concatenate_codes(codes), len(self.usage)).tocsc(), np.concatenate(left)
+        weights = (by_atom.data * np.repeat(-reciprocal(self.usage), np.diff(by_atom.indptr))).astype(residuals.dtype)
+        product = np.zeros((len(self.usage), residuals.shape[1]), residuals.dtype)
+        subtract_products(by_atom.indptr, by_atom.indices, weights, residuals, product)
+        return product
+
+    def _compacted(self) -> Self:
+        is_smaller = sum(len(left) for _, left in self.factors) < len(self.usage)
+        return self if is_smaller else replace(self, factors=(), product=self.best_move)
 
     def squared_error(self, atoms: np.ndarray) -> float:
         return self.error
 
-    def moves(self, atoms: np.ndarray, usage: np.ndarray) -> np.ndarray:
-        """Return each atom's move, as far as these rows weigh in its ``usage``, which counts earlier rows too."""
-        shares = np.minimum(OVER_RELAXATION * self.usage * reciprocal(usage), 1 / self._crowding(atoms))
-        return self.best_move * shares.astype(self.best_move.dtype)[:, None]
+    def moves(self, atoms: np.ndarray, usage: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best moves, and the share of its own that each atom takes.
 
-    def _crowding(self, atoms: np.ndarray) -> float:
+        That is as far as these rows weigh in its ``usage``, which counts earlier rows too.
+        """
+        best = self.best_move
+        return best, np.minimum(OVER_RELAXATION * self.usage * reciprocal(usage), 1 / self._crowding(atoms, best))
+
+    def _crowding(self, atoms: np.ndarray, best_move: np.ndarray) -> float:
         """Estimate the true curvature over its diagonal, along the turn that the atoms would take."""
-        turn = atoms.astype(self.best_move.dtype)
-        turn *= (np.vecdot(self.best_move, turn) * reciprocal(np.square(norms_of(turn))))[:, None].astype(turn.dtype)
-        np.subtract(self.best_move, turn, out=turn)
+        turn = np.empty_like(best_move)
+        for band in bands_of(atoms):
+            some = atoms[band].astype(turn.dtype)
+            some *= (np.vecdot(best_move[band], some) * reciprocal(np.square(norms_of(some))))[:, None].astype(
+                turn.dtype
+            )
+            np.subtract(best_move[band], some, out=turn[band])
         alone = _usage(self.probe, len(atoms)) @ np.square(norms_of(turn))
         together = np.square(norms_of(to_csr(self.probe, len(atoms)) @ turn)).sum()
         return float(together / alone) if together > alone > 0 else 1.0

@@ -9,16 +9,15 @@ from featcore._engine import generator
 
 def from_rows(rows: np.ndarray, n_atoms: int, seed: int) -> np.ndarray:
     """Take as atoms some of the rows that are not blank, and noise if there are too few."""
-    random = generator(seed, "start")
-    atoms = random.standard_normal((n_atoms, rows.shape[1]))
-    found = 0
-    for start in range(0, len(rows), 4 * n_atoms):
-        some = np.nan_to_num(rows[start : start + 4 * n_atoms])
+    atoms, found = np.empty((n_atoms, rows.shape[1])), 0
+    for start in range(0, len(rows), 1_024):
+        some = np.nan_to_num(rows[start : start + 1_024])
         some = some[some.any(axis=1)][: n_atoms - found]
         atoms[found : found + len(some)] = some
         found += len(some)
         if found == n_atoms:
-            break
+            return atoms
+    atoms[found:] = generator(seed, "start").standard_normal(atoms.shape)[found:]
     return atoms
 
 

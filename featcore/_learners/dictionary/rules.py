@@ -128,7 +128,7 @@ class UpdateRules:
         weight = kept * now.weight + found.n_rows
         if isinstance(found.sums, GradientStatistics):
             A, B = kept * now.usage() + found.sums.usage, np.empty(0)
-            atoms = updates.all_at_once(now.atoms, found.sums.moves(now.atoms, A), self.bounds, self.positive_atoms)
+            atoms = updates.all_at_once(now.atoms, *found.sums.moves(now.atoms, A), self.bounds, self.positive_atoms)
         else:
             A, B = found.sums.quadratic()
             if len(now.B):
@@ -137,9 +137,8 @@ class UpdateRules:
                 weight = found.n_rows
             atoms = self._refit(now, A, B, 1 if kept else 10, weight / n_train, rows)
             if ample and self.update == "constrained":
-                atoms = updates.all_at_once(
-                    now.atoms, OVER_RELAXATION * (atoms - now.atoms), self.bounds, self.positive_atoms
-                )
+                shares = np.full(len(atoms), OVER_RELAXATION)
+                atoms = updates.all_at_once(now.atoms, atoms - now.atoms, shares, self.bounds, self.positive_atoms)
         if not self._free_norms:
             # A longer atom needs smaller coefficients, so the remembered ones are rescaled with it.
             shrink = norms_of(atoms) / self.bounds

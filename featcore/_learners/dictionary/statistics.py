@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from featcore._coding import PreparedCoder, norms_of, to_csr, writable_view
+from featcore._coding import PreparedCoder, norms_of, residuals_of, to_csr, writable_view
 from featcore._engine import Gathered, RowsAtHand, Sample, in_parts
-from featcore._kernels import CUT_SHORT, CodeBatch, accumulate, aligned, padded, subtract_products
+from featcore._kernels import CUT_SHORT, CodeBatch, accumulate, aligned, padded
 from featcore._learners.dictionary.gradient_statistics import GradientStatistics
 
 _SCORED_ROWS = 1_024
@@ -92,8 +92,8 @@ class StatisticsMapper:
 
     def score(self, rows: np.ndarray, keep_codes: bool = False) -> Score:
         """Code rows and sum their objective, which is all that a check needs."""
-        codes, left = self.prepared.code(rows, self.has_missing), np.array(rows, order="C")
-        subtract_products(codes.indptr, codes.indices, codes.data, self.prepared.atoms, left)
+        codes = self.prepared.code(rows, self.has_missing)
+        left = residuals_of(rows, codes, self.prepared.atoms)
         error = np.square(norms_of(np.nan_to_num(left) if self.has_missing else left)).sum()
         return Score(len(rows), float(error) / 2 + self.prepared.total_cost(codes), [codes] * keep_codes)
 

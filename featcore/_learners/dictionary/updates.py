@@ -5,6 +5,7 @@ from scipy import sparse
 
 from featcore._coding import Coder, PreparedCoder, norms_of, reciprocal, to_csr
 from featcore._kernels import descend
+from featcore._learners.dictionary.gradient_statistics import bands_of
 
 _GROUP = 16
 """Atoms are moved in groups, so that most of a sweep is one matrix product for each group."""
@@ -26,12 +27,16 @@ def constrained(
     return atoms
 
 
-def all_at_once(atoms: np.ndarray, moves: np.ndarray, bounds: np.ndarray, positive: bool) -> np.ndarray:
-    """Move the atoms, then take each to the nearest place within its bound."""
-    moved = atoms + moves
-    if positive:
-        np.maximum(moved, 0, out=moved)
-    moved *= np.minimum(bounds * reciprocal(norms_of(moved)), 1)[:, None]
+def all_at_once(
+    atoms: np.ndarray, moves: np.ndarray, shares: np.ndarray, bounds: np.ndarray, positive: bool
+) -> np.ndarray:
+    """Move each atom by a share of its move, then take it to the nearest place within its bound."""
+    moved = np.empty_like(atoms)
+    for band in bands_of(atoms):
+        some = np.add(atoms[band], moves[band] * shares[band, None].astype(moves.dtype), out=moved[band])
+        if positive:
+            np.maximum(some, 0, out=some)
+        some *= np.minimum(bounds[band] * reciprocal(norms_of(some)), 1)[:, None]
     return moved
 
 

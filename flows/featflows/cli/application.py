@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -18,6 +18,7 @@ from featflows.cli import data, images, runs
 from featflows.cli.hints import with_flags
 from featflows.cli.memory import fit_within_limits, out_of_memory
 from featflows.cli.streams import standard_stream
+from featpipe._cluster import forking_workers
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -102,6 +103,7 @@ def _flags_of(name: str) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command with these arguments, or the process's. It always ends with `SystemExit`."""
+    owns_process = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     name = arguments[0] if arguments else ""
     with standard_stream("stderr", is_log=True):
@@ -112,7 +114,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 _stopping_on_signals(),
             ):
                 fit_within_limits("--workers" in _flags_of(name) and "--help" not in arguments)
-                app(arguments, prog_name="featcore")
+                starts_workers = name in ("demo", "run") and not {"--help", "--scheduler"} & set(arguments)
+                with forking_workers() if owns_process and starts_workers else nullcontext():
+                    app(arguments, prog_name="featcore")
         except _Stopped as stop:
             _say("featcore: stopped")
             sys.exit(128 + stop.args[0])

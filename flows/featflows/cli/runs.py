@@ -39,10 +39,11 @@ def run(
     """Learn what a run file describes, and publish the model. It goes on from where a stopped run was."""
     _check_one_cluster(workers, scheduler)
     from featflows._launch import launch
+
+    output, metrics = launch(run_file, workers, scheduler, direct, fresh)
     from featflows._summaries import outcome, summary
     from featpipe._report import rejection
 
-    output, metrics = launch(run_file, workers, scheduler, direct, fresh)
     if "unchanged" not in metrics:
         print(summary(metrics))
     print(outcome(output, metrics))

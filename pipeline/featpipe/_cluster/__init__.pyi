@@ -1,4 +1,5 @@
 from .dask_engine import FAN_IN, DaskEngine
+from .forking import forking_workers
 from .limits import exhausted_limit, memory_limit
 from .memory import MemoryNeed
 from .progress import noting_warnings, stage_meter
@@ -24,6 +25,7 @@ __all__ = [
     "cluster",
     "count_whole",
     "exhausted_limit",
+    "forking_workers",
     "installed_version",
     "local_cluster",
     "memory_limit",

@@ -1,11 +1,8 @@
 """Choosing where the work goes, and starting a local Dask cluster if that is the choice."""
 
 import logging
-import os
-import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
@@ -17,12 +14,11 @@ from featcore import _files
 from featcore._base import InputError, check_count, thread_count
 from featpipe._base import ClusterClosedError
 from featpipe._cluster.credentials import private_config
+from featpipe._cluster.forking import children_left_to_the_driver, start_method
 from featpipe._cluster.joining import join_scheduler
 from featpipe._cluster.slurm import slurm_cluster
 from featpipe._cluster.workers import WAIT_SECONDS, Workers
 from featpipe._config import Slurm
-
-_QUIET_TRACKER = "ignore:::multiprocessing.resource_tracker"
 
 
 class ClusterProvider:
@@ -99,7 +95,8 @@ def local_cluster(processes: int | None, **options: Any) -> Iterator[Client]:
     if processes is None:
         size = {"n_workers": 1, "threads_per_worker": thread_count(None), "processes": False, "memory_limit": None}
     with ExitStack() as stack:
-        with dask.config.set(private_config()), _children_left_to_the_driver():
+        config = private_config() | {"distributed.worker.multiprocessing-method": start_method()}
+        with dask.config.set(config), children_left_to_the_driver():
             local = LocalCluster(
                 host="127.0.0.1",
                 protocol="tls://",
@@ -112,22 +109,3 @@ def local_cluster(processes: int | None, **options: Any) -> Iterator[Client]:
             )
             stack.enter_context(local)
         yield stack.enter_context(Client(local, set_as_default=False, direct_to_workers=True))
-
-
-@contextmanager
-def _children_left_to_the_driver() -> Iterator[None]:
-    """Start processes that ignore Ctrl-C and a hang-up. Those go to the whole group, and the driver stops them."""
-    environment = dict(os.environ)
-    os.environ["PYTHONSAFEPATH"] = "1"  # or a signal.py in the current folder would stand in for Python's own
-    # The tracker frees a killed driver's semaphores, which is no cause for a warning.
-    os.environ["PYTHONWARNINGS"] = f"{environment.get('PYTHONWARNINGS', '')},{_QUIET_TRACKER}".lstrip(",")
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
-    try:
-        resource_tracker.ensure_running()  # first, because it unblocks SIGINT when it starts
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        yield
-    finally:
-        for name in os.environ.keys() - environment.keys():  # Dask leaves OMP_NUM_THREADS=1 behind
-            del os.environ[name]
-        os.environ.update(environment)
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -12,13 +12,12 @@ import featcore
 from featcore import _files
 from featcore._base import InputError
 from featpipe._base import UnfitWorkerError, reworded
+from featpipe._cluster.forking import MALLOC_SETTINGS
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "zarr", "dask", "distributed")
 
 WORKER_CONFIG = {
-    # With Dask's own setting, glibc maps every block's arrays afresh, and page faults take nearly half of the time.
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**23,
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in MALLOC_SETTINGS.items()},
     # It samples with sys._current_frames, which can deadlock Python 3.11 if the garbage collector runs inside it.
     "distributed.worker.profile.enabled": False,
     # At Dask's own pace, watching themselves takes a tenth of a core from a scheduler and two workers.

@@ -1,7 +1,7 @@
 """A close look at a model, on a bounded number of rows. It runs on a worker, and only its findings come back."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from featcore._coding import (
     GramEncoder,
     PreparedCoder,
     limiting_gram,
-    nearest_atoms,
     to_csr,
 )
 from featcore._engine import Rows, generator
@@ -47,8 +46,9 @@ class Diagnostics:
     errors: dict[str, list[float]]  # at each of them, as a share of the energy: "training", "scored" and "untrained"
     row_errors: np.ndarray  # of the model as it is, each as a share of its row's energy
     examples: list[Example]
-    nearest: np.ndarray  # for each atom, another one, and
-    cosines: np.ndarray  # how alike they are
+    is_signed: bool  # whether any coefficient is negative
+    nearest: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for each atom, another one, and
+    cosines: np.ndarray = field(default_factory=lambda: np.empty(0))  # how alike they are
 
 
 def examine(
@@ -62,7 +62,7 @@ def examine(
     rows: np.ndarray,
     threads: int,
 ) -> Diagnostics:
-    """Compute the diagnostics on the sample's ``rows``.
+    """Compute the diagnostics on the sample's ``rows``, all but the atoms' neighbours.
 
     The scored ones come from ``validation``, which is shuffled, if there is one.
     """
@@ -101,7 +101,7 @@ def examine(
         errors,
         row_errors[energies > 0],
         [Example(int(numbers[at]), scored[at], decoded[at], float(row_errors[at])) for at in shown],
-        *nearest_atoms(model.atoms, signed=bool((codes.data < 0).any())),
+        bool((codes.data < 0).any()),
     )
 
 

@@ -2,12 +2,15 @@
 
 import io
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
 from featcore._model import Model, recorded_patch_shape
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_TILES = 1_024
 _MOST_CURVES = 64
@@ -66,7 +69,9 @@ def _tiles(atoms: np.ndarray) -> Image.Image:
     return Image.fromarray(canvas)
 
 
-def _curves(atoms: np.ndarray) -> Figure:
+def _curves(atoms: np.ndarray) -> "Figure":
+    from matplotlib.figure import Figure  # slow to import, and patches do without it
+
     across, length = math.isqrt(len(atoms) - 1) + 1, atoms.shape[1]
     figure = Figure(figsize=(10, max(2, -(-len(atoms) // across))))
     axes = figure.add_axes((0, 0, 1, 1), frame_on=False, xticks=[], yticks=[])

@@ -1,10 +1,11 @@
 """Reviewing a scored model: diagnostics on a sample of rows, and the advice that follows from them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from featcore._base import warn_of
+from featcore._coding import nearest_atoms
 from featcore._engine import Rows, Sample
 from featcore._model import prepared_coder, preprocessed
 from featpipe._cluster import DaskEngine, StageContext, reporting_cluster_faults
@@ -44,7 +45,9 @@ def review_model(
         coder = prepared_coder(model, training).coder
         job = partial(examine, model, coder, sample, validation, training.has_missing, nonzeros, seed)
         with reporting_cluster_faults():
-            found = DaskEngine(context, training).on_selection(sample, job)
+            found = (rows := DaskEngine(context, training)._gathered(sample)).run(job)
+            nearest, cosines = nearest_atoms(model.atoms, found.is_signed, rows.map)
+        found = replace(found, nearest=nearest, cosines=cosines)
         advice = advise(run := ReviewedRun(**vars(scored), diagnostics=found))
     except Exception as error:  # even a dead worker is no reason to lose a finished model
         if is_transient(error):
