@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from featcore._kernels.simd import repeated
+
 GROUP_ROWS = 6
 """The rows of one call. With AVX2, their sums with one panel fill 12 of the 16 registers."""
 
@@ -43,11 +45,6 @@ def _pair_products(builder: Any, instruction: str | None, unsigned: Any, signed:
     return builder.add(*(builder.mul(half(unsigned, first), half(signed, first)) for first in (0, 1)))
 
 
-def _repeated(builder: Any, value: Any, count: int) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), ir.Undefined), value, _INT(0))
-    return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, count), [0] * count))
-
-
 @intrinsic
 def multiply_panels(_: Any, group: Any, starts: Any, panels: Any, out: Any) -> Any:
     """Set ``out``, (`GROUP_ROWS`, 2 · `PANEL_ATOMS`), to ``starts`` plus the products of some rows with two panels.
@@ -75,7 +72,7 @@ def multiply_panels(_: Any, group: Any, starts: Any, panels: Any, out: Any) -> A
             """Sum over all pairs, for the two registers of atoms that begin at these."""
             sums = {}
             for row in range(GROUP_ROWS):
-                start = _repeated(builder, builder.load(address(arrays[1], _SHORT, row)), shorts.count)
+                start = repeated(builder, builder.load(address(arrays[1], _SHORT, row)), shorts.count)
                 sums |= {(row, atom): cgutils.alloca_once_value(builder, start) for atom in atoms}
             with cgutils.for_range(builder, n_pairs) as loop:
                 loaded = {}
@@ -85,7 +82,7 @@ def multiply_panels(_: Any, group: Any, starts: Any, panels: Any, out: Any) -> A
                     loaded[atom] = builder.load(address(arrays[2], octets, at, atom % PANEL_ATOMS), align=1)
                 for row in range(GROUP_ROWS):
                     pair = builder.load(address(arrays[0], _INT, builder.mul(loop.index, index(GROUP_ROWS)), row))
-                    spread = builder.bitcast(_repeated(builder, pair, size // 4), octets)
+                    spread = builder.bitcast(repeated(builder, pair, size // 4), octets)
                     for atom in atoms:
                         product = _pair_products(builder, instruction, loaded[atom], spread)
                         builder.store(builder.add(builder.load(sums[row, atom]), product), sums[row, atom])

@@ -61,11 +61,18 @@ def add_greedily(
 
 @part
 def _best(
-    gram: np.ndarray, start: np.ndarray, scales: np.ndarray, positive: bool, s: ActiveSet, k: int, table: Any
+    gram: np.ndarray,
+    start: np.ndarray,
+    norm: float,
+    scales: np.ndarray,
+    positive: bool,
+    s: ActiveSet,
+    k: int,
+    table: Any,
 ) -> tuple[float, int]:
     if table is not None:  # noqa: SIM102  (alone, it is settled as the kernel is compiled)
         if k > 0:
-            peak, j = rounded_gram.best(table, gram, start, s.support, s.z, k, positive, s.c)
+            peak, j = rounded_gram.best(table, gram, start, s.support, s.z, k, norm, positive, s.c)
             if j >= 0:
                 return peak, j
     exact, place = winner(score(gram, start, scales, 0.0, positive, s, k))
@@ -91,7 +98,7 @@ def omp(
             if steps == problems.budget:
                 status = CUT_SHORT
                 break
-            peak, j = _best(gram, problems.correlations[row], scales, positive, s, k, table)
+            peak, j = _best(gram, problems.correlations[row], norm, scales, positive, s, k, table)
             size = norm + sum_of_sizes(s.sizes, k)
             if 0 < peak < FAINT * norm:
                 status = DOUBTFUL

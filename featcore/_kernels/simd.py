@@ -60,13 +60,17 @@ def _shuffle(builder: Any, value: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
 
 
+def repeated(builder: Any, value: Any, count: int) -> Any:
+    """Build a vector with one value in every lane."""
+    blank = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(blank, value, _INT(0)), [0] * count)
+
+
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
     """Return ``value`` as a vector: a scalar goes into every lane."""
     if isinstance(kind, Vector):
         return value
-    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, kind, vector.dtype), _INT(0))
-    return _shuffle(builder, first, [0] * vector.lanes)
+    return repeated(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
 
 
 def _call(builder: Any, name: str, vector: Vector, value: Any) -> Any:
@@ -90,12 +94,12 @@ def lanes(_: Any, array: Any) -> Any:
 @intrinsic
 def rolled(_: Any) -> Any:
     """Keep the loop around this call as it is. Unrolling one of a few turns only adds branches to mispredict."""
+    return types.void(), lambda context, builder, *_: _keep_rolled(builder)
 
-    def build(context: Any, builder: Any, *_: Any) -> None:
-        mark = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.sideeffect")
-        builder.call(mark, [], attrs=("convergent",))
 
-    return types.void(), build
+def _keep_rolled(builder: Any) -> None:
+    mark = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.sideeffect")
+    builder.call(mark, [], attrs=("convergent",))
 
 
 @intrinsic
@@ -136,16 +140,50 @@ def load_integers(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store_integers(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Round a vector to the nearest integers, which must fit the array's type, and store it."""
+def store_halves(_: Any, pairs: Any, vector: Any, shift: Any) -> Any:
+    """Round a vector of float32 to 16-bit integers, and put each in half of an int32. ``shift`` is 0 or 16."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        whole = builder.fptosi(_call(builder, "rint", vector, args[2]), ir.VectorType(_INT, vector.lanes))
-        stored = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
-        start = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        builder.store(builder.trunc(whole, stored), builder.bitcast(start, stored.as_pointer()), align=1)
+        kind = ir.VectorType(_INT, vector.lanes)
+        place = builder.bitcast(context.make_array(pairs)(context, builder, args[0]).data, kind.as_pointer())
+        whole = builder.shl(
+            builder.fptosi(_call(builder, "rint", vector, args[1]), kind), repeated(builder, args[2], kind.count)
+        )
+        mask = repeated(builder, builder.shl(_INT(0xFFFF), args[2]), kind.count)
+        kept = builder.and_(builder.load(place, align=4), builder.not_(mask))
+        builder.store(builder.or_(kept, builder.and_(whole, mask)), place, align=4)
 
-    return types.void(array, types.intp, vector), build
+    return types.void(pairs, vector, types.int32), build
+
+
+@intrinsic
+def combine_halves(_: Any, table: Any, weights: Any, count: Any) -> Any:
+    """Sum so many of a table's vectors, each int32 as two 16-bit integers, times the two halves of its weight.
+
+    The sums wrap around in 32 bits, and come back as float32. On x86, a pair takes one instruction.
+    """
+    vector = Vector(types.float32)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        rows, factors = (
+            context.make_array(kind)(context, builder, at).data
+            for kind, at in zip((table, weights), args, strict=False)
+        )
+        words, halves = ir.VectorType(_INT, vector.lanes), ir.VectorType(ir.IntType(16), 2 * vector.lanes)
+        sums = cgutils.alloca_once_value(builder, ir.Constant(words, None))
+        with cgutils.for_range(builder, args[2]) as loop:
+            _keep_rolled(builder)
+            row = builder.load(builder.gep(builder.bitcast(rows, words.as_pointer()), [loop.index]), align=4)
+            weight = repeated(builder, builder.load(builder.gep(factors, [loop.index])), vector.lanes)
+            wide = (
+                builder.sext(builder.bitcast(each, halves), ir.VectorType(_INT, halves.count)) for each in (row, weight)
+            )
+            products = builder.mul(*wide)
+            pairs = builder.add(*(_shuffle(builder, products, list(range(first, halves.count, 2))) for first in (0, 1)))
+            builder.store(builder.add(builder.load(sums), pairs), sums)
+        return builder.sitofp(builder.load(sums), context.get_value_type(vector))
+
+    return vector(table, weights, types.intp), build
 
 
 @intrinsic
@@ -227,10 +265,7 @@ def with_low_bits(_: Any, vector: Any, mask: Any, number: Any) -> Any:
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.VectorType(_INT, vector.lanes)
-        kept, low = (
-            _shuffle(builder, builder.insert_element(ir.Constant(kind, ir.Undefined), each, _INT(0)), [0] * kind.count)
-            for each in (builder.not_(args[1]), args[2])
-        )
+        kept, low = (repeated(builder, each, kind.count) for each in (builder.not_(args[1]), args[2]))
         return builder.bitcast(builder.or_(builder.and_(builder.bitcast(args[0], kind), kept), low), args[0].type)
 
     return vector(vector, types.int32, types.int32), build
