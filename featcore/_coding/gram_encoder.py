@@ -10,6 +10,8 @@ from featcore._coding.memory import TILE_ROWS
 from featcore._coding.solver import KernelSolver
 from featcore._kernels import CodeBatch, CodingProblems, aligned
 
+_PIECE_ROWS = 256
+
 _CACHED_ATOMS = 4 * 2**20
 """With missing values, each chosen atom costs a pass over all atoms: quick while they fit in this many bytes."""
 
@@ -60,7 +62,7 @@ class GramEncoder(KernelEncoder):
         if has_missing:
             observed = ~np.isnan(rows)
             rows = np.where(observed, rows, 0)
-        correlations = np.matmul(rows, unit.T, out=aligned((len(rows), len(unit)), dtype))
+        correlations = _correlate(rows, unit)
         if has_missing and solver._uses_gram:
             stretch = stretch_to_unit(unit, observed)
             correlations *= stretch
@@ -71,3 +73,17 @@ class GramEncoder(KernelEncoder):
         rounding, budget = float(np.finfo(dtype).eps), solver._budget(*self.atoms.shape)
         problems = CodingProblems(gram, scales, correlations, norms_of(rows), rounding, resolution, budget, missing)
         return trim_codes(solver._solve(problems, rows.shape[1]))
+
+
+def _correlate(rows: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Compute ``rows @ unit.T``. BLAS goes over its output twice, so few atoms get pieces that stay in cache."""
+    out, whole = aligned((len(rows), len(unit)), rows.dtype), len(rows) - len(rows) % _PIECE_ROWS
+    if whole == 0 or len(unit) > _PIECE_ROWS:
+        return np.matmul(rows, unit.T, out=out)
+    np.matmul(
+        rows[:whole].reshape(-1, _PIECE_ROWS, rows.shape[1]),
+        unit.T,
+        out=out[:whole].reshape(-1, _PIECE_ROWS, len(unit)),
+    )
+    np.matmul(rows[whole:], unit.T, out=out[whole:])
+    return out

@@ -14,7 +14,10 @@ from featcore._coding.rounds_encoder import USUAL_ROUNDS, RoundsEncoder
 from featcore._coding.solver import empty_active_set, empty_batch
 from featcore._coding.working_set import WorkingSets, pursue
 from featcore._engine import Rows
-from featcore._kernels import CodeBatch, CodingProblems, aligned, greedy, padded, refitting, rounded_gram
+from featcore._kernels import CodeBatch, CodingProblems, greedy, refitting, rounded_gram
+
+_GROUP_ATOMS = 512
+"""Rows take their steps in turn, in groups that have no more correlations than this."""
 
 _WIDE_ATOMS = 2_048
 """From so many on, a step spends most of its time waiting for the chosen atoms' Gram rows."""
@@ -114,17 +117,11 @@ class OMP(GreedyCoder):
             table = rounded_gram.empty(width, capacity) if is_wide else None
             refitting.omp(problems, stop, bool(self.positive), out, empty_active_set(dtype, width, capacity), table)
             return out
-        lanes = padded(1, dtype)
-        basis = greedy.Basis(
-            panels=aligned((width // lanes, capacity | 1, lanes), dtype),  # odd, for the reason of `staggered`
-            inverse_pivots=np.empty(capacity, dtype),
-            weights=np.empty((capacity + 1, capacity), dtype),
-            distances=aligned((width,), dtype),
-            support=np.empty(capacity, np.int32),
-            z=np.empty(capacity),
-            fit=np.empty(capacity),
+        # Rows that make Gram rows of their own would overwrite each other's.
+        n_rows = 1 if len(problems.missing.observed) else min(max(_GROUP_ATOMS // width, 1), 4)
+        greedy.omp(
+            problems, stop, self.selection == "residual", out, greedy.empty_bases(n_rows, width, capacity, dtype)
         )
-        greedy.omp(problems, stop, self.selection == "residual", out, basis)
         return out
 
     def _solve_without_gram(

@@ -165,8 +165,7 @@ def _lasso_row(
     gram, norm = problems.gram[own(problems.gram, row)], problems.norms[row]
     k, status, drift = 0, DONE, np.inf
     for _ in range(problems.budget):
-        leaders = score(gram, problems.correlations[row], weights, alpha, positive, s, k)
-        peak, j = winner(leaders)
+        peak, j = winner(score(gram, problems.correlations[row], weights, alpha, positive, s, k))
         size = norm + sum_of_sizes(s.sizes, k)
         noise = (2 + k / 16) * problems.rounding * size
         if peak <= noise:
@@ -184,7 +183,7 @@ def _lasso_row(
         drift = np.inf if peak > 16 * noise else drift
         least, listed = max(_LISTED_SHARE * peak, 16 * noise), 0
         if k * len(s.c) >= _WORTH_A_LIST:
-            listed = shortlist.fill(s.shortlist, leaders, least, problems.correlations[row], weights, alpha)
+            listed = shortlist.fill(s.shortlist, s.c, positive, least, problems.correlations[row], weights, alpha)
         for extra in range(max(listed, 1)):  # j itself, and then the best listed atom for as long as one stands out
             if extra:
                 _sign_sizes(s, k)

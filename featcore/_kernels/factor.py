@@ -8,7 +8,7 @@ float64, and its columns past the k-th are zero up to a whole vector.
 import numpy as np
 
 from featcore._kernels.jit import part
-from featcore._kernels.simd import lanes, load, rolled, store, total, zeros
+from featcore._kernels.simd import halves, lanes, load, rolled, store, total, zeros
 
 
 @part
@@ -26,6 +26,17 @@ def _combine_rows(factor: np.ndarray, k: int, weights: np.ndarray, out: np.ndarr
 def solve(factor: np.ndarray, k: int, right: np.ndarray, out: np.ndarray, spare: np.ndarray) -> float:
     """Set ``out`` to ``G⁻¹ right``, and return ``rightᵀ G⁻¹ right``."""
     energy = 0.0
+    if 2 * k <= lanes(right):  # the same sums, without the zeros
+        given = halves(load(right, 0))[0]
+        mixed = halves(zeros(out))[0]
+        for i in range(k):
+            rolled()
+            row = halves(load(factor[i], 0))[0]
+            weight = total(row * given)
+            energy, mixed = energy + weight * weight, mixed + row * weight
+        store(out, 0, 0.0)
+        store(out, 0, mixed)
+        return energy
     for i in range(k):
         rolled()
         products = load(factor[i], 0) * load(right, 0)

@@ -81,7 +81,7 @@ def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
 @part
 def own(shared: np.ndarray, row: int) -> int:
     """Say which entry of ``gram`` or ``scales`` is this row's."""
-    return min(row, len(shared) - 1)
+    return min(np.int64(row), len(shared) - 1)
 
 
 @part
@@ -137,7 +137,7 @@ def place_of(j: int, support: np.ndarray, count: int) -> int:
     place = count
     for i in range(count):
         rolled()
-        place = i if support[i] == j else place
+        place = i if support[i] == np.int32(j) else place
     return place
 
 

@@ -1,6 +1,7 @@
 """The search for the best atom, made in the same pass that scores the atoms.
 
-Each lane keeps its best score so far, and where the vector that held it began. No score is stored.
+Each lane keeps its best score so far, and the atom that had it. No score is stored. There are only a quarter as many
+such lanes as a vector has, since with AVX2 more would not stay in registers.
 """
 
 from typing import Any
@@ -8,21 +9,34 @@ from typing import Any
 import numpy as np
 
 from featcore._kernels.jit import part
-from featcore._kernels.simd import counting, lanes, largest, load, magnitude, maximum, where_above, zeros
+from featcore._kernels.simd import counting, halves, lanes, largest, load, magnitude, maximum, where_above, zeros
 
 Leaders = tuple[Any, Any]
 
 
 @part
+def _better(first: Leaders, second: Leaders) -> Leaders:
+    """Choose lane by lane. A tie goes to the first."""
+    return maximum(second[0], first[0]), where_above(second[0], first[0], second[1], first[1])
+
+
+@part
+def _quarters(vector: Any) -> tuple[Any, Any, Any, Any]:
+    low, high = halves(vector)
+    return halves(low) + halves(high)
+
+
+@part
 def no_leaders(values: np.ndarray) -> Leaders:
-    return zeros(values), zeros(values)
+    return _quarters(zeros(values))[:2]
 
 
 @part
 def contest(leaders: Leaders, scores: Any, at: int) -> Leaders:
     """Enter the scores of the atoms from ``at`` on. Only one above zero can lead."""
-    peaks, places = leaders
-    return maximum(scores, peaks), where_above(scores, peaks, at, places)
+    (a, b, c, d), (i, j, k, m) = _quarters(scores), _quarters(counting(scores))
+    peaks, places = _better(_better((a, i), (b, j)), _better((c, k), (d, m)))
+    return _better(leaders, (peaks, places + at))
 
 
 @part
@@ -30,8 +44,7 @@ def winner(leaders: Leaders) -> tuple[Any, Any]:
     """Return the best score, and the first atom that has it."""
     peaks, places = leaders
     peak = largest(peaks)
-    first = largest(where_above(peak, peaks, -np.inf, 0 - counting(peaks) - places))
-    return peak, np.uint64(np.int32(-first))
+    return peak, np.uint64(np.int32(-largest(where_above(peak, peaks, -np.inf, 0 - places))))
 
 
 @part

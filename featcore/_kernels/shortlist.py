@@ -8,8 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._kernels.jit import part
-from featcore._kernels.search import Leaders, contest, no_leaders, winner
-from featcore._kernels.simd import aligned, counting, lanes, load, magnitude, padded, rolled, store
+from featcore._kernels.search import contest, no_leaders, winner
+from featcore._kernels.simd import (
+    aligned,
+    counting,
+    lanes,
+    load,
+    magnitude,
+    maximum,
+    padded,
+    rolled,
+    store,
+    where_above,
+    zeros,
+)
 
 
 class Shortlist(NamedTuple):
@@ -28,10 +40,16 @@ def empty(capacity: int, dtype: np.dtype) -> Shortlist:
 
 
 @part
-def fill(short: Shortlist, leaders: Leaders, least: float, start: np.ndarray, weights: np.ndarray, alpha: float) -> int:
+def fill(
+    short: Shortlist, c: np.ndarray, positive: bool, least: float, start: np.ndarray, weights: np.ndarray, alpha: float
+) -> int:
     """List each lane's best atom if it scores above ``least``. Returns their number."""
-    store(short.spare, 0, leaders[0])
-    store(short.penalties, 0, leaders[1] + counting(start))
+    peaks, places = zeros(c), zeros(c)
+    for at in range(0, len(c), lanes(c)):
+        excess = (load(c, at) if positive else magnitude(load(c, at))) - load(weights, at) * alpha
+        peaks, places = maximum(excess, peaks), where_above(excess, peaks, at, places)
+    store(short.spare, 0, peaks)
+    store(short.penalties, 0, places + counting(start))
     count = 0
     for lane in range(lanes(start)):
         short.atoms[count] = short.penalties[lane]

@@ -44,8 +44,8 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[..., Any] =
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.lanes = dtype, _LANES[dtype.bitwidth]
+    def __init__(self, dtype: Any, lanes: int | None = None) -> None:
+        self.dtype, self.lanes = dtype, lanes or _LANES[dtype.bitwidth]
         super().__init__(f"Vector({dtype}, {self.lanes})")
 
 
@@ -204,7 +204,9 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         vector = _spread(context, builder, args[2], value, Vector(array.dtype))
-        builder.store(vector, _address(context, builder, array, *args[:2]), align=1)
+        builder.store(
+            vector, builder.bitcast(_address(context, builder, array, *args[:2]), vector.type.as_pointer()), align=1
+        )
 
     return types.void(array, types.intp, value), build
 
@@ -269,6 +271,18 @@ def with_low_bits(_: Any, vector: Any, mask: Any, number: Any) -> Any:
         return builder.bitcast(builder.or_(builder.and_(builder.bitcast(args[0], kind), kept), low), args[0].type)
 
     return vector(vector, types.int32, types.int32), build
+
+
+@intrinsic
+def halves(_: Any, vector: Any) -> Any:
+    """Split a vector into two of half as many lanes."""
+    half = vector.lanes // 2
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [_shuffle(builder, args[0], list(range(at, at + half))) for at in (0, half)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(Vector(vector.dtype, half), 2)(vector), build
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
