@@ -4,14 +4,11 @@ from typing import Self
 
 import numpy as np
 
-from featcore._base import threaded_map
 from featcore._coding.atoms import norms_of, reciprocal, writable_view
 from featcore._kernels import GROUP_ROWS, PANEL_ATOMS, aligned, padded, screening
 
 _LEAST_ATOMS, _WIDTHS = 1_024, range(32, 8_193)
 """With fewer atoms or features, a product of floats is as quick. With more features, the rounding drowns the scores."""
-
-_BAND_ATOMS = 2_048
 
 
 def is_worth_screening(n_atoms: int, n_features: int) -> bool:
@@ -21,17 +18,13 @@ def is_worth_screening(n_atoms: int, n_features: int) -> bool:
 class Screen:
     """Ranks atoms by their products with a row, computed in bytes. Whoever takes a list scores it again exactly."""
 
-    def __init__(self, atoms: np.ndarray, factors: np.ndarray, direction: np.ndarray, threads: int = 1) -> None:
-        atoms, (n_atoms, n_features), width = writable_view(atoms), atoms.shape, padded(len(atoms), np.float32)
+    def __init__(self, atoms: np.ndarray, factors: np.ndarray, direction: np.ndarray) -> None:
+        atoms, n_features, width = writable_view(atoms), atoms.shape[1], padded(len(atoms), np.float32)
         self._direction, self._bias = aligned((padded(n_features, np.float32),), np.float32, np.zeros), 0.0
         self._direction[:n_features] = direction
         panels = aligned((width // PANEL_ATOMS, -(-n_features // 2), PANEL_ATOMS), np.uint16)
         self._atoms = screening.RoundedAtoms(panels, np.full(width, np.nan, np.float32), np.zeros(width, np.float32))
-
-        def round_band(first: int) -> None:
-            screening.round_atoms(atoms, factors, first, min(first + _BAND_ATOMS, n_atoms), self._work(), self._atoms)
-
-        list(threaded_map(round_band, range(0, n_atoms, _BAND_ATOMS), threads))
+        screening.round_atoms(atoms, factors, *self.for_rounding())
 
     @classmethod
     def of_unit_atoms(cls, atoms: np.ndarray, scales: np.ndarray) -> Self:
@@ -49,11 +42,18 @@ class Screen:
         return cls(atoms, scales, direction)
 
     @classmethod
-    def of_units(cls, weights: np.ndarray, biases: np.ndarray, threads: int = 1) -> Self:
+    def of_units(cls, weights: np.ndarray, biases: np.ndarray) -> Self:
         """Rank a layer's units by ``rows @ weights.T + biases``."""
-        screen = cls(weights, np.ones(len(weights)), np.zeros(weights.shape[1]), threads)
-        screen._atoms.offsets[: len(biases)], screen._bias = biases, 1.0
+        screen = cls(weights, np.ones(len(weights)), np.zeros(weights.shape[1]))
+        screen.set_biases(biases)
         return screen
+
+    def set_biases(self, biases: np.ndarray) -> None:
+        self._atoms.offsets[: len(biases)], self._bias = biases, 1.0
+
+    def for_rounding(self) -> tuple[screening.Rounding, screening.RoundedAtoms]:
+        """Return what a kernel needs to round atoms into this screen."""
+        return self._work(), self._atoms
 
     def best(self, rows: np.ndarray, count: int, by_size: bool = False) -> np.ndarray:
         """List each row's ``count`` best atoms, in no order. With ``by_size``, a score's sign does not count."""

@@ -1,17 +1,18 @@
-from . import active_set, greedy, refitting, rounded_gram, rounds, screening, shortlist
+from . import active_set, greedy, refitting, rounded_gram, rounds, screening, shortlist, top_k_layer
 from .active_set import ActiveSet
 from .byte_product import GROUP_ROWS, PANEL_ATOMS
 from .candidates import gather_candidates, nominate, subtract_codes
 from .centring import centre
 from .dictionary import accumulate, descend
 from .greedy import StoppingRule, least_distance
-from .network import SparseProduct, adam, adam_on_rows
+from .optimizer import adam
 from .parts import CUT_SHORT, DOUBTFUL, CodeBatch, CodingProblems, MissingValues, row_norms, soft_threshold
 from .patches import gather_patches, scatter_patches
 from .pooling import largest_coefficients, pool
 from .selection import top_k
 from .simd import aligned, padded, staggered
 from .sparse_products import some_products, subtract_products
+from .top_k_layer import SparseProduct
 
 __all__ = [
     "CUT_SHORT",
@@ -27,7 +28,6 @@ __all__ = [
     "accumulate",
     "active_set",
     "adam",
-    "adam_on_rows",
     "aligned",
     "centre",
     "descend",
@@ -52,4 +52,5 @@ __all__ = [
     "subtract_codes",
     "subtract_products",
     "top_k",
+    "top_k_layer",
 ]

@@ -69,18 +69,21 @@ def _round(vector: np.ndarray, factor: float, most: int, work: Rounding) -> tupl
     return step, along, added
 
 
+@part
+def round_atom(atom: np.ndarray, factor: float, j: int, work: Rounding, out: RoundedAtoms) -> None:
+    """Round atom j, times a factor. Its offset becomes its part along the direction."""
+    out.steps[j], out.offsets[j], _ = _round(atom, factor, _ATOM_ZERO - 1, work)
+    for f in range(len(work.octets)):
+        work.octets[f] += _ATOM_ZERO
+    panel, place = out.panels[j // PANEL_ATOMS], np.uint64(j % PANEL_ATOMS)
+    for pair in range(len(panel)):
+        panel[pair, place] = work.pairs[pair]
+
+
 @kernel
-def round_atoms(
-    atoms: np.ndarray, factors: np.ndarray, first: int, last: int, work: Rounding, out: RoundedAtoms
-) -> None:
-    """Round these atoms, each times its factor. Their offsets become their parts along the direction."""
-    for j in range(first, last):
-        out.steps[j], out.offsets[j], _ = _round(atoms[j], factors[j], _ATOM_ZERO - 1, work)
-        for f in range(len(work.octets)):
-            work.octets[f] += _ATOM_ZERO
-        panel, place = out.panels[j // PANEL_ATOMS], np.uint64(j % PANEL_ATOMS)
-        for pair in range(len(panel)):
-            panel[pair, place] = work.pairs[pair]
+def round_atoms(atoms: np.ndarray, factors: np.ndarray, work: Rounding, out: RoundedAtoms) -> None:
+    for j in range(len(atoms)):
+        round_atom(atoms[j], factors[j], j, work, out)
 
 
 @kernel

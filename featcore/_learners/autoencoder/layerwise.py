@@ -10,7 +10,7 @@ from featcore._coding import Network
 from featcore._engine import Learner, Phases, Sample, State
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling
 from featcore._learners.autoencoder.objective import AutoencoderProblem
-from featcore._learners.autoencoder.top_k import TopKProblem, is_plain_top_k
+from featcore._learners.autoencoder.top_k import TopKProblem, is_wide_top_k
 
 
 @dataclass(frozen=True)
@@ -66,4 +66,4 @@ class LayerwiseTraining(Phases):
 def _problem(
     architecture: Architecture, moments: InputMoments, scaling: Scaling, start: Network | None = None
 ) -> AutoencoderProblem:
-    return (TopKProblem if is_plain_top_k(architecture) else AutoencoderProblem)(architecture, moments, scaling, start)
+    return (TopKProblem if is_wide_top_k(architecture) else AutoencoderProblem)(architecture, moments, scaling, start)

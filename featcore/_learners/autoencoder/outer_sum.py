@@ -42,4 +42,5 @@ class OuterSum:
         units, values, rows = (np.concatenate(each) for each in zip(*self.factors, strict=True))
         starts = np.arange(len(rows) + 1, dtype=np.int32) * units.shape[1]
         codes = sparse.csr_array((values.ravel() * factor, units.ravel(), starts), (len(rows), self.n_units)).tocsc()
+        codes.eliminate_zeros()
         return SparseProduct(codes.indptr, codes.indices, codes.data, rows)

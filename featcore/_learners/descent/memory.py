@@ -3,7 +3,7 @@
 from featcore._engine import Rows, Sample
 from featcore._learners.base import rows_bytes, sample_bytes, sums_bytes, window_bytes
 
-_LBFGS_VECTORS, _ADAM_VECTORS, _IN_PLACE_VECTORS = 72, 20, 10
+_LBFGS_VECTORS, _ADAM_VECTORS, _IN_PLACE_VECTORS = 72, 20, 6
 """As long as the parameters. A job holds the state that it was sent, the present one, and a copy that is under way.
 
 The state of L-BFGS is ten steps, their ten changes of the gradient, and a few vectors more.

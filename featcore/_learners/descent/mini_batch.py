@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +36,11 @@ _WARM_UP = 50
 _LEAST_STEPS = 1_000
 """A network can lie still for a while before it starts to learn."""
 
-_GROWTH, _WIDE_GROWTH = 4_096, 256
+_GROWTH = 4_096
 """An automatic step takes one row for every so many that have been seen."""
+
+_WIDE_START, _WIDE_GROWTH = 2**19, 256
+"""A wide problem's steps grow faster once so many rows have been seen. Until then, their number is what counts."""
 
 _SHARED_ROWS = 8_192
 """A wide problem's step of so many rows outlasts the sending of its weights. Both grow with their number."""
@@ -60,6 +64,12 @@ class AdamState(StateRecord):
     revived_at: int = 0
     revived: int = 0
     converged: bool = False
+
+    def __post_init__(self) -> None:
+        self.kept: dict[str, Any] = {}  # see `AdamStep`; it is never stored
+
+    def state(self) -> State:
+        return {name: value for name, value in super().state().items() if name != "kept"}
 
 
 _Work = Callable[[AdamState, Gathered], None]
@@ -110,16 +120,18 @@ class MiniBatchAdam:
         return engine.on_selection(selection, partial(_work_there, work, state))
 
     def _step_rows(self, now: AdamState) -> int:
-        growth = _WIDE_GROWTH if self.problem.is_wide else _GROWTH
-        return max(self.batch_size, now.seen // growth if self.growing else 0)
+        if not self.growing:
+            return self.batch_size
+        later = (now.seen - _WIDE_START) // _WIDE_GROWTH if self.problem.is_wide else 0
+        return max(self.batch_size, now.seen // _GROWTH, later)
 
     def _is_shared(self, now: AdamState) -> bool:
         return self.problem.is_wide and self._step_rows(now) >= _SHARED_ROWS
 
     def _begin(self, sample: np.ndarray, threads: int) -> State:
-        rows = self.problem.prepare(sample[self.sample.n_held :][: self.problem.enough_rows])
+        rows = self.problem.prepare(sample[self.sample.n_held :][: self.problem.first_rows])
         x = self.problem.first(rows, generator(self.sample.seed, "start")).astype(self.dtype)
-        moments = np.zeros((2, len(x)), self.dtype)
+        moments = self.problem.first_moments(x)
         now = AdamState(x, moments, np.empty((0, 3)), math.ceil(_STEADY * self.budget), self.budget)
         self._check(now, RowsAtHand(sample, threads))
         return now.state()
@@ -160,7 +172,7 @@ class MiniBatchAdam:
         now.n_steps += 1
         pace = min(1, now.n_steps / _WARM_UP, (now.end - now.seen) / max(now.end - now.slowing_from, 1))
         now.x = self.problem.descend(
-            now.x, average, AdamStep(now.moments, self.learning_rate * pace, now.n_steps, threads)
+            now.x, average, AdamStep(now.moments, self.learning_rate * pace, now.n_steps, threads, now.kept)
         )
         now.seen += n_rows
 
@@ -172,7 +184,9 @@ class MiniBatchAdam:
                 training.start + generator(self.sample.seed, "revive", now.n_steps).permutation(len(training))[:count]
             )
             n_units, places, values = rows.run(partial(_revived, self.problem, now.x, picks))
-            now.x[places], now.moments[:, places] = values, 0
+            now.x[places] = values
+            self.problem.forget(now.moments, places)
+            now.kept.clear()
             now.revived, now.revived_at = now.revived + n_units, now.n_steps
 
     def _check_is_due(self, now: AdamState) -> bool:

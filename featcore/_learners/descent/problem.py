@@ -58,6 +58,7 @@ class AdamStep(NamedTuple):
     rate: float
     count: int  # the steps so far, this one included
     threads: int
+    kept: dict[str, Any]  # what a problem has derived from the parameters; it is emptied if anyone else changes them
 
 
 class Problem:
@@ -73,8 +74,13 @@ class Problem:
 
     @property
     def enough_rows(self) -> int:
-        """The number of rows that `first` and `revive` need."""
+        """The number of rows that `revive` needs, and that suffice for `first`."""
         return max(4_096, 16 * self.width)
+
+    @property
+    def first_rows(self) -> int:
+        """The number of rows from which Adam starts."""
+        return self.enough_rows
 
     @property
     def is_wide(self) -> bool:
@@ -103,6 +109,13 @@ class Problem:
 
     def value(self, x: np.ndarray, average: Average) -> float:
         return self.evaluate(x, average).value
+
+    def first_moments(self, x: np.ndarray) -> np.ndarray:
+        return np.zeros((2, len(x)), x.dtype)
+
+    def forget(self, moments: np.ndarray, places: np.ndarray) -> None:
+        """Clear the moments of the parameters in these places."""
+        moments[:, places] = 0
 
     def descend(self, x: np.ndarray, average: Average, step: AdamStep) -> np.ndarray:
         """Return the parameters after one of Adam's steps. It may change ``x`` in place."""
