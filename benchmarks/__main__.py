@@ -19,13 +19,14 @@ PARTS = (
     "startup",
     "recovery",
     "ica",
-    "large",
     "scaling",
     "sources",
     "checkpoints",
     "restoring",
     "digits",
     "embeddings",
+    "wide",
+    "wide_run",
 )
 
 
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--speech", type=Path, help="a folder of mono WAV recordings, for ICA to unmix")
     parser.add_argument("--denoising", type=Path, help="a folder with barbara.png and house.png, or other grey PNGs")
     parser.add_argument("--texts", type=Path, help="a folder of .txt documents; by default, Python's docstrings")
+    parser.add_argument("--saelens", type=Path, help="the python of an environment with sae-lens, to time it too")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--chart", type=Path, help="a PNG file for the ratios of coders, learning and PCA")
     arguments = parser.parse_args()

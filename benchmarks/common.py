@@ -26,6 +26,7 @@ class Folders(NamedTuple):
     speech: Path | None
     denoising: Path | None
     texts: Path | None
+    saelens: Path | None  # a Python that has it
 
 
 headlines: list[tuple[str, str, float]] = []

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import featcore as fc
 from benchmarks.common import Folders, patches, stored, table, timed
 from benchmarks.projection import Costs
 from featcore._engine import MIXED_BLOCKS, block_rows, reduce_blocks
-from featcore._learners import BlockTask, DictionaryState
+from featcore._learners import BlockTask, DictionaryState, review_rows
 from featpipe._cluster import HEAVY_BYTES, DaskEngine, OpaqueResult, StageContext, Workers, cluster, pickled_size
 from featpipe._data import ShardRows
 
@@ -24,10 +25,10 @@ def _median(work: Callable[[], Any], turns: int = 5) -> float:
 
 
 def _on_a_worker(rows: ShardRows, task: BlockTask) -> tuple[float, float, float]:
-    """Seconds for the Gram matrix, for a block, and to add two statistics."""
-    gram = timed(partial(task.mapper.prepared.code, rows.read(0, 0)))[0]
-    found = reduce_blocks(rows, task, [0])
-    return gram, timed(partial(reduce_blocks, rows, task, range(8)))[0] / 8, _median(lambda: found + found)
+    """Seconds to prepare the coder, for a block, and to add two statistics."""
+    gram = timed(partial(task.mapper.prepared.code, rows.read(0, 1)))[0]
+    seconds, found = timed(partial(reduce_blocks, rows, task, range(MIXED_BLOCKS)))
+    return gram, seconds / MIXED_BLOCKS, _median(lambda: found + found)
 
 
 def _nothing(*ignored: object) -> int:
@@ -53,18 +54,19 @@ def _fetching(workers: Workers, statistics: Any) -> float:
     return timed(lambda: workers.wait_for(workers.submit_on(_nothing, held, workers=[second])))[0]
 
 
-def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tuple[Costs, float]:
+def measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tuple[Costs, float]:
     """And the seconds of a real step of the fewest blocks, without a review."""
     engine = DaskEngine(StageContext(workers), rows)
-    estimator = fc.DictionaryLearning(n_atoms, coder=coder, max_epochs=1, random_state=0)._fit_on(engine)
+    estimator = fc.DictionaryLearning(n_atoms, coder=coder, max_epochs=0.3, random_state=0)._fit_on(engine)
     learner, now = estimator.make_learner(rows, 0), DictionaryState.of(estimator._state)
+    learner = replace(learner, schedule=replace(learner.schedule, max_epochs=100))
 
     def new_task() -> BlockTask:
         return BlockTask(learner.rules.mapper(now), learner.sample, True)
 
     task, blocks = new_task(), range(MIXED_BLOCKS)
     found = engine.reduce(task, blocks)
-    step = _median(lambda: learner._absorb(now, engine.reduce(new_task(), blocks)), 3)
+    step = _median(lambda: learner._absorb(now, engine.reduce(new_task(), blocks)), 3 if n_atoms < 10_000 else 1)
     gram, block, add = workers.result(workers.submit_on(partial(_on_a_worker, rows, task)))
     # The costliest check: the epoch ends, and the last review's changes are to be judged.
     due = now.state() | {
@@ -72,7 +74,12 @@ def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tup
         "fallback": now.atoms,
         "seen": np.array(1),
         "stopped": np.array(False),
+        "blocks_used": np.array(0),
+        "sample_used": np.array(0),
     }
+    check = partial(engine.on_selection, learner.sample, partial(learner._check_there, due))
+    if learner._shares_checks:
+        check = partial(learner._check, DictionaryState.of(due), engine._gathered(learner.sample))
     round_trip = _median(lambda: workers.client.gather(workers.map("nothing", _nothing, range(2))), 15)
     sent, unsent = (_median(partial(_round_trip, workers, load), 15) for load in (task, None))
     costs = Costs(
@@ -80,7 +87,9 @@ def _measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tup
         gram=gram,
         add=add,
         update=_median(partial(learner._absorb, now, found)),
-        check=timed(partial(engine.on_selection, learner.sample, partial(learner._check, due)))[0],
+        start=timed(partial(learner.start, engine))[0],
+        check=timed(check)[0],
+        shared_rows=(learner.sample.n_held + 2 * review_rows(n_atoms)) * learner._shares_checks,
         round_trip=round_trip,
         task=_cpu_a_task(workers, rows),
         placed_task=_cpu_a_task(workers, np.zeros(HEAVY_BYTES, np.uint8)),
@@ -98,7 +107,7 @@ def run(folders: Folders) -> bool:
         X = patches(folders.photos, size)[0]
         with stored(X) as source, cluster(workers=2) as workers:
             rows = ShardRows.of_dataset(str(source), False)
-            found[X.shape[1], n_atoms] = _measure(workers, rows, n_atoms, fc.OMP(count))
+            found[X.shape[1], n_atoms] = measure(workers, rows, n_atoms, fc.OMP(count))
     row = table("Measured costs, in seconds and bytes", "Cost", *(f"{d}×{k}" for d, k in found))
     for name in Costs.__annotations__:
         row(name, *(f"{getattr(costs, name):.3g}" for costs, _ in found.values()))

@@ -70,7 +70,7 @@ def multiply_panels(_: Any, group: Any, starts: Any, panels: Any, out: Any) -> A
 
         def sweep(atoms: range) -> None:
             """Sum over all pairs, for the two registers of atoms that begin at these."""
-            sums = {}
+            sums: dict[tuple[int, int], Any] = {}
             for row in range(GROUP_ROWS):
                 start = repeated(builder, builder.load(address(arrays[1], _SHORT, row)), shorts.count)
                 sums |= {(row, atom): cgutils.alloca_once_value(builder, start) for atom in atoms}

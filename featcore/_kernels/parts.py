@@ -79,7 +79,7 @@ def row_norms(rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @part
-def own(shared: np.ndarray, row: int) -> int:
+def own(shared: np.ndarray, row: int) -> Any:
     """Say which entry of ``gram`` or ``scales`` is this row's."""
     return min(np.int64(row), len(shared) - 1)
 

@@ -4,7 +4,7 @@ Rows and atoms are rounded to integer vectors whose squared norms fit in 16 bits
 products. The rounding moves a cosine by about 0.002, at any width.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Rounding(NamedTuple):
 
 
 @part
-def _round(vector: np.ndarray, factor: float, most: int, work: Rounding) -> tuple[float, float, int]:
+def _round(vector: np.ndarray, factor: float, most: int, work: Rounding) -> tuple[float, float, Any]:
     """Round ``factor · vector``, less its part along the direction. Returns the step, that part, and the bytes' sum."""
     values, octets, scale = work.values, work.octets, vector.dtype.type(factor)
     for f in range(len(vector)):

@@ -65,7 +65,7 @@ def tag_mask(n_vectors: int) -> int:
 
 
 @part
-def tagged_atom(score: np.float32, mask: int, lane: int) -> int:
+def tagged_atom(score: np.float32, mask: int, lane: int) -> Any:
     return (np.float32(score).view(np.int32) & mask) * 64 + lane
 
 

@@ -27,6 +27,7 @@ from .dictionary import (
     constrained,
     cosines,
     from_rows,
+    review_rows,
 )
 from .independent import ICA, RICA
 from .linear import PCA, Moments, Whitening, affine_of, eigendecomposition_of, least_width
@@ -62,6 +63,7 @@ __all__ = [
     "model_files",
     "moments_bytes",
     "recorded_arguments",
+    "review_rows",
     "sums_bytes",
     "training_arguments",
     "traits_of",

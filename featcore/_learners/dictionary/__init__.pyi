@@ -1,6 +1,6 @@
 from .estimator import DictionaryLearning
 from .initial_atoms import cosines, from_rows
-from .rules import DictionaryState
+from .rules import DictionaryState, review_rows
 from .statistics import BlockTask, QuadraticStatistics, StatisticsMapper
 from .updates import constrained
 
@@ -13,4 +13,5 @@ __all__ = [
     "constrained",
     "cosines",
     "from_rows",
+    "review_rows",
 ]

@@ -12,6 +12,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import InputError
+from featcore._coding import USUAL_ROUNDS
 from featcore._learners import DEFAULT_LEARNER, LEARNERS
 from featpipe._base import abbreviate, shape_text
 from featpipe._commands.init.preview import SourcePreview, preview_source
@@ -32,6 +33,9 @@ from featpipe._data import (
 
 Keys = dict[str, tuple[Any, str]]
 """A section: each key's value and its comment. A key that begins with ``#`` is only shown."""
+
+_WIDE_FEATURES, _WIDE_ATOMS = 128, 10_000
+"""Sources this wide, with rows for so many atoms, are told of OMP in rounds."""
 
 _OUTLYING = 5.0
 _LEAST_FILES = 5
@@ -215,6 +219,7 @@ def _learning(found: SourcePreview, rows: Input) -> dict[str, Keys]:
     whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
     if rows.patch_spec or found.has_nan:
         whitening = {} if found.has_nan else {"# method": ("zca", "even out coarse and fine detail")}
+    rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: faster, and with no Gram matrix")}
     return {
         "whitening": whitening,
         "learner": {
@@ -225,6 +230,7 @@ def _learning(found: SourcePreview, rows: Input) -> dict[str, Keys]:
         "coder": {
             "method": ("omp", 'or "lasso", which takes alpha'),
             "n_nonzero": (max(min(width // 8, n_atoms // 2, 16), 1), "atoms in each row's code"),
+            **(rounds if width >= _WIDE_FEATURES and count >= 20 * _WIDE_ATOMS and not found.has_nan else {}),
         },
     }
 
