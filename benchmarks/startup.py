@@ -42,9 +42,11 @@ def run(folders: Folders) -> bool:
     return True
 
 
-def _run(photos: Path, flags: list[str]) -> tuple[float, float]:
+def _run(photos: Path | list[str], flags: list[str]) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "run.toml")).write_text(f"source = {json.dumps(str(photos.absolute()))}{_RUN_FILE}")
-        command = [sys.executable, "-m", "featflows", "run", file, *flags]
+        (file := Path(folder, "run.toml")).write_text(
+            f"source = {json.dumps(photos, default=os.path.abspath)}{_RUN_FILE}"
+        )
+        command = [sys.executable, "-m", "featflows", "run", str(file), *flags]
         wall = timed(partial(subprocess.run, command, check=True, capture_output=True))[0]
         return wall, json.loads(Path(folder, "out", "metrics.json").read_text())["seconds"]["total"]

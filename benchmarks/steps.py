@@ -77,7 +77,7 @@ def measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tupl
         "blocks_used": np.array(0),
         "sample_used": np.array(0),
     }
-    check = partial(engine.on_selection, learner.sample, partial(learner._check_there, due))
+    check: Callable[[], Any] = partial(engine.on_selection, learner.sample, partial(learner._check_there, due))
     if learner._shares_checks:
         check = partial(learner._check, DictionaryState.of(due), engine._gathered(learner.sample))
     round_trip = _median(lambda: workers.client.gather(workers.map("nothing", _nothing, range(2))), 15)

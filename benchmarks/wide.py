@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def _held_out(texts: Path | None) -> np.ndarray:
 
 @cache
 def _atoms(texts: Path | None, n_atoms: int) -> np.ndarray:
-    settings = {"coder": IN_ROUNDS, "max_epochs": 0.5, "validation_fraction": 0.01, "random_state": 0}
+    settings: dict[str, Any] = {"coder": IN_ROUNDS, "max_epochs": 0.5, "validation_fraction": 0.01, "random_state": 0}
     return fc.DictionaryLearning(n_atoms, **settings).fit(activations(texts)[0]).components_
 
 
@@ -138,7 +138,14 @@ def autoencoders(texts: Path | None, saelens: Path | None) -> bool:
 def _saelens(python: Path, X: np.ndarray, n_units: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         np.save(file := Path(folder, "rows.npy"), X[:16_384])
-        command = [python, "-P", Path(__file__).with_name("saelens_step.py"), file, str(n_units), str(NONZEROS)]
+        command: list[Any] = [
+            python,
+            "-P",
+            Path(__file__).with_name("saelens_step.py"),
+            file,
+            str(n_units),
+            str(NONZEROS),
+        ]
         return [float(word) for word in subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()]
 
 

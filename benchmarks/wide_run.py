@@ -50,7 +50,7 @@ class _Usage:
         """Run the command, and kill it after so many seconds. Returns its exit status."""
         began, command = (
             time.monotonic(),
-            [sys.executable, "-m", "featflows", "run", run_file, "--direct", "--workers=2"],
+            [sys.executable, "-m", "featflows", "run", str(run_file), "--direct", "--workers=2"],
         )
         with subprocess.Popen(command, start_new_session=True, stdout=sys.stderr) as process:
             while process.poll() is None:

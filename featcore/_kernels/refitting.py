@@ -69,7 +69,7 @@ def _best(
     s: ActiveSet,
     k: int,
     table: Any,
-) -> tuple[float, int]:
+) -> tuple[float, Any]:
     if table is not None:  # noqa: SIM102  (alone, it is settled as the kernel is compiled)
         if k > 0:
             peak, j = rounded_gram.best(table, gram, start, s.support, s.z, k, norm, positive, s.c)

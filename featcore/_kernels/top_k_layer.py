@@ -28,7 +28,7 @@ class UnitStep(NamedTuple):
     squares: np.ndarray  # for each unit, the running mean of its gradient's mean square
     columns: np.ndarray  # what each feature's gradient is multiplied by
     rate: float
-    count: int  # the steps so far, this one included
+    number: int  # of this step, from 1
     keeps_length: bool  # whether the rows have unit length
 
 
@@ -57,7 +57,7 @@ def move_units(
 
     ``downhill`` is minus the gradient, which is never whole: ``step`` is scratch for one row of it.
     """
-    real, correction = step.dtype.type, 1 / (1 - 0.999**rule.count)
+    real, correction = step.dtype.type, 1 / (1 - 0.999**rule.number)
     for j in range(first, last):
         row, start, stop = matrix[j], downhill.indptr[j], downhill.indptr[j + 1]
         rule.squares[j] = 0.999 * rule.squares[j] + 1e-30  # never subnormal, which is very slow

@@ -80,7 +80,7 @@ class TopKProblem(AutoencoderProblem):
 
         def move(side: int, first: int, last: int) -> None:
             rule = top_k_layer.UnitStep(
-                step.moments[1, side * n_units :], columns[side], step.rate, step.count, side == 1
+                step.moments[1, side * n_units :], columns[side], step.rate, step.number, side == 1
             )
             matrix, copy = (weights.decoding[0], (None, None)) if side else (weights.encoding[0], passes.rounded_copy())
             top_k_layer.move_units(downhill[side], matrix, first, last, rule, np.empty(n_features, x.dtype), *copy)
@@ -90,7 +90,7 @@ class TopKProblem(AutoencoderProblem):
         list(threaded_map(lambda each: move(*each), moves, step.threads))
         if self.architecture.bias:
             change = -biases.astype(x.dtype)
-            adam(change, step.moments[0, 2 * n_units :], step.moments[1, 2 * n_units :], step.rate, step.count)
+            adam(change, step.moments[0, 2 * n_units :], step.moments[1, 2 * n_units :], step.rate, step.number)
             x[len(x) - len(change) :] += change
         passes.take_biases()
         return x

@@ -56,7 +56,7 @@ class Evaluation(NamedTuple):
 class AdamStep(NamedTuple):
     moments: np.ndarray  # the running means of the gradient and of its square, which the step updates in place
     rate: float
-    count: int  # the steps so far, this one included
+    number: int  # of this step, from 1
     threads: int
     kept: dict[str, Any]  # what a problem has derived from the parameters; it is emptied if anyone else changes them
 
@@ -120,7 +120,7 @@ class Problem:
     def descend(self, x: np.ndarray, average: Average, step: AdamStep) -> np.ndarray:
         """Return the parameters after one of Adam's steps. It may change ``x`` in place."""
         change = self.evaluate(x, average).gradient
-        adam(change, step.moments[0], step.moments[1], step.rate, step.count)
+        adam(change, step.moments[0], step.moments[1], step.rate, step.number)
         return self.moved(x, change)
 
     def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:

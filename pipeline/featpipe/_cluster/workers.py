@@ -90,7 +90,7 @@ class Workers:
             _Task.run, _Task(call, self.requirements, self.gram_limit), *inputs, pure=False, **options
         )
 
-    def map(self, name: str, function: Callable[[S], T], items: Sequence[S | Future]) -> list[Future]:
+    def map(self, name: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[Future]:
         """Submit a task for each item. Either all items are futures, which stand for their results, or none is.
 
         A heavy function crosses the scheduler once. Workers hand it on, and each one's tasks share its copy.
