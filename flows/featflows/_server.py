@@ -4,6 +4,7 @@ Prefect's own temporary server hangs on Ctrl-C and outlives SIGTERM. The private
 group, so only its parent stops it, and it ends by itself when the parent is killed.
 """
 
+import asyncio
 import os
 import secrets
 import shutil
@@ -33,6 +34,7 @@ class Server:
             "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
             "PREFECT_SERVER_UI_ENABLED": "false",
             "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+            "PREFECT_API_DATABASE_MIGRATE_ON_START": str(schedules),
         }
         # The socket is made here and handed down, so that no other program can take the port in between.
         with socket.create_server(("127.0.0.1", 0)) as listener, self._log.open("wb") as log:
@@ -119,12 +121,24 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
+async def _create_tables() -> None:
+    """Make an empty database in one go. Prefect would replay its migrations, which takes as long as all its imports."""
+    from prefect.server.database import provide_database_interface
+
+    database = provide_database_interface()
+    async with (engine := await database.engine()).begin() as connection:
+        await connection.run_sync(database.Base.metadata.create_all)
+    await engine.dispose()
+
+
 def _serve(listener: int, schedules: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with importing_much():
         import uvicorn
         from prefect.server.api.server import create_app
 
+        if not schedules:
+            asyncio.run(_create_tables())
         server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=not schedules), log_level="warning"))
     server.run(sockets=[socket.socket(fileno=listener)])
 
