@@ -45,7 +45,8 @@ class OMP(GreedyCoder):
         ``"residual"`` takes the one that leaves the least error after the refit, as SPAMS does.
     rounds
         For thousands of atoms. In each of so many rounds, list a row's most promising atoms, and take some steps
-        among those alone. It needs no Gram matrix and is faster, and with 6 its error is within 2% of exact OMP's.
+        among those alone. It needs no Gram matrix and is faster. With 6, on a language model's activations, its error
+        is within 2% of exact OMP's.
     """
 
     _: KW_ONLY
@@ -85,7 +86,9 @@ class OMP(GreedyCoder):
     def _advice_when_wide(self, n_atoms: int, dtype: np.dtype) -> str | None:
         if self.rounds or not (advice := super()._advice_when_wide(n_atoms, dtype)):
             return None
-        return f"{advice} OMP with rounds={USUAL_ROUNDS} needs none, is about ten times as fast, and errs 1 or 2% more."
+        return (
+            f"{advice} OMP with rounds={USUAL_ROUNDS} needs none, is about ten times as fast, and errs a little more."
+        )
 
     def _stop(self) -> greedy.StoppingRule:
         return super()._stop()._replace(penalty=float(self.penalty or 0))

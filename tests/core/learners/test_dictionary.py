@@ -199,6 +199,10 @@ def test_an_epoch_codes_every_training_row_once_and_no_held_out_row(batch_size, 
     monkeypatch.setattr(
         statistics.StatisticsMapper, "__call__", lambda self, rows: seen.append(rows[:, 0]) or absorb(self, rows)
     )
+    score = statistics.StatisticsMapper.score
+    monkeypatch.setattr(
+        statistics.StatisticsMapper, "score", lambda self, rows, **more: seen.append(rows[:, 0]) or score(self, rows)
+    )
     model = learn(X, 2, max_epochs=2, tol=None, batch_size=batch_size, replace_atoms=False)
     counts = np.bincount(np.concatenate(seen).astype(int))
     held = model._held_out(ArrayRows(X)).within(0, len(X), held=True)
@@ -284,7 +288,7 @@ def test_more_atoms_than_rows():
     ("arguments", "message"),
     [
         ({"n_components": 0}, "n_components"),
-        ({"n_components": 10**6}, "GiB"),
+        ({"n_components": 10**6}, "the limit is 262,144"),
         ({"update": "mod"}, "update must be one of"),
         ({"ridge": 1.0}, "needs update='ridge'"),
         ({"update": "ridge", "positive_atoms": True}, "need update='constrained'"),

@@ -77,7 +77,7 @@ def test_the_sparse_gradient_is_the_dense_one(activation, n_rows):
 def test_a_wide_autoencoder_has_the_same_bits_on_any_threads_and_scales_with_its_rows():
     X = planted_parts(0, 3_000, 32, 64)[0].astype(np.float32)
     one, three, scaled = (
-        fc.SparseAutoencoder(1_100, penalty="topk", k=4, max_epochs=6, random_state=0, n_jobs=n).fit(rows)
+        fc.SparseAutoencoder(1_100, penalty="topk", k=4, max_epochs=10, random_state=0, n_jobs=n).fit(rows)
         for n, rows in [(1, X), (3, X), (1, X * 2.0**-40)]
     )
     assert_array_equal(one.components_, three.components_)

@@ -53,7 +53,8 @@ def test_ordinary_jobs_fit_in_a_gibibyte(estimator, shape):
         (fc.DictionaryLearning(2_048, coder=fc.SoftThreshold(0.01)), (100_000, 16), "f4"),
         (fc.PCA(4), (100_000, 4_096), "f4"),
         (fc.RICA(2_048), (100_000, 1_024), "f4"),
-        (fc.SparseAutoencoder(8_192, penalty="topk", k=8), (1_000_000, 64), "f4"),
+        (fc.SparseAutoencoder(8_192, penalty="topk", k=8, tied=True), (1_000_000, 64), "f4"),
+        (fc.SparseAutoencoder(24_576, penalty="topk", k=32), (1_000_000, 768), "f4"),
     ],
     ids=str,
 )
@@ -119,8 +120,14 @@ def test_long_labels_are_held_a_block_at_a_time(tmp_path):
             "f4",
             {"learner": {"method": "autoencoder", "penalty": "topk", "k": 8, "n_components": 2_048, "max_epochs": 1}},
         ),
+        (
+            (40_000, 512),
+            "f4",
+            {"learner": {"method": "autoencoder", "penalty": "topk", "k": 8, "n_components": 16_384, "max_epochs": 1}},
+        ),
+        ((70_000, 256), "f4", {"learner": {"n_components": 24_576, "max_epochs": 1}, "coder": {**OMP, "rounds": 1}}),
     ],
-    ids=["wide", "pca", "lbfgs", "many units"],
+    ids=["wide", "pca", "lbfgs", "many units", "very many units", "many atoms"],
 )
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
 def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sections, tmp_path, monkeypatch):
@@ -131,4 +138,5 @@ def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sec
         featpipe.run(featpipe.Settings(source=tmp_path / "rows.npy", output=tmp_path / "out", **sections), client)
         [peak] = client.run(lambda: Path("/proc/self/status").read_text()).values()
     peak = 1024 * int(peak.partition("VmHWM:")[2].split()[0])
+    print("PEAK", peak / 2**20, max(need.on(1) for need in needs) / 2**20)
     assert peak < max(need.on(1) for need in needs) < 2 * peak

@@ -155,7 +155,9 @@ def test_settings_that_the_data_makes_impossible(refused, photos, rows):
 
 def test_work_past_a_limit_is_refused_with_its_figure(refused, photos, rows, tmp_path, monkeypatch):
     refused("1,048,577 features, and the limit is 1,048,576", np.zeros((2, 2**20 + 1), np.uint8))
-    refused("16,385 atoms .* the limit is 16,384", rows, whitening={"method": "pca"}, learner={"n_components": 16_385})
+    refused(
+        "262,145 atoms .* the limit is 262,144", rows, whitening={"method": "pca"}, learner={"n_components": 2**18 + 1}
+    )
     monkeypatch.setattr(worker_checks, "MEMORY_LIMIT", 2**28)
     monkeypatch.setattr(PatchInput, "load", None)  # no work may begin
     needs = r"needs at least [\d.]+ GiB on a worker, and one has 0.25"
