@@ -1,13 +1,12 @@
 from .advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from .atoms import checked_atoms, norms_of, reciprocal, writable_view
 from .batches import concatenate_codes, residuals_of, take_rows, to_csr
-from .coder import Coder, check_coder, check_coder_class
+from .coder import Coder, check_coder, check_coder_class, working_bytes
 from .encoding import encode, encode_rows, prepare_for
 from .gram_encoder import GramEncoder
 from .gram_limit import LEAST_LIMIT, gram_limit_for, limiting_gram
 from .lasso import Lasso
 from .lp import Lp
-from .memory import CoderBytes, gram_encoder_bytes
 from .mp import MP
 from .neighbours import nearest_atoms
 from .network import ACTIVATIONS, Layer, Network, apply_layers, dense
@@ -26,7 +25,6 @@ __all__ = [
     "OMP",
     "USUAL_ROUNDS",
     "Coder",
-    "CoderBytes",
     "GramEncoder",
     "Lasso",
     "Layer",
@@ -46,7 +44,6 @@ __all__ = [
     "empty_message",
     "encode",
     "encode_rows",
-    "gram_encoder_bytes",
     "gram_limit_for",
     "is_worth_screening",
     "limiting_gram",
@@ -62,5 +59,6 @@ __all__ = [
     "take_rows",
     "to_csr",
     "unfinished_message",
+    "working_bytes",
     "writable_view",
 ]

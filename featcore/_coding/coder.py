@@ -162,6 +162,13 @@ class Coder(ABC):
         return "Ask for sparser codes"
 
 
+def working_bytes(coder: Coder | None, n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
+    """Estimate the memory that a coder takes for so many of these rows. None stands for one that is not known yet."""
+    return (
+        coder._working_bytes(n_atoms, rows, n_rows) if coder else gram_encoder_bytes(n_atoms, rows, n_rows, lean=True)
+    )
+
+
 def check_coder(coder: object) -> None:
     """Refuse anything but a coder that works with whichever atoms it is given."""
     if not (isinstance(coder, Coder) and coder._takes_any_atoms):

@@ -24,7 +24,7 @@ def nearest_atoms(
     With ``signed`` codes, an atom's negative is a copy of it. ``share`` does what `map` does, perhaps in parallel.
     """
     unit = atoms * reciprocal(norms_of(atoms))[:, None].astype(atoms.dtype)
-    search = _Search(unit.astype(np.float32, copy=False), signed)
+    search = _NeighbourSearch(unit.astype(np.float32, copy=False), signed)
     nearest = np.concatenate(list(share(search, range(0, len(unit), _BAND_ATOMS))))
     cosines = np.empty((len(unit), 1), unit.dtype)
     some_products(unit, unit, nearest[:, None], cosines)
@@ -32,7 +32,7 @@ def nearest_atoms(
     return nearest, np.clip(np.abs(cosines[:, 0]) if signed else cosines[:, 0], 0, 1).astype(np.float64)
 
 
-class _Search:
+class _NeighbourSearch:
     def __init__(self, unit: np.ndarray, signed: bool) -> None:
         self._unit, self._signed = unit, signed
 

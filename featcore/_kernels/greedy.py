@@ -196,6 +196,8 @@ def _take(
         return False
     b.support[slot, k], b.z[slot, k], inverses[k] = j, correlation * inverse, inverse
     b.left[slot], b.sizes[slot], b.counts[slot] = b.left[slot] - gain, size + abs(correlation * inverse), k + 1
+    if stop.tol < 0:
+        return k + 1 != stop.n_nonzero
     if near_tol(b.left[slot], stop.tol, problems.rounding, norm):
         status[row] = DOUBTFUL
     return k + 1 != stop.n_nonzero and b.left[slot] > usable_tol(stop.tol, problems.rounding, norm)

@@ -21,7 +21,7 @@ _WIDE_ATOMS, _MOST_SPLIT_ROWS = 8_192, 256
 """Past so many atoms, a split is judged by so many of its atom's rows, since the cost grows with their cube."""
 
 
-class Review(NamedTuple):
+class Standing(NamedTuple):
     """Holds what is known of the atoms."""
 
     atoms: np.ndarray
@@ -32,9 +32,9 @@ class Review(NamedTuple):
     split_gain_factor: float
 
 
-def propose(review: Review, rows: np.ndarray, codes: sparse.csr_array) -> dict[int, np.ndarray]:
+def propose(standing: Standing, rows: np.ndarray, codes: sparse.csr_array) -> dict[int, np.ndarray]:
     """Propose new directions for some atoms, by number. ``codes`` are those of ``rows``, which are shuffled."""
-    atoms, usage, settled, nearest, cosines, split_gain_factor = review
+    atoms, usage, settled, nearest, cosines, split_gain_factor = standing
     norms = norms_of(atoms)
     unit = atoms * reciprocal(norms)[:, None]
     # Without an atom, its rows would move to its nearest neighbour, and lose what that one lacks.

@@ -197,10 +197,10 @@ class UpdateRules:
             return {}
         settled = now.born < now.reviews - 1  # a new atom is spared one review
         nearest, cosines = nearest_atoms(now.atoms, not self.coder._is_nonnegative, rows.map)
-        review = replacement.Review(
+        standing = replacement.Standing(
             now.atoms, now.usage() / now.weight, settled, nearest, cosines, now.split_gain_factor
         )
-        return rows.run(partial(_propose, review, places, concatenate_codes(found.codes)))
+        return rows.run(partial(_propose, standing, places, concatenate_codes(found.codes)))
 
     def replace(self, now: DictionaryState, proposal: dict[int, np.ndarray]) -> DictionaryState:
         """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
@@ -235,6 +235,6 @@ class UpdateRules:
 
 
 def _propose(
-    review: replacement.Review, places: np.ndarray, codes: CodeBatch, rows: np.ndarray, threads: int
+    standing: replacement.Standing, places: np.ndarray, codes: CodeBatch, rows: np.ndarray, threads: int
 ) -> dict[int, np.ndarray]:
-    return replacement.propose(review, rows[places], to_csr(codes, len(review.atoms)).astype(np.float64))
+    return replacement.propose(standing, rows[places], to_csr(codes, len(standing.atoms)).astype(np.float64))

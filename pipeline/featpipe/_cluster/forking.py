@@ -27,7 +27,7 @@ def forking_workers() -> Iterator[None]:
     with children_left_to_the_driver(), suppress(OSError):  # such as a temporary folder too deep for a socket
         os.environ.update({name: str(value) for name, value in (MALLOC_SETTINGS | _ONE_THREAD).items()})
         forkserver.ensure_running()
-        _started.append(vars(forkserver)["_forkserver"]._forkserver_pid)
+        _started.append(vars(vars(forkserver)["_forkserver"])["_forkserver_pid"])
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from featcore._coding import gram_encoder_bytes
+from featcore._coding import working_bytes
 from featcore._engine import Rows, Sample, all_blocks, block_rows, generator, mixed_blocks, sample_rows
 from featcore._model import Model
 from featpipe._cluster import MemoryNeed
@@ -35,7 +35,7 @@ def review_memory(rows: Rows, prepared: Rows, n_atoms: int) -> MemoryNeed:
     count = min(_n_scored(atoms_size, width), n_rows)
     sample = min(2 * count + min(n_atoms, 2 * sample_rows(width)), n_rows) * width * size
     working = count * width * (6 * size + 3 * 8) + atoms_size * (4 * size + 8)
-    working += sum(gram_encoder_bytes(n_atoms, prepared, count, lean=True))
+    working += sum(working_bytes(None, n_atoms, prepared, count))
     return MemoryNeed.of_pass(prepared, 3 * sample + working, 0, min(block_rows(width), n_rows))._replace(n_tasks=1)
 
 

@@ -1,6 +1,6 @@
 """How much the coding pass takes on at a time, and the memory that follows from that."""
 
-from featcore._coding import Coder, gram_encoder_bytes
+from featcore._coding import Coder, working_bytes
 from featcore._engine import Rows, all_blocks, block_rows
 from featpipe._cluster import MemoryNeed
 
@@ -26,11 +26,7 @@ def coding_memory(rows: Rows, prepared: Rows, n_atoms: int, n_nonzero: int, code
     codes = min(count * height, n_rows) * n_nonzero * (4 + size)
     scoring = min(scored_rows(width, n_nonzero), height) * 8 * (5 * width + 4 * n_nonzero)
     model = 4 * n_atoms * prepared.shape[1] * size  # as a message too, and in float64 to score it
-    encoder = (
-        coder._working_bytes(n_atoms, prepared, height)
-        if coder
-        else gram_encoder_bytes(n_atoms, prepared, height, True)
-    )
+    encoder = working_bytes(coder, n_atoms, prepared, height)
     need = MemoryNeed.of_pass(
         prepared, encoder.prepared, model + encoder.per_thread + codes + max(2 * codes, scoring), height
     )

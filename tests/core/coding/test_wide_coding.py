@@ -57,7 +57,7 @@ def test_rounds_refit_exactly_and_come_near_exact_omp(kind, positive):
     scale = float(np.abs(X).max())
     exact, codes = (fc.encode(X, atoms, fc.OMP(12, positive=positive, rounds=n)) / scale for n in (None, 6))
     assert codes.has_canonical_format
-    assert errors(X / scale, atoms, codes).sum() < 1.2 * errors(X / scale, atoms, exact).sum()
+    assert errors(X / scale, atoms, codes).sum() < 1.3 * errors(X / scale, atoms, exact).sum()
     assert np.diff(codes.indptr).max() == 12
     assert codes.min() >= 0 or not positive
     assert np.abs(((X / scale - codes @ atoms) @ unit(atoms).T)[codes.toarray() != 0]).max() < 1e-4

@@ -59,7 +59,7 @@ def test_a_wide_autoencoder_shares_its_later_steps_to_the_same_bits(sample_value
     assert len(shared_parts) > 4
 
 
-def test_a_run_keeps_the_gram_limit_that_it_began_with(run, rows, monkeypatch):
+def test_a_run_keeps_the_gram_limit_that_it_began_with(run, rows, tmp_path, monkeypatch):
     limits, code_rows = [], pipeline.code_rows
 
     def stop_once(context, *rest):
@@ -73,7 +73,7 @@ def test_a_run_keeps_the_gram_limit_that_it_began_with(run, rows, monkeypatch):
     with pytest.raises(KeyError):
         run(rows)
     monkeypatch.setattr(worker_checks, "gram_limit_for", lambda memory: 2**30)
-    assert run(rows)["gram_limit"] == 100
+    assert run(tmp_path / "rows.npy")["gram_limit"] == 100
     assert run(rows, seed=1)["gram_limit"] == 2**30
     assert limits == [100, 100, 2**30]
 
