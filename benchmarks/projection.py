@@ -103,7 +103,7 @@ def whole_run(
             reviewed, traced = seen if is_reviewed else reviewed, seen if is_scored else traced
             parts["reviews"] *= _STEPS_A_CHECK * (1 if is_reviewed else is_scored / 3)
             lose(parts | {"idle workers": (each - count / workers) * costs.block})
-    size = piece_blocks(shape[1], coder.n_nonzero or 1)
+    size = piece_blocks(shape[1], n_atoms, coder.n_nonzero or 1)
     idle = math.ceil(n_blocks / size / workers) * size - n_blocks / workers
     lose({"idle workers": idle * costs.block, "sending the atoms": costs.overheads(workers, 1)["sending the atoms"]})
     return (_EPOCHS + 1) * n_blocks * costs.block / workers, dict(losses)

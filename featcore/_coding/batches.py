@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -59,6 +60,14 @@ def residuals_of(rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> np.nd
     left = np.array(rows, order="C")
     subtract_products(codes.indptr, codes.indices, codes.data, atoms, left)
     return left
+
+
+def times_matrix(codes: Any, matrix: np.ndarray) -> np.ndarray:
+    """Multiply sparse or dense codes by a matrix, in their own type. Few codes convert only the rows that they use."""
+    if matrix.dtype != codes.dtype and sparse.issparse(codes) and codes.format == "csr" and codes.nnz < len(matrix):
+        used, places = np.unique(codes.indices, return_inverse=True)
+        codes, matrix = sparse.csr_array((codes.data, places, codes.indptr), (codes.shape[0], len(used))), matrix[used]
+    return np.asarray(codes @ matrix.astype(codes.dtype, copy=False))
 
 
 def to_csr(batch: CodeBatch, n_atoms: int) -> sparse.csr_array:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from featcore._base import InputError, construct
 from featcore._coding.arguments import comparable, from_stored, plain_value, to_stored
-from featcore._coding.batches import to_csr
+from featcore._coding.batches import times_matrix, to_csr
 from featcore._coding.memory import CoderBytes, gram_encoder_bytes
 from featcore._engine import Rows
 from featcore._kernels import CodeBatch
@@ -147,7 +147,7 @@ class Coder(ABC):
 
     def _decode(self, codes: Any, atoms: np.ndarray) -> np.ndarray:
         """Reconstruct rows from their sparse or dense codes."""
-        return np.asarray(codes @ atoms.astype(codes.dtype, copy=False))
+        return times_matrix(codes, atoms)
 
     def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
         """Say what to change when nearly every code is zero."""

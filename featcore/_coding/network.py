@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from featcore._base import InputError
-from featcore._coding.batches import concatenate_codes, from_csr, trim_codes
+from featcore._coding.batches import concatenate_codes, from_csr, times_matrix, trim_codes
 from featcore._coding.coder import Coder, EncodeFunction
 from featcore._coding.prepared import Encoder
 from featcore._kernels import CodeBatch, soft_threshold, top_k
@@ -42,7 +42,7 @@ class Layer:
 
         With ``k``, the result is a CSR array of exactly k entries a row, unordered and perhaps zero.
         """
-        values = rows @ self.weight.astype(rows.dtype, copy=False)
+        values = times_matrix(rows, self.weight)
         values += self.bias.astype(rows.dtype, copy=False)
         if self.k is None:
             return activate(self.activation, values)

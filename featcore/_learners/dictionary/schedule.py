@@ -22,7 +22,7 @@ _MEMORY = 16
 _FASTEST_GROWTH = 8
 """In place of `_GROWTH`, while a step over blocks is so quick that a cluster's round trip would show."""
 
-_WIDE_GROWTH = 16
+_WIDE_GROWTH = 12
 """In place of `_GROWTH` for a wide dictionary, whose every step moves its atoms between all workers and the driver."""
 
 _SAMPLED_ATOMS = 1_024

@@ -78,7 +78,7 @@ def code_all(
     """
     size, blocks = block_rows(rows.shape[1]), all_blocks(rows.shape)
     prepared = prepared_coder(model, rows)
-    count, n_atoms = piece_blocks(rows.shape[1], prepared.max_nonzeros), len(model.atoms)
+    count, n_atoms = piece_blocks(rows.shape[1], len(model.atoms), prepared.max_nonzeros), len(model.atoms)
     with limiting_gram(context.workers.gram_limit):
         need = coding_memory(rows, preprocessed(model, rows), n_atoms, prepared.usual_nonzeros, prepared.coder)
     context.workers.check_memory(need, f"coding {rows.shape[1]:,} features with {n_atoms:,} atoms")
