@@ -14,7 +14,8 @@ USUAL_ROUNDS = 6
 _LENGTHENING = 1.8
 """Round r of R ends after (r/R) to this power of the steps. The first steps change the residual most."""
 
-_LEAST_LISTED, _LISTED_A_STEP = 16, 6
+_LEAST_LISTED, _LISTED_A_STEP, _ATOMS_A_LISTED = 16, 6, 3_000
+"""A list has a few atoms for each of its round's steps. Among very many, more come close to the best."""
 
 
 def round_ends(n_nonzero: int, n_rounds: int) -> list[int]:
@@ -45,7 +46,8 @@ class RoundsEncoder(KernelEncoder):
     def _code_tile(self, rows: np.ndarray, has_missing: bool, resolution: float) -> CodeBatch:
         (n_atoms, n_features), dtype, capacity = self.atoms.shape, rows.dtype, self._stop.n_nonzero
         pursuits, scales = _start(rows, capacity, has_missing, resolution), self._once(self._scales)
-        counts = [min(_LEAST_LISTED + _LISTED_A_STEP * steps, n_atoms) for steps in np.diff([0, *self._ends]).tolist()]
+        each = max(_LISTED_A_STEP, n_atoms // _ATOMS_A_LISTED)
+        counts = [min(_LEAST_LISTED + each * steps, n_atoms) for steps in np.diff([0, *self._ends]).tolist()]
         n_places = capacity + max(counts) + 1
         near = rounds.Candidates(
             aligned((n_places, pursuits.rows.shape[1]), dtype, np.zeros),
