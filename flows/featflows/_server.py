@@ -126,6 +126,10 @@ async def _create_tables() -> None:
     from prefect.server.database import provide_database_interface
 
     database = provide_database_interface()
+    for table in database.Base.metadata.tables.values():  # the models declare some indexes twice
+        table.indexes = set(
+            {index.name: index for index in sorted(table.indexes, key=lambda each: each.unique)}.values()
+        )
     async with (engine := await database.engine()).begin() as connection:
         await connection.run_sync(database.Base.metadata.create_all)
     await engine.dispose()
