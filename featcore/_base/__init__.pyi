@@ -27,7 +27,7 @@ from .errors import (
 )
 from .forking import ProcessLocks, cached_property, hold_across_forks
 from .importing import importing_much
-from .memory import usable_memory
+from .memory import check_own_memory, usable_memory
 from .registry import Registry, extension_modules
 from .threads import serial_blas, thread_count, threaded_map
 
@@ -51,6 +51,7 @@ __all__ = [
     "check_count",
     "check_flag",
     "check_number",
+    "check_own_memory",
     "check_square",
     "check_version",
     "construct",

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def importing_much() -> Iterator[None]:
     """Keep the garbage collector from going through what is imported: now, later, and when the process ends.
 
-    It is for a process that featcore owns, since whatever else exists by then is never collected either.
+    It is for the command and its helpers, not for the library, since all that exists by then is never collected.
     """
     gc.disable()
     try:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from featcore._base.errors import InputError
+
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -18,3 +20,12 @@ def usable_memory() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+def check_own_memory(needed: int, what: str) -> None:
+    """Refuse work that this process has no room for, before it begins."""
+    if needed > (memory := usable_memory()):
+        raise InputError(
+            f"{what} need about {needed / 2**30:,.1f} GiB in the process that updates them, "
+            f"and this one may use {memory / 2**30:,.1f}; learn fewer"
+        )

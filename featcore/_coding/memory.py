@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from featcore._coding.gram_limit import LEAST_LIMIT, gram_bytes, gram_fits
+from featcore._coding.screen import is_worth_screening
 from featcore._engine import Rows
 
 TILE_ROWS = 4_096
@@ -27,6 +28,7 @@ def gram_encoder_bytes(n_atoms: int, rows: Rows, n_rows: int, lean: bool = False
 
 
 def rounds_bytes(n_atoms: int, rows: Rows) -> CoderBytes:
-    """Estimate a `RoundsEncoder`. With missing values, it lists atoms in the rows' own type."""
-    copy = n_atoms * rows.shape[1] * (rows.dtype.itemsize if rows.has_missing else 1)
+    """Estimate a `RoundsEncoder`. Without a `Screen`, it lists atoms in the rows' own type."""
+    screens = is_worth_screening(n_atoms, rows.shape[1]) and not rows.has_missing
+    copy = n_atoms * rows.shape[1] * (1 if screens else rows.dtype.itemsize)
     return CoderBytes(copy, 2 * TILE_BYTES + copy * rows.has_missing)

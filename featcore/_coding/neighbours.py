@@ -23,7 +23,7 @@ def nearest_atoms(
 
     With ``signed`` codes, an atom's negative is a copy of it. ``share`` does what `map` does, perhaps in parallel.
     """
-    unit = atoms * reciprocal(norms_of(atoms))[:, None].astype(atoms.dtype)
+    unit = np.multiply(atoms, reciprocal(norms_of(atoms))[:, None].astype(atoms.dtype), order="C")
     search = _NeighbourSearch(unit.astype(np.float32, copy=False), signed)
     nearest = np.concatenate(list(share(search, range(0, len(unit), _BAND_ATOMS))))
     cosines = np.empty((len(unit), 1), unit.dtype)

@@ -46,7 +46,8 @@ class OMP(GreedyCoder):
     rounds
         For thousands of atoms. In each of so many rounds, list a row's most promising atoms, and take some steps
         among those alone. It needs no Gram matrix and is faster. With 6, on a language model's activations, its error
-        is within 2% of exact OMP's.
+        is within 2% of exact OMP's. The rounds share out ``n_nonzero`` steps, so ``tol`` and ``penalty`` need that
+        beside them. It cannot be used with ``selection="residual"``.
     """
 
     _: KW_ONLY

@@ -139,5 +139,5 @@ class PreparedCache:
             mark = (new.atoms @ np.cos(np.arange(new.atoms.shape[1], dtype=new.atoms.dtype))).tobytes()
         latest = self._latest
         if latest is None or latest[0] != mark or latest[1].coder != new.coder:
-            latest = self._latest = mark, new
+            latest = self._latest = mark, PreparedCoder(new.atoms.copy(), new.coder)  # which nobody else can change
         return latest[1]

@@ -41,7 +41,7 @@ class RoundsEncoder(KernelEncoder):
     def _tile_rows(self, dtype: np.dtype, has_missing: bool) -> int:
         (n_atoms, n_features), room = self.atoms.shape, padded(self._stop.n_nonzero + 1, np.float64)
         values = 4 * n_features + (0 if self._screens(has_missing) else 2 * n_atoms)
-        return min(max(TILE_BYTES // (8 * room**2 + values * dtype.itemsize), 12), 1_024)
+        return min(max(TILE_BYTES // (8 * room**2 + values * dtype.itemsize), 1), 1_024)
 
     def _code_tile(self, rows: np.ndarray, has_missing: bool, resolution: float) -> CodeBatch:
         (n_atoms, n_features), dtype, capacity = self.atoms.shape, rows.dtype, self._stop.n_nonzero
@@ -60,8 +60,9 @@ class RoundsEncoder(KernelEncoder):
         stretch = None
         if has_missing:
             stretch = stretch_to_unit(self._once(self._unit, dtype)[0], pursuits.observed[:, :n_features])
-        for until, count in zip(self._ends, counts, strict=True):
-            if len(open_rows := np.flatnonzero(pursuits.is_open)) == 0:
+        # The last round is repeated for rows whose list ran out, as when it held copies of a few atoms.
+        for until, count in [*zip(self._ends, counts, strict=True), *[(capacity, counts[-1])] * capacity]:
+            if len(open_rows := np.flatnonzero(pursuits.is_open & (pursuits.counts < capacity))) == 0:
                 break
             residuals = pursuits.residuals[open_rows, :n_features]
             lists = self._list(residuals, count, None if stretch is None else stretch[open_rows])

@@ -5,6 +5,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(**_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
         compiled._cache = _SharedCache(function)
+        compiled.compile = partial(compiled._cache.compile_in_turn, compiled.compile)
     return compiled
 
 
@@ -51,21 +53,22 @@ class _SharedCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._turn_file, self._turn = Path(self.cache_path, f"{function.__name__}.lock"), ExitStack()
+        self._turn_file, self._turn = (
+            Path(self.cache_path, f"{function.__module__}.{function.__name__}.lock"),
+            ExitStack(),
+        )
+
+    def compile_in_turn(self, compile_kernel: Callable[[Any], Any], signature: Any) -> Any:
+        with global_compiler_lock, self._turn:
+            return compile_kernel(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (found := super().load_overload(signature, context)) is None:
             self._wait_for_turn()
-            if (found := super().load_overload(signature, context)) is not None:
-                self._turn.close()
+            return super().load_overload(signature, context)
         return found
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with self._turn:
-            super().save_overload(signature, compiled)
-
     def _wait_for_turn(self) -> None:
-        self._turn.close()  # which a failed compilation has left open
         deadline = time.monotonic() + _PATIENCE_SECONDS
         with suppress(OSError):  # without locks, each compiles for itself
             file = self._turn.enter_context(self._turn_file.open("a"))

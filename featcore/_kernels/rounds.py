@@ -106,8 +106,7 @@ def _steps(
         peak, j = _best(near, first, n, residual, positive, s.c)
         size = 1 + sum_of_sizes(s.sizes, k)
         # An atom that falls short in a stale list must not end the row, since the next list may hold a better one.
-        may_wait = step > 0 and until < stop.n_nonzero
-        if may_wait and (peak < FAINT or not worth_it((peak * norm) ** 2 / 2, stop, p, size * norm)):
+        if step > 0 and (peak < FAINT or not worth_it((peak * norm) ** 2 / 2, stop, p, size * norm)):
             return True
         if 0 < peak < FAINT:
             p.status[row] = DOUBTFUL

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from featcore._base import InputError
+from featcore._base import InputError, check_own_memory
 from featcore._coding import Network
 from featcore._engine import Engine, Learner, Rows, Sample, State, given_held_out, seed_of
 from featcore._learners.autoencoder import arguments
@@ -21,6 +21,9 @@ from featcore._learners.autoencoder.weights import Weights, count_parameters
 from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
 from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes
 from featcore._model import Affine, Model, Preprocessing
+
+_MANY_WEIGHTS, _COPIES = 2**28, 8
+"""Past so many, the least that the driver needs is checked too: a few copies of them, some in float64."""
 
 
 class SparseAutoencoder(CodingEstimator):
@@ -147,6 +150,8 @@ class SparseAutoencoder(CodingEstimator):
             raise InputError(f"an autoencoder needs at least 2 rows, and there is {rows.shape[0]} sample to learn from")
         architecture = arguments.architecture_of(self, rows.shape[1])
         adam = arguments.solver_of(self, architecture, rows.shape) == "adam"
+        if (count := count_parameters(architecture, rows.shape[1])) > _MANY_WEIGHTS:
+            check_own_memory(_COPIES * count * rows.dtype.itemsize, f"{count:,} weights")
         held = 0.1 * adam if self.validation_fraction is None else self.validation_fraction
         seed = seed_of(self.random_state)
         n_units = max(architecture.widths)

@@ -117,14 +117,19 @@ class AutoencoderProblem(Problem):
                 along_spheres(slope, atoms)
         return Evaluation.of(loss + penalty, gradient.x)
 
-    def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:
+    def revive(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if not self.architecture.revive or len(self.architecture.widths) > 1:
             return super().revive(x, rows)
         uses, left = self._uses_and_residuals(x, rows)
         errors = np.einsum("ij,ij->i", left, left)
         worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
         rare = np.flatnonzero(uses <= _RARE * uses.mean())[: len(worst)]
-        return len(rare), self.weights(x).restart(rare, to_unit_rows(left[worst[: len(rare)]]), rows)
+        self.weights(x).restart(rare, to_unit_rows(left[worst[: len(rare)]]))
+        return rare
+
+    def forget(self, moments: np.ndarray, units: np.ndarray) -> None:
+        for each in moments:
+            self.weights(each).clear(units)
 
     def _uses_and_residuals(self, x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         network = self.weights(x).network()

@@ -64,9 +64,9 @@ class TopKProblem(AutoencoderProblem):
         """Make room for one of each for each row of both matrices, and for each bias."""
         return np.zeros((2, 3 * self.architecture.widths[0] + len(self.scaling.mean)), x.dtype)
 
-    def forget(self, moments: np.ndarray, places: np.ndarray) -> None:
-        n_rows, width = 2 * self.architecture.widths[0], len(self.scaling.mean)
-        moments[:, np.where(places < n_rows * width, places // width, places - n_rows * (width - 1))] = 0
+    def forget(self, moments: np.ndarray, units: np.ndarray) -> None:
+        for part in range(3):
+            moments[:, part * self.architecture.widths[0] + units] = 0
 
     def value(self, x: np.ndarray, average: Average) -> float:
         return float(average(_Passes(self, x).loss)[0])

@@ -88,18 +88,19 @@ class Weights:
     def _codes(self, rows: np.ndarray) -> Any:
         return self.network().encoder[0](rows)
 
-    def restart(self, units: np.ndarray, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Point some units of one layer along these directions. Returns the places in ``x`` that changed."""
+    def restart(self, units: np.ndarray, directions: np.ndarray) -> None:
+        """Point some units of one layer along these directions."""
         [encoding], [decoding], [biases] = self.encoding, self.decoding, self.code_biases
         if len(units) == 0:
-            return np.empty(0, int)
+            return
         others = np.delete(np.arange(len(biases)), units)
         for matrix in (encoding, decoding):
             matrix[units] = directions * (np.median(norms_of(matrix)[others]) if len(others) else 1)
         biases[units] = np.median(biases[others]) if len(others) else 0
-        marks = Weights(self.architecture, rows.shape[1], np.zeros(len(self.x), bool))
-        marks.encoding[0][units] = marks.decoding[0][units] = marks.code_biases[0][units] = True
-        return np.flatnonzero(marks.x)
+
+    def clear(self, units: np.ndarray) -> None:
+        """Set all that belongs to these units of one layer to zero."""
+        self.encoding[0][units] = self.decoding[0][units] = self.code_biases[0][units] = 0
 
     def unscaled(self, scaling: Scaling) -> Network:
         """Return the same network for rows that are not scaled, and still hold the offset."""

@@ -115,7 +115,7 @@ class FullBatchLbfgs:
 
     def _revive(self, now: LbfgsState, sample: np.ndarray) -> None:
         now.x = now.x.copy()
-        if count := self.problem.revive(now.x, self._some_rows(sample))[0]:
+        if count := len(self.problem.revive(now.x, self._some_rows(sample))):
             now.revived, now.recent = now.revived + count, _nothing()
             now.forget()
 

@@ -3,7 +3,7 @@
 from featcore._engine import Rows, Sample
 from featcore._learners.base import rows_bytes, sample_bytes, sums_bytes, window_bytes
 
-_LBFGS_VECTORS, _ADAM_VECTORS, _IN_PLACE_VECTORS = 72, 20, 6
+_LBFGS_VECTORS, _ADAM_VECTORS, _IN_PLACE_VECTORS = 72, 20, 10
 """As long as the parameters. A job holds the state that it was sent, the present one, and a copy that is under way.
 
 The state of L-BFGS is ten steps, their ten changes of the gradient, and a few vectors more.
@@ -20,7 +20,7 @@ def lbfgs_bytes(rows: Rows, sample: Sample, n_parameters: int, n_summed: int, st
 def adam_bytes(rows: Rows, sample: Sample, n_parameters: int, starting: int, in_place: bool = False) -> int:
     """Estimate `MiniBatchAdam`, for a problem that takes ``starting`` bytes to start or to revive units.
 
-    One that steps ``in_place`` makes no whole gradient.
+    One that steps ``in_place`` has small moments, and whole gradients only for large steps.
     """
     n_vectors = _IN_PLACE_VECTORS if in_place else _ADAM_VECTORS
     held = rows_bytes(sample.n_held or 4_096, rows)

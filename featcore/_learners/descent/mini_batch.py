@@ -183,11 +183,12 @@ class MiniBatchAdam:
             picks = (
                 training.start + generator(self.sample.seed, "revive", now.n_steps).permutation(len(training))[:count]
             )
-            n_units, places, values = rows.run(partial(_revived, self.problem, now.x, picks))
-            now.x[places] = values
-            self.problem.forget(now.moments, places)
-            now.kept.clear()
-            now.revived, now.revived_at = now.revived + n_units, now.n_steps
+            units, x = rows.run(partial(_revived, self.problem, now.x, picks))
+            if x is not None:
+                now.x = np.require(x, requirements="W")
+                self.problem.forget(now.moments, units)
+                now.kept.clear()
+            now.revived, now.revived_at = now.revived + len(units), now.n_steps
 
     def _check_is_due(self, now: AdamState) -> bool:
         since = now.n_steps - now.checked_at
@@ -232,10 +233,10 @@ def _work_there(work: _Work, state: State, rows: np.ndarray, threads: int) -> St
 
 def _revived(
     problem: Problem, x: np.ndarray, picks: np.ndarray, rows: np.ndarray, threads: int
-) -> tuple[int, np.ndarray, np.ndarray]:
-    """Return how many units start afresh, their places among the parameters, and the new values there."""
-    n_units, places = problem.revive(x := x.copy(), problem.prepare(rows[picks]))
-    return n_units, places, x[places]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the units that start afresh and, if there are any, the new parameters."""
+    units = problem.revive(x := x.copy(), problem.prepare(rows[picks]))
+    return units, x if len(units) else None
 
 
 def _own(state: State) -> AdamState:

@@ -113,9 +113,9 @@ class Problem:
     def first_moments(self, x: np.ndarray) -> np.ndarray:
         return np.zeros((2, len(x)), x.dtype)
 
-    def forget(self, moments: np.ndarray, places: np.ndarray) -> None:
-        """Clear the moments of the parameters in these places."""
-        moments[:, places] = 0
+    def forget(self, moments: np.ndarray, units: np.ndarray) -> None:
+        """Clear the moments of units that have been revived."""
+        raise NotImplementedError
 
     def descend(self, x: np.ndarray, average: Average, step: AdamStep) -> np.ndarray:
         """Return the parameters after one of Adam's steps. It may change ``x`` in place."""
@@ -123,9 +123,9 @@ class Problem:
         adam(change, step.moments[0], step.moments[1], step.rate, step.number)
         return self.moved(x, change)
 
-    def revive(self, x: np.ndarray, rows: np.ndarray) -> tuple[int, np.ndarray]:
-        """Start afresh, in place, the units that these prepared rows hardly use. Returns how many, and their places."""
-        return 0, np.empty(0, int)
+    def revive(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Start afresh, in place, the units that these prepared rows hardly use. Returns their numbers."""
+        return np.empty(0, int)
 
     def unsettled(self, point: Evaluation, recent: np.ndarray) -> float:
         """Return what ``tol`` bounds: the share by which the objective fell over its recent values, oldest first."""

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from featcore import _files
 from featcore._base import (
+    MAX_SQUARE,
     InputError,
     check_choice,
     check_count,
     check_flag,
     check_number,
+    check_own_memory,
     check_square,
     serial_blas,
     thread_count,
@@ -30,6 +32,9 @@ from featcore._learners.dictionary.schedule import Schedule
 from featcore._model import Model, load
 
 MAX_ATOMS = 2**18
+
+_COPIES = 8
+"""Of a wide dictionary's atoms in float64: in states, statistics, messages and checkpoints."""
 
 
 class DictionaryLearning(CodingEstimator):
@@ -158,6 +163,8 @@ class DictionaryLearning(CodingEstimator):
         given = self._given_atoms(rows.shape[1])
         n_atoms = int(self.n_components or (rows.shape[1] if given is None else len(given)))
         self._check_size(n_atoms)
+        if n_atoms > MAX_SQUARE:
+            check_own_memory(_COPIES * 8 * n_atoms * rows.shape[1], f"{n_atoms:,} atoms of {rows.shape[1]:,} features")
         if given is not None and len(given) != n_atoms:
             raise InputError(f"init has {len(given)} atoms, but n_components is {n_atoms}")
         if isinstance(self.init, str) and self.init == "dct":

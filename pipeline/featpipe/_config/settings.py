@@ -61,6 +61,7 @@ class Settings(Section):
     warm_start: WarmStart | None = None
     slurm: Slurm | None = None
     keep_versions: int | None = Field(default=None, ge=1)
+    gram_limit: int | None = Field(default=None, ge=0)
     retry_minutes: float = Field(default=10, ge=0)
 
     def __init__(self, /, **values: Any) -> None:

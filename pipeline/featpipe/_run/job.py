@@ -177,7 +177,8 @@ class Job:
                 publisher.stores.check_ours(publisher.current, True, plan.keys["rows"] if inputs.cuts_patches else None)
                 workers = provider.ready(check_lock)
                 workers = check_workers(workers, [*inputs.first_files, self._work.begin()], digests.extensions)
-            workers = replace(workers, gram_limit=self._work.gram_limit(plan.keys["learning"], workers.gram_limit))
+            limit = workers.gram_limit if self.settings.gram_limit is None else self.settings.gram_limit
+            workers = replace(workers, gram_limit=self._work.gram_limit(plan.keys["learning"], limit))
             self._retries.wait_from_now_on()
             metrics = run_stages(plan, StageRunner(plan, workers, self._work, supervise), publisher)
             publisher.tidy(self.settings.keep_versions)

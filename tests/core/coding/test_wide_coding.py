@@ -95,6 +95,12 @@ def test_closed_forms_in_rounds(x, atoms, coder, expected, dtype):
     assert (codes.nnz, codes.dtype) == (np.count_nonzero(expected), dtype)
 
 
+@pytest.mark.parametrize("rounds", [1, 6])
+def test_copies_that_fill_a_list_do_not_cut_a_code_short(rounds):
+    X, atoms = problem(0, 10, 48, 40, np.float32)
+    assert_array_equal(np.diff(fc.encode(X, np.repeat(atoms, 75, 0), fc.OMP(16, rounds=rounds)).indptr), 16)
+
+
 def test_rounds_take_no_rows_and_any_layout():
     X, atoms = awkward("plain")
     coder, odd = fc.OMP(5, rounds=3), np.asfortranarray(X.astype(">f4"))
@@ -135,7 +141,7 @@ def test_each_atom_finds_its_nearest(signed, screened, monkeypatch):
     monkeypatch.setattr(neighbours, "_SCREENED_ATOMS", 0 if screened else 10**6)
     atoms = awkward("blanks")[1]
     cosines = unit(atoms) @ unit(atoms).T * (1 - np.eye(len(atoms)))
-    found = neighbours.nearest_atoms(atoms, signed)[1]
+    found = neighbours.nearest_atoms(np.asfortranarray(atoms), signed)[1]
     assert_allclose(found, (np.abs(cosines) if signed else cosines).max(axis=1), atol=1e-5)
 
 
@@ -169,6 +175,15 @@ def test_a_model_prepares_its_coder_once_and_sees_changed_atoms(grams):
     assert len(pickle.dumps(model)) == len(pickle.dumps(copy.deepcopy(model))) < 1.5 * atoms.nbytes
     model.atoms[first.indices[0]] = 0
     assert_array_equal(model.encode(X).toarray(), fc.encode(X, model.atoms, fc.OMP(1)).toarray())
+
+
+def test_what_an_estimator_has_prepared_is_safe_from_its_models():
+    X = problem(0)[0]
+    fitted = fc.DictionaryLearning(8, coder=fc.OMP(2, rounds=2), max_epochs=1).fit(X)
+    model = fitted.to_model()
+    wanted, fitted.components_ = model.encode(X).toarray(), fitted.components_.copy()
+    model.atoms[:4] = 0
+    assert_array_equal(fitted.transform(X), wanted)
 
 
 def test_an_estimator_prepares_its_coder_once(grams):

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
+from featcore._base import memory
 from featcore._engine import merge_tree
 from featcore._engine.rows import ArrayRows
 from featcore._learners.autoencoder import top_k
@@ -19,8 +20,13 @@ from oracles import n_found, planted, planted_parts, unit
 pytestmark = pytest.mark.filterwarnings("ignore:The autoencoder did not converge")
 
 
-def test_the_limits_on_size_are_named():
+def test_the_limits_on_size_are_named(monkeypatch):
     X = np.ones((4, 4_096), np.float32)
+    monkeypatch.setattr(memory, "usable_memory", lambda: 2**33)
+    for estimator in (fc.DictionaryLearning(2**18), fc.SparseAutoencoder(2**16, penalty="topk")):
+        with pytest.raises(fc.InputError, match=r"need about \d+\.\d GiB.*may use 8\.0"):
+            estimator.fit(X)
+    monkeypatch.setattr(memory, "usable_memory", lambda: 2**37)
     assert fc.DictionaryLearning(2**18).make_learner(ArrayRows(X)).rules.diagonal
     assert fc.SparseAutoencoder(2**16, penalty="topk").make_learner(ArrayRows(X)).architecture.widths == (2**16,)
     with pytest.raises(fc.InputError, match="the limit is 262,144"):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import featcore as fc
+from featcore._base import memory
 from featcore._coding import gram_limit
 from featcore._engine import sampling
 from featcore._engine.rows import ArrayRows
@@ -69,17 +70,19 @@ def test_a_run_keeps_the_gram_limit_that_it_began_with(run, rows, tmp_path, monk
         return code_rows(context, *rest)
 
     monkeypatch.setattr(pipeline, "code_rows", stop_once)
-    monkeypatch.setattr(worker_checks, "gram_limit_for", lambda memory: 100)
+    monkeypatch.setattr(worker_checks, "gram_limit_for", lambda own: 100)
     with pytest.raises(KeyError):
         run(rows)
-    monkeypatch.setattr(worker_checks, "gram_limit_for", lambda memory: 2**30)
+    monkeypatch.setattr(worker_checks, "gram_limit_for", lambda own: 2**30)
     assert run(tmp_path / "rows.npy")["gram_limit"] == 100
     assert run(rows, seed=1)["gram_limit"] == 2**30
-    assert limits == [100, 100, 2**30]
+    assert run(tmp_path / "rows.npy", seed=1, gram_limit=0)["gram_limit"] == 0
+    assert limits == [100, 100, 2**30, 0]
 
 
 def test_a_run_that_is_too_wide_for_the_workers_is_refused_beforehand(run, monkeypatch):
-    monkeypatch.setattr(worker_checks, "WorkerSize", lambda memory, threads: workers_module.WorkerSize(2**31, threads))
+    monkeypatch.setattr(worker_checks, "WorkerSize", lambda own, threads: workers_module.WorkerSize(2**31, threads))
+    monkeypatch.setattr(memory, "usable_memory", lambda: 2**37)
     X = np.ones((40, 4_096), np.float32)
     for learning in (
         {"learner": {"n_components": 2**18}},

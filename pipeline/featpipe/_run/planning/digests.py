@@ -24,6 +24,7 @@ class Digests:
         self._rows = fingerprints[0], vars(reading.options), settings.dtype, cutting, contrast
         validation = settings.validation and settings.validation.files
         self._split = fingerprints[1], validation, settings.rows.norm_ratio, settings.seed, settings.gate is not None
+        self._gram_limit = [] if settings.gram_limit is None else [settings.gram_limit]
         whitening = whitening_of(settings)
         self._whitening, self._learner = (
             whitening and training_arguments(whitening),
@@ -35,7 +36,7 @@ class Digests:
         """The digest of all that bears on the model, except the model that it may start from."""
         warm = self.settings.warm_start and self.settings.warm_start.model_dump()
         versions = [featcore.__version__, self.extensions] if self.extensions else featcore.__version__
-        return digest(versions, self._rows, self._split, self._whitening, self._learner, warm)
+        return digest(versions, self._rows, self._split, self._whitening, self._learner, warm, *self._gram_limit)
 
     @property
     def request(self) -> str:
@@ -50,7 +51,11 @@ class Digests:
         keys["covariance"] = digest(keys["splitting"], start)
         keys["whitening"] = digest(keys["splitting"], self._whitening)
         keys["learning"] = digest(
-            keys["whitening"], self._learner, self._states.models.key, start and (start, self.training)
+            keys["whitening"],
+            self._learner,
+            self._states.models.key,
+            start and (start, self.training),
+            *self._gram_limit,
         )
         keys["coding"] = digest(keys["learning"], self.settings.codes, is_kept)
         return keys
