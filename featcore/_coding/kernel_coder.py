@@ -111,7 +111,7 @@ class GreedyCoder(KernelCoder):
             return None
         return (
             f"{self} is slow with {n_atoms:,} atoms, because their Gram matrix of "
-            f"{gram_bytes(n_atoms, dtype) / 2**30:,.1f} GiB is past the limit, which by default is a quarter of the memory."
+            f"{gram_bytes(n_atoms, dtype) / 2**30:,.1f} GiB is past the limit, by default a quarter of the memory."
         )
 
 
