@@ -22,7 +22,7 @@ from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, r
 from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes
 from featcore._model import Affine, Model, Preprocessing
 
-_MANY_WEIGHTS, _COPIES = 2**28, 8
+_MANY_WEIGHTS, _COPIES = 2**28, 4
 """Past so many, the least that the driver needs is checked too: a few copies of them, some in float64."""
 
 
