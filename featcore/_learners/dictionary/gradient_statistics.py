@@ -21,12 +21,12 @@ OVER_RELAXATION = 1.5
 _PROBE_ROWS = 2_048
 
 _BAND_VALUES = 2**16
-"""Arithmetic on all atoms goes a band at a time, which stays in cache."""
+"""Arithmetic on a large matrix goes a band at a time, which stays in cache."""
 
 
-def bands_of(atoms: np.ndarray) -> list[slice]:
-    height = max(_BAND_VALUES // atoms.shape[1], 1)
-    return [slice(start, start + height) for start in range(0, len(atoms), height)]
+def bands_of(matrix: np.ndarray) -> list[slice]:
+    height = max(_BAND_VALUES // matrix.shape[1], 1)
+    return [slice(start, start + height) for start in range(0, len(matrix), height)]
 
 
 @dataclass(frozen=True)

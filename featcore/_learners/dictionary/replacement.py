@@ -10,12 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from featcore._coding import norms_of, reciprocal
+from featcore._learners.dictionary.gradient_statistics import bands_of
 from featcore._learners.dictionary.updates import leading_directions
 
 _MOST_SPLITS = 512
-
-_BAND_VALUES = 2**18
-"""The residuals are made so many at a time, so that they are held only once."""
 
 _WIDE_ATOMS, _MOST_SPLIT_ROWS = 8_192, 256
 """Past so many atoms, a split is judged by so many of its atom's rows, since the cost grows with their cube."""
@@ -42,8 +40,7 @@ def propose(standing: Standing, rows: np.ndarray, codes: sparse.csr_array) -> di
     losses[~settled] = np.inf
 
     residuals, errors = codes @ atoms, np.empty(len(rows))
-    for at in range(0, len(rows), height := max(_BAND_VALUES // rows.shape[1], 1)):
-        band = slice(at, at + height)
+    for band in bands_of(rows):  # so that the residuals are held only once
         residuals[band] = np.nan_to_num(rows[band] - residuals[band])
         errors[band] = np.square(residuals[band]).sum(axis=1)
     by_atom = codes.tocsc()
@@ -86,10 +83,9 @@ def _splits(
     """Try splitting the atoms whose rows fit worst. Returns each split's gain, its atom, and its halves' offset."""
     by_atom = sparse.csc_array(codes)
     uses = by_atom.astype(bool).T
-    splits, most_rows = (
-        [],
-        _MOST_SPLIT_ROWS if len(unit) > _WIDE_ATOMS and unit.shape[1] > _MOST_SPLIT_ROWS else len(residuals),
-    )
+    is_costly = len(unit) > _WIDE_ATOMS and unit.shape[1] > _MOST_SPLIT_ROWS
+    most_rows = _MOST_SPLIT_ROWS if is_costly else len(residuals)
+    splits = []
     for j in np.argsort(-(uses @ (errors - errors.mean() / 2)), kind="stable")[:count].tolist():
         first_entry, n_uses = by_atom.indptr[j], by_atom.indptr[j + 1] - by_atom.indptr[j]
         entries = slice(first_entry, first_entry + min(n_uses, most_rows))

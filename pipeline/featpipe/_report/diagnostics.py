@@ -138,8 +138,11 @@ def _errors(atoms: np.ndarray, sparsities: list[int], sets: list[np.ndarray], ha
     atoms, rows = atoms.astype(sets[0].dtype), np.concatenate(sets)
     edges, left = np.cumsum([len(each) for each in sets[:-1]], dtype=int), []
     for count in sparsities:
-        in_rounds = PreparedCoder(atoms, OMP(count, rounds=2 * USUAL_ROUNDS))
-        encoder = in_rounds if len(atoms) > _MOST_EXACT_ATOMS else GramEncoder(atoms, OMP(count), lean=True)
+        encoder = (
+            PreparedCoder(atoms, OMP(count, rounds=2 * USUAL_ROUNDS))
+            if len(atoms) > _MOST_EXACT_ATOMS
+            else GramEncoder(atoms, OMP(count), lean=True)
+        )
         codes = to_csr(encoder.code(rows, has_missing), len(atoms))
         left.append([part.sum() for part in np.split(_energies(rows - codes @ atoms), edges)])
     return (np.array(left) / [_energies(each).sum() or np.inf for each in sets]).T.tolist()
