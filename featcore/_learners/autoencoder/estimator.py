@@ -19,7 +19,7 @@ from featcore._learners.autoencoder.objective import AutoencoderProblem
 from featcore._learners.autoencoder.top_k import is_wide_top_k, judged_rows
 from featcore._learners.autoencoder.weights import Weights, count_parameters
 from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
-from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes
+from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes, shares_wide_steps
 from featcore._model import Affine, Model, Preprocessing
 
 _MANY_WEIGHTS, _COPIES = 2**28, 4
@@ -177,7 +177,8 @@ class SparseAutoencoder(CodingEstimator):
         starting = n_rows * (4 * width + 2 * n_units) * rows.dtype.itemsize
         if arguments.solver_of(self, architecture, rows.shape) == "adam":
             if is_wide_top_k(architecture):  # its codes are never dense
-                return adam_bytes(rows, sample, count, 3 * n_rows * width * rows.dtype.itemsize, in_place=True)
+                shares = shares_wide_steps(*self._budget_and_batch(architecture, sample))
+                return adam_bytes(rows, sample, count, 3 * n_rows * width * rows.dtype.itemsize, True, shares)
             return adam_bytes(rows, sample, count, starting)
         return lbfgs_bytes(rows, sample, count, count, starting)
 
@@ -191,15 +192,19 @@ class SparseAutoencoder(CodingEstimator):
             problem, sample, dtype, int(self.max_iter or 2_000), 1e-5 if self.tol is None else self.tol
         )
 
-    def _adam(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
-        architecture: Architecture = problem.architecture
+    def _budget_and_batch(self, architecture: Architecture, sample: Sample) -> tuple[int, int]:
+        """Return the most rows that Adam may see, and those of its first batches."""
         # A batch must see each unit fire several times, or its mean activation is mostly chance.
         suited = max(256, math.ceil(10 / architecture.rho) if architecture.penalty == "kl" else 0)
         size = min(int(self.batch_size or suited), sample.n_train)
         budget = self.max_epochs * sample.n_train if self.max_epochs else max(100 * sample.n_train, 20_000 * size)
+        return math.ceil(budget), size
+
+    def _adam(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
+        budget, size = self._budget_and_batch(problem.architecture, sample)
         rate = self.learning_rate or (0.01 if self._start else 0.03) / math.sqrt(len(problem.scaling.mean))
         tol = 0.01 if self.tol is None else self.tol
-        return MiniBatchAdam(problem, sample, dtype, math.ceil(budget), size, self.batch_size is None, float(rate), tol)
+        return MiniBatchAdam(problem, sample, dtype, budget, size, self.batch_size is None, float(rate), tol)
 
     def set_fitted(self, learner: LayerwiseTraining, state: State, rows: Rows) -> None:
         states = learner.states(state)

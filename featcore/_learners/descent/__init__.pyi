@@ -1,6 +1,6 @@
 from .full_batch import FullBatchLbfgs, LbfgsState
 from .memory import adam_bytes, lbfgs_bytes
-from .mini_batch import MiniBatchAdam
+from .mini_batch import MiniBatchAdam, shares_wide_steps
 from .problem import AdamStep, Average, Evaluation, Problem, over_rows
 from .terms import SMOOTHING, along_spheres, smooth_abs, to_unit_rows
 
@@ -17,6 +17,7 @@ __all__ = [
     "along_spheres",
     "lbfgs_bytes",
     "over_rows",
+    "shares_wide_steps",
     "smooth_abs",
     "to_unit_rows",
 ]

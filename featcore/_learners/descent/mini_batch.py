@@ -72,6 +72,11 @@ class AdamState(StateRecord):
         return {name: value for name, value in super().state().items() if name != "kept"}
 
 
+def shares_wide_steps(budget: int, batch_size: int) -> bool:
+    """Say whether a wide problem's steps may grow large enough to be shared, within a budget of so many rows."""
+    return max(batch_size, (budget - _WIDE_START) // _WIDE_GROWTH) >= _SHARED_ROWS
+
+
 _Work = Callable[[AdamState, Gathered], None]
 """Changes a state in place."""
 

@@ -138,5 +138,4 @@ def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sec
         featpipe.run(featpipe.Settings(source=tmp_path / "rows.npy", output=tmp_path / "out", **sections), client)
         [peak] = client.run(lambda: Path("/proc/self/status").read_text()).values()
     peak = 1024 * int(peak.partition("VmHWM:")[2].split()[0])
-    print("PEAK", peak / 2**20, max(need.on(1) for need in needs) / 2**20)
     assert peak < max(need.on(1) for need in needs) < 2 * peak
