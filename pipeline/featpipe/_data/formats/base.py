@@ -2,15 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from featcore._base import DamagedFileError, Hint, InputError
+from featcore._base import DamagedFileError, Hint
 from featcore._images import Box, full_scale
-from featpipe._base import AmbiguousFileError, abbreviate, as_damage, shape_text
+from featpipe._base import as_damage, shape_text
 from featpipe._config import ReadOptions
 
 Family = Literal["photos", "sound", "arrays", "tables"]
@@ -162,26 +162,3 @@ def read_box(stored: StoredArray, box: Box, where: str = "") -> np.ndarray:
             found = f"{type(stored).__name__}.read gave {shape_text(values.shape)} values for a box of {asked}"
             raise DamagedFileError(stored.path, f"is cut short, or it changed while it was being read ({found})")
     return values
-
-
-def choose_array(path: str, shapes: Mapping[str, tuple[int, ...]], options: ReadOptions) -> str:
-    """Choose a file's array of numbers: the one that the run file names, or the only one that can be the data."""
-    if options.array is not None:
-        if (name := options.array.strip("/")) not in shapes:
-            raise InputError(f"{path} has no array of numbers named {options.array!r}; it has {listed(shapes)}")
-        return name
-    shapes = {name: shape for name, shape in shapes.items() if name != options.labels}
-    # Vectors and single numbers beside a matrix describe it: coordinates, labels, a sample rate.
-    ranks = {name: (min(sum(n != 1 for n in shape), 2), len(shape) > 1) for name, shape in shapes.items()}
-    best = {name: shape for name, shape in shapes.items() if ranks[name] == max(ranks.values())}
-    if not best:
-        raise DamagedFileError(path, "holds no array of real numbers")
-    largest = max(best, key=lambda name: math.prod(best[name]))
-    if len(best) > 1:
-        hint = Hint("array", f"name one in the run file, such as array = {largest!r}", largest)
-        raise AmbiguousFileError(f"{path} holds several arrays: {listed(best)}", path, hint, {"array": largest})
-    return largest
-
-
-def listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
-    return abbreviate([f"{name} ({shape_text(shape) or 'one value'})" for name, shape in shapes.items()], 8) or "none"

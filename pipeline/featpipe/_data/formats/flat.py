@@ -11,7 +11,8 @@ from featcore import _files
 from featcore._engine import with_rounding
 from featcore._images import Box
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader, StoredArray, choose_array
+from featpipe._data.formats.base import Reader, StoredArray
+from featpipe._data.formats.choosing import choose_array
 
 _RUN_BYTES = 2**18
 """Shorter ranges are not worth a seek."""

@@ -9,7 +9,7 @@ import numpy as np
 from featcore._base import DamagedFileError, Hint, InputError
 from featpipe._base import AmbiguousFileError, abbreviate, shape_text
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import choose_array
+from featpipe._data.formats.choosing import choose_array
 
 _ONLY = "only full arrays of real numbers are read"
 
