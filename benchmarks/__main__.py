@@ -14,6 +14,8 @@ PARTS = (
     "coders",
     "learning",
     "pca",
+    "pca_shapes",
+    "dask_array",
     "parallel",
     "steps",
     "startup",

@@ -2,7 +2,7 @@ from .advice import empty_message, nearly_empty, slow_message, spread_sample, un
 from .atoms import checked_atoms, norms_of, reciprocal, writable_view
 from .batches import concatenate_codes, residuals_of, take_rows, to_csr
 from .coder import Coder, check_coder, check_coder_class, working_bytes
-from .encoding import encode, encode_rows, prepare_for
+from .encoding import TASK_ROWS, RowCoder, encode, encode_lazily, encode_rows, prepare_for
 from .gram_encoder import GramEncoder
 from .gram_limit import LEAST_LIMIT, gram_limit_for, limiting_gram
 from .lasso import Lasso
@@ -23,6 +23,7 @@ __all__ = [
     "LEAST_LIMIT",
     "MP",
     "OMP",
+    "TASK_ROWS",
     "USUAL_ROUNDS",
     "Coder",
     "GramEncoder",
@@ -32,6 +33,7 @@ __all__ = [
     "Network",
     "PreparedCache",
     "PreparedCoder",
+    "RowCoder",
     "Screen",
     "SoftThreshold",
     "apply_layers",
@@ -43,6 +45,7 @@ __all__ = [
     "dense",
     "empty_message",
     "encode",
+    "encode_lazily",
     "encode_rows",
     "gram_limit_for",
     "is_worth_screening",

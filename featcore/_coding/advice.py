@@ -5,7 +5,7 @@ import numpy as np
 from featcore._coding.coder import Coder
 from featcore._coding.gram_limit import LEAST_LIMIT, gram_bytes
 from featcore._coding.prepared import PreparedCoder
-from featcore._engine import Rows
+from featcore._engine import Rows, given_below
 
 _SAMPLE_ROWS = 1_024
 
@@ -13,7 +13,10 @@ _SAMPLE_ROWS = 1_024
 def spread_sample(rows: Rows) -> np.ndarray:
     """Read short runs of rows from all over the data."""
     starts = range(0, max(rows.shape[0], 1), max(8, rows.shape[0] * 8 // _SAMPLE_ROWS))
-    return np.concatenate([rows.read(start, min(start + 8, rows.shape[0])) for start in starts])
+    spans = [(start, min(start + 8, rows.shape[0])) for start in starts]
+    if given := given_below(rows):
+        given.expect(spans)
+    return np.concatenate([rows.read(*span) for span in spans])
 
 
 def nearly_empty(n_coded: int | np.integer, n_rows: int) -> bool:

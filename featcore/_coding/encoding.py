@@ -1,33 +1,45 @@
-"""`encode`: coding an array on threads, with any coder."""
+"""`encode`: coding an array where it is, with any coder."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from featcore._base import InputError, thread_count, threaded_map, warn_of
+from featcore._base import InputError, warn_of
 from featcore._coding.advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from featcore._coding.atoms import typical_norm
 from featcore._coding.batches import collect_codes, to_csr
 from featcore._coding.coder import Coder, check_coder
 from featcore._coding.gram_limit import LEAST_LIMIT, gram_fits, limiting_gram
 from featcore._coding.prepared import PreparedCoder
-from featcore._engine import ArrayRows, Rows, as_matrix, checked, refuse_masked
+from featcore._engine import CheckedRows, ChunkMap, GivenRows, Rows, as_matrix, checked, refuse_masked, rows_of
 from featcore._kernels import CUT_SHORT, CodeBatch
 
-_TASK_ROWS = 4_096
+TASK_ROWS = 4_096
+
+View = Callable[[Rows], Rows]
+"""Gives raw rows as a coder is to see them."""
 
 
 def encode(
-    X: ArrayLike, atoms: ArrayLike, coder: Coder, *, mask: ArrayLike | None = None, n_jobs: int | None = None
-) -> sparse.csr_array:
+    X: ArrayLike,
+    atoms: ArrayLike,
+    coder: Coder,
+    *,
+    mask: ArrayLike | None = None,
+    n_jobs: int | None = None,
+    lazy: bool = False,
+) -> Any:
     """Find a sparse code for each row, so that ``X ≈ codes @ atoms``.
 
     Parameters
     ----------
     X : (n_samples, n_features)
-        Computed in float32 where that holds its type exactly, and otherwise in float64.
+        Any array, sparse matrix, tensor or data frame. It is read in parts, and a Dask one is coded on the current
+        client. Computed in float32 where that holds its type exactly, and otherwise in float64.
     atoms : (n_components, n_features)
         They need not have unit norm, nor be independent.
     coder
@@ -36,6 +48,8 @@ def encode(
         True where a value was observed. A row is coded as if its other columns did not exist.
     n_jobs
         Threads; all cores by default. The codes do not depend on it.
+    lazy
+        Return a Dask array, with a ``csr_array`` for each chunk of rows, and compute nothing yet.
 
     Returns
     -------
@@ -43,33 +57,62 @@ def encode(
     """
     check_coder(coder)
     refuse_masked(X, "X", coder._takes_any_atoms)
-    rows, dictionary = ArrayRows.of(X, mask), as_matrix(atoms, "atoms")
+    rows, dictionary = rows_of(X, mask), as_matrix(atoms, "atoms")
     if len(dictionary) == 0 or dictionary.shape[1] != rows.shape[1]:
         raise InputError(
             f"atoms must have the shape (n_components, {rows.shape[1]}), one atom a row as wide as X, "
             f"not {dictionary.shape}"
         )
     prepared = prepare_for(rows, checked(dictionary, rows.dtype, "atoms", 0), coder)
+    if lazy:
+        return encode_lazily(rows, _unchanged, prepared)
     # Without a Gram matrix, each step of a row costs as much as making two of that matrix's rows.
     is_brief = 2 * rows.shape[0] * prepared.usual_nonzeros < len(dictionary) and rows.shape[0] < 1_024
     with limiting_gram(LEAST_LIMIT if is_brief and gram_fits(len(dictionary), rows.dtype) else None):
-        return encode_rows(rows, prepared, n_jobs)
+        return encode_rows(rows, _unchanged, prepared, n_jobs)
 
 
-def encode_rows(rows: Rows, prepared: PreparedCoder, n_jobs: int | None) -> sparse.csr_array:
-    """Code all rows on threads, and warn if the codes look wrong."""
-    warn_of([slow_message(prepared.coder, len(prepared.atoms), rows)])
-    starts = range(0, max(rows.shape[0], 1), _TASK_ROWS)
-
-    def code(start: int) -> CodeBatch:
-        return prepared.code(rows.read(start, start + _TASK_ROWS), rows.has_missing)
-
-    found = collect_codes(threaded_map(code, starts, thread_count(n_jobs, len(starts))), rows.shape[0])
+def encode_rows(raw: GivenRows, view: View, prepared: PreparedCoder, n_jobs: int | None) -> sparse.csr_array:
+    """Code all rows where they are, as the ``view`` gives them, and warn if the codes look wrong."""
+    warn_of([slow_message(prepared.coder, len(prepared.atoms), rows := view(raw))])
+    found = collect_codes(raw.map(RowCoder(view, prepared, raw.has_missing).code, TASK_ROWS, n_jobs), rows.shape[0])
     messages = [unfinished_message(prepared.coder, int((found.status == CUT_SHORT).sum()))]
     if nearly_empty(np.count_nonzero(np.diff(found.indptr)), rows.shape[0]):
         messages.append(empty_message(prepared, spread_sample(rows), rows.has_missing))
     warn_of(messages)
     return to_csr(found, len(prepared.atoms))
+
+
+def encode_lazily(raw: GivenRows, view: View, prepared: PreparedCoder, as_sparse: bool = True) -> Any:
+    """Return a Dask array of codes, with a chunk for each chunk of rows."""
+    warn_of([slow_message(prepared.coder, len(prepared.atoms), view(raw))])
+    coder = RowCoder(view, prepared, raw.has_missing)
+    function = coder.to_sparse if as_sparse else coder.to_dense
+    return raw.map_lazily(ChunkMap(function, len(prepared.atoms), raw.dtype, as_sparse))
+
+
+@dataclass(frozen=True)
+class RowCoder:
+    """Codes raw rows that have been read and checked."""
+
+    view: View
+    prepared: PreparedCoder
+    has_missing: bool
+
+    def code(self, raw: np.ndarray) -> CodeBatch:
+        rows = self.view(CheckedRows(raw, self.has_missing))
+        return self.prepared.code(rows.read(0, len(raw)), rows.has_missing)
+
+    def to_sparse(self, raw: np.ndarray) -> sparse.csr_array:
+        parts = (self.code(raw[start : start + TASK_ROWS]) for start in range(0, max(len(raw), 1), TASK_ROWS))
+        return to_csr(collect_codes(parts, len(raw)), len(self.prepared.atoms)).astype(raw.dtype, copy=False)
+
+    def to_dense(self, raw: np.ndarray) -> np.ndarray:
+        return self.to_sparse(raw).toarray()
+
+
+def _unchanged(rows: Rows) -> Rows:
+    return rows
 
 
 def prepare_for(rows: Rows, atoms: np.ndarray, coder: Coder) -> PreparedCoder:

@@ -1,7 +1,7 @@
 """Rows of data as the solvers read them: a range at a time, checked, in float32 or float64."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -84,51 +84,6 @@ def checked(values: np.ndarray, dtype: np.dtype, name: str, first_row: int, has_
     raise InputError(f"{name} has {found} in row {first_row + row}, column {column} (counted from 0)")
 
 
-@dataclass(frozen=True)
-class ArrayRows:
-    """Reads an array in memory, or mapped to it. It is converted a range at a time, and never changed."""
-
-    array: np.ndarray
-    mask: np.ndarray | None = None
-    name: str = "X"
-    column_dtypes: tuple[np.dtype, ...] = ()  # of a data frame, before its columns became one array
-
-    @classmethod
-    def of(cls, X: ArrayLike, mask: ArrayLike | None = None) -> "ArrayRows":
-        array = as_matrix(X, "X")
-        if mask is None:
-            return cls(array)
-        observed: Any = np.asarray(mask)
-        if observed.shape not in (array.shape, array.shape[1:]):
-            raise InputError(f"mask must have the shape of X, {array.shape}, or of one row, not {observed.shape}")
-        if observed.dtype != bool and not np.isin(observed, (0, 1)).all():
-            raise InputError("mask must hold only True (observed) and False (missing)")
-        return cls(array, np.broadcast_to(observed.astype(bool, copy=False), array.shape))
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.array.shape[0], self.array.shape[1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return working_dtype(self.array.dtype)
-
-    @property
-    def stored_dtype(self) -> np.dtype:
-        return self.array.dtype
-
-    @property
-    def has_missing(self) -> bool:
-        return self.mask is not None
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        values = self.array[start:stop]
-        if self.mask is None:
-            return checked(values, self.dtype, self.name, start)
-        observed = self.mask[start:stop]
-        return np.where(observed, checked(np.where(observed, values, 0), self.dtype, self.name, start), np.nan)
-
-
 def with_rounding(dtype: np.dtype, eps: float = 0.0, step: float = 1.0) -> np.dtype:
     """Note what a type does not tell: a float's coarser ``eps``, as of bfloat16, or a scaled integer's ``step``."""
     return np.dtype(dtype.str, metadata={"eps": eps, "step": step})
@@ -142,7 +97,7 @@ def rounding_of(dtype: np.dtype) -> tuple[float, float]:
 
 def column_dtypes(rows: Rows) -> tuple[np.dtype, ...]:
     """Return the type that each feature was stored in."""
-    return (rows.column_dtypes if isinstance(rows, ArrayRows) else ()) or (rows.stored_dtype,) * rows.shape[1]
+    return getattr(rows, "column_dtypes", ()) or (rows.stored_dtype,) * rows.shape[1]
 
 
 @dataclass(frozen=True)
@@ -166,3 +121,26 @@ class RowsView:
     @property
     def has_missing(self) -> bool:
         return self.source.has_missing
+
+
+@dataclass(frozen=True)
+class CheckedRows:
+    """Holds rows that have been read, so that a view can be applied to them."""
+
+    array: np.ndarray
+    has_missing: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape[0], self.array.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.array[start:stop]

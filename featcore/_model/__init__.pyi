@@ -1,7 +1,8 @@
-from .affine import Affine, AffineRows, apply_to_all
+from .affine import DENSE_WIDTH, Affine, AffineRows, apply_to_all
 from .contrast import EPSILON_SHARE, ContrastNormalization, ContrastNormalizedRows
 from .exporting import export
 from .file import ModelFile
+from .imputation import Imputer, complete, posteriors, precision_of
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
 from .loading import as_model, load, save
 from .model import (
@@ -13,6 +14,7 @@ from .model import (
     prepared_coder,
     preprocessed,
     recorded_patch_shape,
+    reused_coder,
     takes_missing,
     to_file,
     with_cache,
@@ -21,18 +23,21 @@ from .model import (
 from .preprocessing import Preprocessing
 
 __all__ = [
+    "DENSE_WIDTH",
     "EPSILON_SHARE",
     "PROJECTION",
     "Affine",
     "AffineRows",
     "ContrastNormalization",
     "ContrastNormalizedRows",
+    "Imputer",
     "Model",
     "ModelFile",
     "Preprocessing",
     "apply_to_all",
     "as_model",
     "check_rows",
+    "complete",
     "count_outliers",
     "estimated_norms",
     "export",
@@ -40,9 +45,12 @@ __all__ = [
     "load",
     "outlier_message",
     "patch_mismatch",
+    "posteriors",
+    "precision_of",
     "prepared_coder",
     "preprocessed",
     "recorded_patch_shape",
+    "reused_coder",
     "save",
     "takes_missing",
     "to_file",

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from featcore._base import InputError
-from featcore._engine import ArrayRows
+from featcore._engine import GivenRows, is_dask, rows_of
 
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
@@ -44,13 +43,19 @@ def _some(names: list[Any]) -> str:
     return ", ".join(map(repr, names[:4])) + f" and {len(names) - 4:,} more" * (len(names) > 4)
 
 
-def rows_by_name(X: ArrayLike, mask: ArrayLike | None, columns: Sequence[str] | None) -> ArrayRows:
+def rows_by_name(X: Any, mask: Any, columns: Sequence[str] | None) -> GivenRows:
     """Take rows with their columns in a model's order. A mask without names of its own goes with those of ``X``."""
     order = column_order(X, columns, "X")
     mask_order = column_order(mask, columns, "mask") if columns and hasattr(mask, "columns") else order
-    rows = ArrayRows.of(X, mask)
-    array = rows.array if order is None else rows.array[:, order]
-    return ArrayRows(array, rows.mask if rows.mask is None or mask_order is None else rows.mask[:, mask_order])
+    if mask is not None and mask_order is not None and np.shape(mask)[-1:] == (len(mask_order),):
+        mask = _reordered(mask, mask_order)
+    return rows_of(X if order is None else _reordered(X, order), mask)
+
+
+def _reordered(table: Any, order: list[int]) -> Any:
+    if hasattr(table, "iloc"):
+        return table.iloc[:, order] if table.ndim == 2 else table.iloc[order]
+    return (table if is_dask(table) else np.asarray(table))[..., order]
 
 
 def estimated_norms(rows: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from featcore import _files
-from featcore._base import InputError, serial_blas, thread_count, warn_of
+from featcore._base import InputError, serial_blas, warn_of
 from featcore._coding import (
     CODERS,
+    TASK_ROWS,
     Coder,
     PreparedCache,
     PreparedCoder,
@@ -21,13 +22,15 @@ from featcore._coding import (
     check_coder,
     check_coder_class,
     checked_atoms,
+    encode_lazily,
     encode_rows,
     prepare_for,
 )
-from featcore._engine import Rows, all_blocks, as_matrix, reduce_blocks, refuse_masked, working_dtype
+from featcore._engine import Rows, as_matrix, is_dask, refuse_masked, working_dtype
 from featcore._model.affine import Affine
 from featcore._model.contrast import ContrastNormalization
 from featcore._model.file import ModelFile
+from featcore._model.imputation import Imputer
 from featcore._model.known_rows import column_order, count_outliers, outlier_message, rows_by_name
 from featcore._model.preprocessing import Preprocessing
 
@@ -35,6 +38,7 @@ PROJECTION = SoftThreshold(alpha=0.0)
 """The coder of a linear model: ``z = xDᵀ``."""
 
 _AFFINE_TENSORS = ("mean", "whiten", "unwhiten")
+_IMPUTER_TENSORS = ("impute.mean", "impute.factors", "impute.noise")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,17 +122,22 @@ class Model:
         with serial_blas():
             return np.array(rows.read(0, rows.shape[0]))
 
-    def encode(self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None) -> sparse.csr_array:
-        """Preprocess raw rows, (n_samples, n_features), and code them. See `featcore.encode`.
+    def encode(
+        self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None, lazy: bool = False
+    ) -> Any:
+        """Preprocess raw rows, (n_samples, n_features), and code them, as a ``csr_array``. See `featcore.encode`.
 
         The first call prepares the coder, and the model keeps what that made, such as a Gram matrix.
         It warns of rows outside `norm_range`, other than rows of zeros, and codes them all the same.
+        With ``lazy``, it returns a Dask array of sparse chunks, and warns of nothing that depends on the values.
         """
         refuse_masked(X, "X", takes_missing(self))
         raw = rows_by_name(X, mask, self.columns)
-        codes = encode_rows(preprocessed(self, raw), self._cache.reuse(prepared_coder(self, raw)), n_jobs)
-        if (norms := self.norm_range) and (blocks := all_blocks(raw.shape)):
-            count = reduce_blocks(raw, partial(count_outliers, norms), blocks, thread_count(n_jobs, len(blocks)))
+        if lazy:
+            return encode_lazily(raw, self.preprocessing.view, prepared_coder(self, raw))
+        codes = encode_rows(raw, self.preprocessing.view, reused_coder(self, raw), n_jobs)
+        if norms := self.norm_range:
+            count = sum(raw.map(partial(count_outliers, norms), TASK_ROWS, n_jobs))
             warn_of([outlier_message(norms, count, raw.shape[0])])
         return codes
 
@@ -139,6 +148,7 @@ class Model:
         rows as ``like`` to get them back. The result is always in the order of the model's own `columns`.
         """
         contrast, affine = self.preprocessing.contrast, self.preprocessing.affine
+        codes = codes.compute() if is_dask(codes) else codes  # whose chunks may be sparse
         if not sparse.issparse(codes):
             codes = as_matrix(codes, "codes")
         if codes.ndim != 2 or codes.shape[1] != len(self.atoms):
@@ -188,6 +198,8 @@ def check_rows(model: Model, raw: Rows) -> None:
 
 def takes_missing(model: Model) -> bool:
     """Say whether a model can code rows with missing values."""
+    if model.preprocessing.fills_in:
+        return True
     projects = model.preprocessing.affine is not None and model.coder == PROJECTION
     return model.coder._takes_any_atoms and not (model.preprocessing.mixes_features or projects)
 
@@ -201,6 +213,11 @@ def preprocessed(model: Model, raw: Rows) -> Rows:
 def prepared_coder(model: Model, raw: Rows) -> PreparedCoder:
     """Prepare the model's coder for these raw rows. Every path codes through this, so all settle defaults alike."""
     return prepare_for(preprocessed(model, raw), model.atoms, model.coder)
+
+
+def reused_coder(model: Model, raw: Rows) -> PreparedCoder:
+    """Return `prepared_coder`, or an equal one that the model has kept."""
+    return model._cache.reuse(prepared_coder(model, raw))
 
 
 def recorded_patch_shape(model: Model) -> tuple[tuple[int, ...], int] | None:
@@ -243,8 +260,10 @@ def to_file(model: Model) -> ModelFile:
     tensors = {"atoms": model.atoms.astype(model._given_dtype, copy=False), **model.extras, **coder_tensors}
     if affine is not None:
         tensors.update(zip(_AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
+    if imputer := affine and affine.imputer:
+        tensors.update(zip(_IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
     description = {
-        "format_version": 3 if not CODERS.is_built_in(method) else 2 if contrast else 1,
+        "format_version": 4 if imputer else 3 if not CODERS.is_built_in(method) else 2 if contrast else 1,
         **({"contrast": dataclasses.asdict(contrast)} if contrast else {}),
         "coder": model._stored_coder or {"method": method, **arguments},
         "settings": model.settings,
@@ -257,7 +276,8 @@ def from_file(file: ModelFile) -> Model:
     description, tensors = file.description, dict(file.tensors)
     arguments = dict(description["coder"])
     coder = CODERS.load(arguments.pop("method"))._from_stored(arguments, tensors)
-    affine = Affine(*map(tensors.pop, _AFFINE_TENSORS)) if "mean" in tensors else None
+    imputer = Imputer(*map(tensors.pop, _IMPUTER_TENSORS)) if _IMPUTER_TENSORS[0] in tensors else None
+    affine = Affine(*map(tensors.pop, _AFFINE_TENSORS), imputer=imputer) if "mean" in tensors else None
     contrast = ContrastNormalization(**description["contrast"]) if "contrast" in description else None
     atoms, preprocessing = tensors.pop("atoms"), Preprocessing(contrast, affine)
     model = Model(atoms, coder, settings=description["settings"], preprocessing=preprocessing, extras=tensors)

@@ -22,6 +22,11 @@ class Preprocessing:
         """Whether each output depends on all features, as in whitening."""
         return self.affine is not None and self.affine.forward.ndim > 0
 
+    @property
+    def fills_in(self) -> bool:
+        """Whether it fills in missing values, so that the coder meets none."""
+        return self.affine is not None and self.affine.imputer is not None
+
     def apply(self, raw: np.ndarray) -> np.ndarray:
         """Preprocess checked rows that are in memory."""
         rows = raw if self.contrast is None else self.contrast.apply(raw)

@@ -12,18 +12,22 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from featcore._base import FeatcoreWarning, InputError, construct, serial_blas, thread_count, warn_of
-from featcore._coding import Coder, PreparedCache, check_coder
+from featcore._base import FeatcoreWarning, InputError, construct, serial_blas, warn_of
+from featcore._coding import Coder, PreparedCache, check_coder, encode_lazily
 from featcore._engine import (
     ArrayRows,
     CheckpointStore,
     Engine,
+    GivenRows,
     Learner,
     Rows,
     Sample,
     State,
-    ThreadEngine,
+    is_read_in_parts,
+    plain_dtypes,
     refuse_masked,
+    refuse_stream,
+    rows_of,
     train,
 )
 from featcore._learners.base.footprint import Footprint
@@ -96,12 +100,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         raise InputError(f"{type(self).__name__} cannot start from an earlier model")
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored."""
+        """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored.
+
+        It may be any array, sparse matrix, tensor or data frame, and is read in blocks. A Dask one is fitted on the
+        current client.
+        """
         return self._fit_rows(self._rows(X, reset=True))
 
-    def transform(self, X: ArrayLike) -> Any:
-        """Return the rows' codes, (n_samples, n_components)."""
-        return self.to_model().encode(self._rows(X, reset=False).array, n_jobs=self.n_jobs).toarray()
+    def transform(self, X: ArrayLike, *, lazy: bool = False) -> Any:
+        """Return the rows' codes, (n_samples, n_components). With ``lazy``, they are a Dask array."""
+        return self._encode(X, None, lazy, as_sparse=False)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Reconstruct rows from their sparse or dense codes."""
@@ -151,6 +159,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
         return tags
 
     # What follows suits any estimator, and the built-in ones refine it.
@@ -214,10 +223,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise InputError(f"it has {len(model.atoms):,} atoms, and n_components is {wanted:,}")
         self._start = model
 
-    def _fit_rows(self, rows: Rows) -> Self:
+    def _encode(self, X: Any, mask: Any, lazy: bool, as_sparse: bool) -> Any:
+        model = self.to_model()
+        rows: Any = self._rows(X, reset=False, mask=mask)
+        if lazy:
+            return encode_lazily(rows, model.preprocessing.view, prepared_coder(model, rows), as_sparse)
+        codes = model.encode(rows, n_jobs=self.n_jobs)
+        return codes if as_sparse else codes.toarray()
+
+    def _fit_rows(self, rows: GivenRows) -> Self:
         self.check_arguments()
         warn_of([self._advice_beforehand(rows)])
-        return self._fit_on(ThreadEngine(rows, thread_count(self.n_jobs)))
+        return self._fit_on(rows.engine(self.n_jobs))
 
     def _fit_on(
         self, engine: Engine, watch: Callable[[int, int], None] | None = None, store: CheckpointStore | None = None
@@ -243,13 +260,20 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         return model
 
-    def _rows(self, X: Any, *, reset: bool, mask: ArrayLike | None = None) -> ArrayRows:
+    def _rows(self, X: Any, *, reset: bool, mask: ArrayLike | None = None) -> GivenRows:
+        """Check rows against scikit-learn's conventions. With ``reset``, note their width and their columns' names."""
+        refuse_stream(X)
         if np.ma.is_masked(X):  # scikit-learn would drop the mask without a word
             refuse_masked(X, "X", self._takes_mask(~X.mask, reset))
-        array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
-        plain = (getattr(each, "numpy_dtype", each) for each in getattr(X, "dtypes", ()))  # of pandas' nullable types
-        dtypes = tuple(each if isinstance(each, np.dtype) else array.dtype for each in plain)
-        return replace(ArrayRows.of(array, mask), column_dtypes=dtypes)
+        if not is_read_in_parts(X):
+            array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
+            return replace(ArrayRows.of(array, mask), column_dtypes=plain_dtypes(X, array.dtype))
+        rows = rows_of(X, mask)
+        if reset and not rows.shape[0]:
+            raise InputError("there is nothing to learn from: there are no rows")
+        empty = X._meta if hasattr(X, "to_dask_array") else np.empty((0, rows.shape[1]))  # with a frame's names
+        validate_data(self, empty, reset=reset, skip_check_array=True)
+        return rows
 
     def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
         """Say whether `fit`, or else `transform`, takes this ``mask``."""

@@ -1,17 +1,18 @@
 """What the built-in estimators share: the linear ones an affine map, and the sparse ones a held-out sample."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from featcore._base import FeatcoreWarning, InputError, serial_blas, thread_count
-from featcore._engine import ArrayRows, Rows, Sample
+from featcore._base import FeatcoreWarning, InputError, serial_blas
+from featcore._coding import TASK_ROWS, RowCoder
+from featcore._engine import Rows, Sample, rows_of
 from featcore._learners.base.estimator import Estimator
-from featcore._model import Affine, apply_to_all, with_rows
+from featcore._model import Affine, Model, apply_to_all, reused_coder, with_rows
 
 
 class NotConvergedWarning(FeatcoreWarning, ConvergenceWarning):
@@ -23,15 +24,15 @@ class LinearEstimator(Estimator):
 
     _affine: Affine
 
-    def transform(self, X: ArrayLike) -> np.ndarray:
-        """Map (n_samples, n_features) to (n_samples, n_outputs)."""
+    def transform(self, X: ArrayLike, *, lazy: bool = False) -> Any:
+        """Map (n_samples, n_features) to (n_samples, n_outputs). With ``lazy``, the result is a Dask array."""
         check_is_fitted(self)
-        return apply_to_all(self._affine, self._rows(X, reset=False), thread_count(self.n_jobs))
+        return apply_to_all(self._affine, self._rows(X, reset=False), self.n_jobs, lazy)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Map back to the input's space, less the directions that were dropped."""
         check_is_fitted(self)
-        rows = ArrayRows.of(X)
+        rows = rows_of(X)
         if rows.shape[1] != self._affine.n_outputs:
             raise InputError(f"X must have {self._affine.n_outputs} columns, not {rows.shape[1]}")
         with serial_blas():
@@ -55,22 +56,23 @@ class CodingEstimator(Estimator):
     _uses_validation = True
     _unrecorded = ("n_jobs", "sparse_output", "init")
 
-    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray | sparse.csr_array:
-        """Return the rows' codes, (n_samples, n_components)."""
-        model = self.to_model()
-        codes = model.encode(self._rows(X, reset=False).array, mask=mask, n_jobs=self.n_jobs)
-        return codes if self.sparse_output else codes.toarray()
+    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None, lazy: bool = False) -> Any:
+        """Return the rows' codes, (n_samples, n_components). With ``lazy``, they are a Dask array."""
+        return self._encode(X, mask, lazy, self.sparse_output)
 
     def score(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> float:
         """Return minus the mean squared error of a row's reconstruction. Sparsity does not count."""
-        model = self.to_model()
-        rows = self._rows(X, reset=False, mask=mask)
-        left = rows.read(0, rows.shape[0]) - model.decode(model.encode(rows.array, mask=mask, n_jobs=self.n_jobs))
-        return -float(np.nansum(np.square(left, dtype=np.float64))) / max(rows.shape[0], 1)
+        model, rows = self.to_model(), self._rows(X, reset=False, mask=mask)
+        coder = RowCoder(model.preprocessing.view, reused_coder(model, rows), rows.has_missing)
+        return -sum(rows.map(partial(_squared_error, model, coder), TASK_ROWS, self.n_jobs)) / max(rows.shape[0], 1)
 
     def _held_out(self, rows: Rows) -> Sample | None:
         learner: Any = self.make_learner(rows)
         return learner.sample if learner.sample.n_held else None
+
+
+def _squared_error(model: Model, coder: RowCoder, rows: np.ndarray) -> float:
+    return float(np.nansum(np.square(rows - model.decode(coder.to_sparse(rows)), dtype=np.float64)))
 
 
 def refuse_missing(rows: Rows, what: str) -> None:

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from featcore._base import TOO_LARGE, InputError, check_square
-from featcore._engine import Engine, State
+from featcore._engine import Engine, Rows, State
 from featcore._learners.linear.moments import Float32Scatter, Moments, square
 from featcore._learners.linear.spectrum import NULL_SPREAD, rounding_variances, spectrum
 
@@ -28,7 +28,10 @@ class CovarianceLearner:
     def __post_init__(self) -> None:
         n_rows, n_features = self.shape
         if not self.diagonal:
-            check_square(n_features, "features", "Cut the samples into patches, or only centre and scale them.")
+            advice = (
+                "Cut the samples into patches, only centre and scale them, or fit a PCA with a count of components."
+            )
+            check_square(n_features, "features", advice)
         if n_rows < (least := max(self.ddof + 1, 2 if self.center else 1)):
             raise InputError(f"a covariance needs at least {least} rows, and there is {n_rows} sample to learn from")
 
@@ -41,19 +44,34 @@ class CovarianceLearner:
 
     def step(self, engine: Engine, state: State) -> State:
         moments = Float32Scatter(**state).moments(engine, NULL_SPREAD**2 / 100) if state else None
-        moments = moments or engine.reduce(partial(Moments.of, diagonal=self.diagonal))
+        return self.decompose(engine.rows, moments or engine.reduce(partial(Moments.of, diagonal=self.diagonal)))
+
+    def decompose(self, rows: Rows, moments: Moments) -> State:
+        """Return the last state, given the moments of these rows."""
         mean, scatter = moments.mean, moments.scatter
         if not self.center:
             mean, scatter = np.zeros_like(mean), scatter + moments.count * square(mean, scatter.ndim)
         covariance = scatter / (moments.count - self.ddof)
         if not np.isfinite(covariance).all():
             raise InputError(TOO_LARGE)
-        own = covariance if self.diagonal else np.diag(covariance)
-        noise = rounding_variances(engine.rows, mean, own)
-        state = {"variances": own, "real": own > noise} if self.diagonal else spectrum(covariance, noise)
-        if not state["real"].any():
-            raise InputError(f"there is nothing to learn from: all {moments.count:,} rows are the same, to rounding")
+        if self.diagonal:
+            return {"mean": mean, "variances": covariance, "real": check_variation(rows, mean, covariance)}
+        state = spectrum(covariance, rounding_variances(rows, mean, np.diag(covariance)))
+        _refuse_constant(rows, state["real"])
         return {"mean": mean, **state}
+
+
+def check_variation(rows: Rows, mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Mark the features that vary by more than rounding. It refuses rows that have none, or whose squares overflow."""
+    if not np.isfinite(variances).all():
+        raise InputError(TOO_LARGE)
+    _refuse_constant(rows, real := variances > rounding_variances(rows, mean, variances))
+    return real
+
+
+def _refuse_constant(rows: Rows, real: np.ndarray) -> None:
+    if not real.any():
+        raise InputError(f"there is nothing to learn from: all {rows.shape[0]:,} rows are the same, to rounding")
 
 
 def check_components(n_components: object, n_features: int) -> None:

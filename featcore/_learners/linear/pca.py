@@ -1,5 +1,7 @@
 """Principal component analysis."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,17 +9,21 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from featcore._base import InputError, check_count, check_flag, thread_count
-from featcore._engine import ArrayRows, Rows, State
-from featcore._learners.base import Footprint, LinearEstimator, covariance_bytes, moments_bytes, refuse_missing
-from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
-from featcore._model import PROJECTION, Affine, Model, Preprocessing, apply_to_all
+from featcore._base import InputError
+from featcore._engine import Learner, Rows, State, block_rows
+from featcore._learners.base import Footprint
+from featcore._learners.linear import methods
+from featcore._learners.linear.covariance import check_components, count_components
+from featcore._learners.linear.estimator import CovarianceEstimator
+from featcore._learners.linear.spectrum import NULL_SPREAD
+from featcore._model import PROJECTION, Affine, Imputer, Model, Preprocessing
 
-_WITHOUT_MASK = "fill in the other missing values, or use DictionaryLearning, which takes any mask"
 
+class PCA(CovarianceEstimator):
+    """Project on the leading eigenvectors of the covariance.
 
-class PCA(LinearEstimator):
-    """Project on the leading eigenvectors of the covariance, which is summed in one pass.
+    As a rule the covariance is summed in one pass. Few rows, very wide rows, sparse rows and missing values each have
+    a method that does without it, which is chosen from the rows' shape.
 
     Parameters
     ----------
@@ -28,7 +34,7 @@ class PCA(LinearEstimator):
     ddof
         The scatter is divided by ``n_samples − ddof``.
     random_state
-        Unused, since nothing is drawn. Every estimator accepts it.
+        Unused, since the result needs no seed. Every estimator accepts it.
     n_jobs
         Threads; all cores by default. The result does not depend on it.
 
@@ -37,6 +43,8 @@ class PCA(LinearEstimator):
     components_ : (n_components, n_features)
         Orthonormal. The largest entry of each is positive.
     explained_variance_, explained_variance_ratio_ : (n_components,)
+    noise_variance_ : float
+        The mean of the variances that are left out, among the first ``min(n_samples, n_features)``.
     mean_ : (n_features,)
     n_components_ : int
     """
@@ -61,83 +69,92 @@ class PCA(LinearEstimator):
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
         """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored.
 
-        ``mask`` is True where a value was observed, and may hide only whole columns, such as the land in a map of the
-        sea. Their entries in ``components_`` and ``mean_`` are zero.
+        ``mask`` is True where a value was observed. A column that never is, such as the land in a map of the sea, gets
+        zeros in ``components_`` and ``mean_``.
         """
         rows = self._rows(X, reset=True, mask=mask)
-        if rows.mask is None:
+        if (seen := rows.observed_columns()) is None:
             return self._fit_rows(rows)
-        if not self._takes_mask(rows.mask, fitting=True):
-            raise InputError(f"PCA's mask may hide only whole columns, and not all of them; {_WITHOUT_MASK}")
-        seen = rows.mask[0]
-        self._fit_rows(ArrayRows(rows.array[:, seen], name="the observed part of X"))
+        if not seen.any():
+            raise InputError("there is nothing to learn from: the mask hides all values")
+        self._fit_rows(rows.complete_columns(np.flatnonzero(seen)))
         components, mean = np.zeros((self.n_components_, len(seen)), rows.dtype), np.zeros(len(seen))
         components[:, seen], mean[seen] = self.components_, self.mean_
-        self.components_, self.mean_, self.n_features_in_ = components, mean, len(seen)
+        self.components_, self.mean_, self.n_features_in_, self._stream = components, mean, len(seen), None
         self._affine = Affine(mean, np.ascontiguousarray(components.T), components)
         return self
 
-    def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None) -> np.ndarray:
-        """Map (n_samples, n_features) to (n_samples, n_components). ``mask`` may hide the columns that `fit` lacked."""
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's log-likelihood under probabilistic PCA.
+
+        That is a Gaussian with ``explained_variance_`` along the components, and ``noise_variance_`` elsewhere.
+        """
         check_is_fitted(self)
-        rows = self._rows(X, reset=False, mask=mask)
-        if rows.mask is not None:
-            if not self._takes_mask(rows.mask, fitting=False):
-                raise InputError(f"PCA's mask may hide only the columns that it hid in fit; {_WITHOUT_MASK}")
-            rows = ArrayRows(np.where(rows.mask, rows.array, rows.array.dtype.type(0)))
-        return apply_to_all(self._affine, rows, thread_count(self.n_jobs))
+        rows, floor = self._rows(X, reset=False), np.finfo(np.float64).eps * self.explained_variance_.max()
+        variances, noise = np.maximum(self.explained_variance_, floor), max(self.noise_variance_, floor)
+        density = partial(_log_likelihoods, self.mean_, self.components_.astype(np.float64), variances, noise)
+        return np.concatenate(list(rows.map(density, block_rows(rows.shape[1]), self.n_jobs)))
 
-    def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> np.ndarray:
-        """Learn from the rows, and map them."""
-        return self.fit(X, mask=mask).transform(X, mask=mask)
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Return the mean of `score_samples`. On held-out rows, it is highest for the right number of components."""
+        return float(self.score_samples(X).mean())
 
-    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
-        if observed.ndim != 2:
-            return False
-        always = np.asarray(observed.all(axis=0))
-        if fitting:
-            return bool(always.any() and (always == observed.any(axis=0)).all())
-        return len(always) == len(self.mean_) and not self.components_[:, ~always].any()
-
-    def check_arguments(self) -> None:
-        check_flag("center", self.center)
-        check_count("ddof", self.ddof, least=0)
-
-    def make_learner(self, rows: Rows) -> CovarianceLearner:
+    def make_learner(self, rows: Rows) -> Learner:
         check_components(self.n_components, rows.shape[1])
-        refuse_missing(rows, "PCA")
-        return CovarianceLearner(rows.shape, bool(self.center) and self._start is None, int(self.ddof))
+        wanted = len(self._start.atoms) if self._start else self.n_components
+        return methods.choose(rows, wanted, bool(self.center) and self._start is None, int(self.ddof))
 
     def continue_from(self, model: Model, replace_atoms: bool) -> None:
         self._start_from(model)
 
-    def memory_needed(self, learner: CovarianceLearner, rows: Rows) -> int:
-        return covariance_bytes(rows)
+    def memory_needed(self, learner: Learner, rows: Rows) -> int:
+        return methods.memory_of(learner, rows).shared
 
-    def _footprint(self, learner: CovarianceLearner, rows: Rows) -> Footprint:
+    def _footprint(self, learner: Learner, rows: Rows) -> Footprint:
         count = int(min(rows.shape) if self.n_components is None else self.n_components)  # a share counts as none
-        return Footprint(moments_bytes(rows), count, count)
+        return Footprint(methods.memory_of(learner, rows).per_thread, count, count)
 
-    def set_fitted(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
-        variances = state["variances"]
-        count = min(count_components(self.n_components, variances), len(variances))
+    def _set_from(self, found: State, rows: Rows) -> None:
+        variances, total = found["variances"], float(found.get("total", found["variances"].sum()))
+        count = min(count_components(self.n_components, variances), len(found["axes"]))
         if self.n_components is None:
             count = min(count, rows.shape[0])
-        axes, order = state["axes"][:count], np.arange(count)
+        axes, order = found["axes"][:count], np.arange(count)
         if self._start:  # each axis takes the number and the sign of the old one that it is most like
-            axes = state["axes"][: (count := len(self._start.atoms))]
+            axes = found["axes"][: (count := len(self._start.atoms))]
             order = linear_sum_assignment(np.abs(self._start.atoms @ axes.T), maximize=True)[1]
             axes = axes[order] * np.where(np.vecdot(axes[order], self._start.atoms) < 0, -1, 1)[:, None]
         self.components_ = axes.astype(rows.dtype)
         self.explained_variance_ = variances[order]
-        self.explained_variance_ratio_ = variances[order] / variances.sum()
-        self.mean_ = state["mean"]
+        self.explained_variance_ratio_ = variances[order] / total
+        rest = max(total - variances[:count].sum(), 0.0) if "total" in found else variances[count:].sum()
+        self.noise_variance_ = float(rest / (min(rows.shape) - count)) if count < min(rows.shape) else 0.0
+        self._residual_variance = float(rest / max(rows.shape[1] - count, 1))
+        self.mean_ = found["mean"]
         self.n_components_ = count
         self._affine = Affine(self.mean_, np.ascontiguousarray(self.components_.T), self.components_)
+        if rows.has_missing:
+            self._affine = self._affine_with_gaps()
+
+    def _affine_with_gaps(self) -> Affine:
+        variances = self.explained_variance_
+        noise = max(self._residual_variance, NULL_SPREAD**2 * variances.sum() / len(self.mean_))
+        factors = self.components_ * np.sqrt(np.maximum(variances - noise, 0))[:, None]
+        return replace(self._affine, imputer=Imputer(self.mean_, factors, np.full(len(self.mean_), noise)))
 
     def make_model(self) -> Model:
-        centring, extras = (
-            Preprocessing(affine=Affine.shift(self.mean_)),
-            {"explained_variance": self.explained_variance_},
-        )
+        centring = Preprocessing(affine=replace(Affine.shift(self.mean_), imputer=self._affine.imputer))
+        extras = {"explained_variance": self.explained_variance_}
         return Model(self.components_, PROJECTION, preprocessing=centring, extras=extras)
+
+
+def _log_likelihoods(
+    mean: np.ndarray, axes: np.ndarray, variances: np.ndarray, noise: float, rows: np.ndarray
+) -> np.ndarray:
+    centred, n_left = rows - mean, len(mean) - len(axes)
+    projected = centred @ axes.T
+    terms = (np.square(projected) / variances).sum(axis=1) + np.log(2 * np.pi * variances).sum()
+    if n_left:
+        centred -= projected @ axes
+        terms += np.einsum("ij,ij->i", centred, centred) / noise + n_left * np.log(2 * np.pi * noise)
+    return -terms / 2

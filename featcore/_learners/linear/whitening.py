@@ -1,23 +1,28 @@
 """Whitening: PCA, ZCA, or centring and one common scale."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from featcore._base import check_choice, check_count, check_flag, check_number, warn_of
-from featcore._engine import Rows, State
-from featcore._learners.base import Footprint, LinearEstimator, covariance_bytes, moments_bytes, refuse_missing
-from featcore._learners.linear.covariance import CovarianceLearner, check_components, count_components
-from featcore._learners.linear.spectrum import check_range, filters_in
-from featcore._model import PROJECTION, Affine, Model, Preprocessing
+from featcore._base import InputError, check_choice, check_number, warn_of
+from featcore._engine import Learner, Rows, State
+from featcore._learners.base import Footprint
+from featcore._learners.linear.covariance import check_components, count_components
+from featcore._learners.linear.estimator import CovarianceEstimator
+from featcore._learners.linear.methods import memory_of
+from featcore._learners.linear.missing import MissingValuePhases, ObservedVariances
+from featcore._learners.linear.spectrum import NULL_SPREAD, check_range, filters_in
+from featcore._model import PROJECTION, Affine, Imputer, Model, Preprocessing
 
 _EPSILON_SHARE = 1e-5
 
 
-class Whitening(LinearEstimator):
+class Whitening(CovarianceEstimator):
     """Centre the rows, and give them the identity as their covariance ``C = U diag(λ) Uᵀ``.
 
-    Directions with no variance are dropped, never amplified.
+    Directions with no variance are dropped, never amplified. If it is fitted with a ``mask``, it fills in missing
+    values before it whitens a row. Plain ``"scale"`` mixes no features, and so leaves them as NaN.
 
     Parameters
     ----------
@@ -71,26 +76,26 @@ class Whitening(LinearEstimator):
     def check_arguments(self) -> None:
         check_choice("method", self.method, ("zca", "pca", "scale"))
         check_number("epsilon", self.epsilon, optional=True)
-        check_flag("center", self.center)
-        check_count("ddof", self.ddof, least=0)
+        super().check_arguments()
 
-    def make_learner(self, rows: Rows) -> CovarianceLearner:
+    def make_learner(self, rows: Rows) -> Learner:
         check_components(self.n_components, rows.shape[1])
-        refuse_missing(rows, "whitening")
-        diagonal = self.method == "scale" and self.n_components is None
-        return CovarianceLearner(rows.shape, bool(self.center), int(self.ddof), diagonal)
+        plain = self._covariance_learner(rows.shape)
+        if not rows.has_missing:
+            return plain
+        return ObservedVariances(plain) if plain.diagonal else MissingValuePhases(plain)
 
-    def memory_needed(self, learner: CovarianceLearner, rows: Rows) -> int:
-        return 0 if learner.diagonal else covariance_bytes(rows)
+    def memory_needed(self, learner: Learner, rows: Rows) -> int:
+        return memory_of(learner, rows).shared
 
-    def _footprint(self, learner: CovarianceLearner, rows: Rows) -> Footprint:
-        return Footprint(moments_bytes(rows, learner.diagonal))
+    def _footprint(self, learner: Learner, rows: Rows) -> Footprint:
+        return Footprint(memory_of(learner, rows).per_thread)
 
-    def set_fitted(self, learner: CovarianceLearner, state: State, rows: Rows) -> None:
+    def _set_from(self, state: State, rows: Rows) -> None:
         variances = state["variances"]
         self.mean_, self._covariance = state["mean"], state if self._in_run else {}
         self.epsilon_ = float(_EPSILON_SHARE * variances.mean() if self.epsilon is None else self.epsilon)
-        if learner.diagonal:
+        if self._is_diagonal:
             backward = np.sqrt(variances.mean() + self.epsilon_)
             forward = 1 / backward
         else:
@@ -109,6 +114,20 @@ class Whitening(LinearEstimator):
         self._affine = Affine(self.mean_, *(np.asarray(m, rows.dtype, order="C") for m in (forward, backward)))
         self.explained_variance_ = variances
         self.n_components_ = len(variances)
+        if rows.has_missing and not self._is_diagonal:
+            self._affine = replace(self._affine, imputer=_imputer(state))
+
+    def _affine_with_gaps(self) -> Affine:
+        if not self._takes_mask(np.empty(0), fitting=False):
+            raise InputError("this whitening was fitted without a mask, so it cannot fill values in; give fit one too")
+        return self._affine
+
+    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
+        return fitting or not self._affine.forward.ndim or self._affine.imputer is not None
+
+    @property
+    def _is_diagonal(self) -> bool:
+        return self.method == "scale" and self.n_components is None
 
     def make_model(self) -> Model:
         atoms = np.eye(self._affine.n_outputs, dtype=self._affine.forward.dtype)
@@ -118,6 +137,12 @@ class Whitening(LinearEstimator):
             preprocessing=Preprocessing(affine=self._affine),
             settings={"whitening": self._recorded_arguments()},
         )
+
+
+def _imputer(state: State) -> Imputer:
+    factors = state["axes"][state["real"]] * np.sqrt(state["variances"][state["real"], None])
+    own = np.square(factors).sum(axis=0)
+    return Imputer(state["mean"], factors, NULL_SPREAD**2 * np.maximum(own, NULL_SPREAD**4 * own.max()))
 
 
 def _about_faint_features(variances: np.ndarray, axes: np.ndarray, epsilon: float) -> str | None:

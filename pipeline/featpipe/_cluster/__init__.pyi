@@ -1,4 +1,5 @@
 from .dask_engine import FAN_IN, DaskEngine
+from .dask_rows import DaskRows
 from .forking import forking_workers
 from .limits import exhausted_limit, memory_limit
 from .memory import MemoryNeed
@@ -17,6 +18,7 @@ __all__ = [
     "MAX_TASK_BLOCKS",
     "ClusterProvider",
     "DaskEngine",
+    "DaskRows",
     "MemoryNeed",
     "OpaqueResult",
     "StageContext",

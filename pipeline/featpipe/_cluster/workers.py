@@ -82,18 +82,21 @@ class Workers:
         return size
 
     def submit(self, name: str, calls: Sequence[Callable[..., T]], *inputs: Future) -> list[Future]:
-        tasks = [_Task(call, self.requirements, self.gram_limit) for call in calls]
-        return self.client.map(_Task.run, tasks, *([each] * len(tasks) for each in inputs), key=name, pure=False)
+        tasks = [WorkerTask(call, self.requirements, self.gram_limit) for call in calls]
+        return self.client.map(WorkerTask.run, tasks, *([each] * len(tasks) for each in inputs), key=name, pure=False)
 
     def submit_on(self, call: Callable[..., Any], *inputs: Future, **options: Any) -> Future:
         return self.client.submit(
-            _Task.run, _Task(call, self.requirements, self.gram_limit), *inputs, pure=False, **options
+            WorkerTask.run, WorkerTask(call, self.requirements, self.gram_limit), *inputs, pure=False, **options
         )
 
-    def map(self, name: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[Future]:
+    def map(
+        self, name: str, function: Callable[[Any], T], items: Sequence[Any], places: Sequence[str] = ()
+    ) -> list[Future]:
         """Submit a task for each item. Either all items are futures, which stand for their results, or none is.
 
         A heavy function crosses the scheduler once. Workers hand it on, and each one's tasks share its copy.
+        ``places`` are the addresses of the workers that hold the items, if the tasks should go there.
         """
         are_held = bool(items) and isinstance(items[0], Future)
         if len(items) < 2 or pickled_size(function) < HEAVY_BYTES or not (threads := self.client.nthreads()):
@@ -101,6 +104,7 @@ class Workers:
                 return [self.submit_on(function, item) for item in items]
             return self.submit(name, [partial(function, item) for item in items])
         slots = [address for address, count in threads.items() for _ in range(count)][: len(items)]
+        slots = [at if at in threads else slots[0] for at in places] or slots
         near: dict[str, dict[str, Any]] = {
             address: {"workers": [address], "allow_other_workers": True} for address in slots
         }
@@ -165,7 +169,7 @@ class Workers:
             raise
 
 
-class _Task:
+class WorkerTask:
     """Wraps a call that Dask passes on whole. It would search a list, a dict or a tuple for tasks of its own."""
 
     def __init__(

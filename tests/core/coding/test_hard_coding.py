@@ -208,7 +208,7 @@ def test_a_value_that_is_not_finite_is_named_with_its_row(value, word, masked):
         ({"X": np.ones(4)}, r"shape \(rows, features\), not \(4,\)"),
         ({"X": np.ones((2, 4), complex)}, "real numbers"),
         ({"X": [[1, 2], [3]]}, "2-D array of numbers"),
-        ({"X": sparse.csr_array(I4)}, "must be dense"),
+        ({"atoms": sparse.csr_array(I4)}, "must be dense"),
         ({"X": np.ma.masked_equal(I4, 0)}, "masked array"),
         ({"atoms": np.ones((4, 3))}, r"\(n_components, 4\).* not \(4, 3\)"),
         ({"atoms": I4 * np.nan}, "atoms has NaN"),

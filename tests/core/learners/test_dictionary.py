@@ -5,9 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import featcore as fc
 import oracles
 from featcore._coding.prepared import PreparedCoder
-from featcore._engine import sampling
+from featcore._engine import ArrayRows, sampling
 from featcore._engine.blocks import merge_tree
-from featcore._engine.rows import ArrayRows
 from featcore._learners.dictionary import statistics, updates
 from oracles import n_found, planted, problem, unit
 

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import featcore as fc
+from featcore._engine import ArrayRows
 from featcore._engine.blocks import all_blocks
 from featcore._engine.engine import ThreadEngine
-from featcore._engine.rows import ArrayRows
 from featcore._engine.training import train
 from featcore._learners.descent import problem as problems
 from oracles import autoencoder_objective, mixture

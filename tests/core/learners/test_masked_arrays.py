@@ -22,11 +22,12 @@ def dictionary():
         (lambda: fc.PCA(3).fit, LAND, True),
         (lambda: fc.PCA(3).fit_transform, LAND, True),
         (lambda: fc.PCA(3).fit(VALUES, mask=~LAND).transform, LAND, True),
-        (lambda: fc.PCA(3).fit(VALUES).transform, LAND, False),
-        (lambda: fc.PCA(3).fit, SCATTERED, False),
+        (lambda: fc.PCA(3).fit(VALUES).transform, LAND, True),
+        (lambda: fc.PCA(3).fit, SCATTERED, True),
         (lambda: fc.PCA().fit(VALUES).inverse_transform, SCATTERED, False),
         (lambda: fc.PCA(3).fit(VALUES).to_model().encode, LAND, False),
-        (lambda: fc.Whitening().fit, LAND, False),
+        (lambda: fc.Whitening().fit, LAND, True),
+        (lambda: fc.Whitening().fit(VALUES).transform, LAND, False),
         (lambda: fc.ICA(max_iter=2).fit, SCATTERED, False),
         (lambda: fc.RICA(max_iter=2).fit, SCATTERED, False),
         (lambda: fc.SparseAutoencoder(2, max_iter=2).fit, SCATTERED, False),
@@ -57,9 +58,7 @@ def test_pca_without_some_columns_is_the_pca_of_the_others(under):
     assert_allclose(pca.inverse_transform(codes), np.where(LAND, 0, VALUES))
 
 
-def test_pca_refuses_other_masks():
-    for mask in (~SCATTERED, np.zeros(6, bool)):
-        with pytest.raises(fc.InputError, match="only whole columns"):
-            fc.PCA(2).fit(VALUES, mask=mask)
-    with pytest.raises(fc.InputError, match="only the columns that it hid in fit"):
-        fc.PCA(2).fit(VALUES, mask=~LAND).transform(VALUES, mask=~SCATTERED)
+def test_a_mask_that_hides_everything_is_refused():
+    for estimator in (fc.PCA(2), fc.Whitening()):
+        with pytest.raises(fc.InputError, match="nothing to learn from"):
+            estimator.fit(VALUES, mask=np.zeros(6, bool))

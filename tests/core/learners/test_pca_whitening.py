@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
+from featcore._engine import ArrayRows
 from featcore._engine.blocks import merge_tree
 from featcore._engine.engine import ThreadEngine
-from featcore._engine.rows import ArrayRows
 from featcore._learners.linear.moments import Float32Scatter, Moments
 
 
@@ -169,7 +169,7 @@ def test_threads_layout_and_type_do_not_matter(kind):
 @pytest.mark.parametrize("kind", [fc.PCA, fc.Whitening])
 def test_rows_too_wide_are_refused_with_the_memory_they_would_take(kind):
     with pytest.raises(fc.InputError, match=r"187,500 features .* 261\.9 GiB"):
-        kind().fit(np.zeros((3, 250 * 250 * 3), np.uint8))
+        kind().fit(np.broadcast_to(np.uint8(0), (20_000, 250 * 250 * 3)))
 
 
 @pytest.mark.parametrize("kind", [fc.PCA, fc.Whitening, fc.DictionaryLearning])

@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 from featcore._base import memory
-from featcore._engine import merge_tree
-from featcore._engine.rows import ArrayRows
+from featcore._engine import ArrayRows, merge_tree
 from featcore._learners.autoencoder import top_k
 from featcore._learners.autoencoder.architecture import InputMoments, Scaling
 from featcore._learners.descent import over_rows

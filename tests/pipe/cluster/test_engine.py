@@ -10,9 +10,8 @@ import pytest
 
 import featcore as fc
 import featpipe
-from featcore._engine import sampling
+from featcore._engine import ArrayRows, sampling
 from featcore._engine.engine import ThreadEngine
-from featcore._engine.rows import ArrayRows
 from featcore._learners.dictionary import estimator as dictionary_estimator
 from featcore._learners.dictionary.rules import DictionaryState
 from featpipe._cluster import requirements

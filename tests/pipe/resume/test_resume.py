@@ -14,8 +14,7 @@ from numpy.testing import assert_array_equal
 import featcore as fc
 import featpipe
 from featcore import _files
-from featcore._engine import sampling
-from featcore._engine.rows import ArrayRows
+from featcore._engine import ArrayRows, sampling
 from featpipe._cluster.dask_engine import DaskEngine
 from featpipe._cluster.stage_context import StageContext
 from featpipe._cluster.workers import Workers

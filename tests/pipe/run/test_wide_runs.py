@@ -6,8 +6,7 @@ import pytest
 import featcore as fc
 from featcore._base import memory
 from featcore._coding import gram_limit
-from featcore._engine import sampling
-from featcore._engine.rows import ArrayRows
+from featcore._engine import ArrayRows, sampling
 from featcore._learners.descent import mini_batch
 from featcore._learners.dictionary import estimator as dictionary_estimator
 from featcore._learners.dictionary import learner, statistics
