@@ -59,6 +59,10 @@ class Engine(ABC):
     def on_selection(self, selection: Selection, job: Callable[[np.ndarray, int], T]) -> T:
         """Call ``job(selected rows, threads)`` where the rows are. It serves the built-in learners, and may change."""
 
+    def close(self) -> None:
+        """Remove whatever it has stored. Whoever made the engine calls this, and never a learner."""
+        return
+
     def _gathered(self, selection: Selection) -> Gathered:
         """Gather a selection, for work on it that is worth sharing out."""
         return self.on_selection(selection, RowsAtHand)

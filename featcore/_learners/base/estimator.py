@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -234,7 +235,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _fit_rows(self, rows: GivenRows) -> Self:
         self.check_arguments()
         warn_of([self._advice_beforehand(rows)])
-        return self._fit_on(rows.engine(self.n_jobs))
+        with closing(rows.engine(self.n_jobs)) as engine:
+            return self._fit_on(engine)
 
     def _fit_on(
         self, engine: Engine, watch: Callable[[int, int], None] | None = None, store: CheckpointStore | None = None

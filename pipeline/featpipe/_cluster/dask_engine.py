@@ -50,7 +50,7 @@ class DaskEngine(Engine):
         """Sum over blocks. A long sum is checkpointed as it goes, as the partial sums of its first tasks."""
         blocks = self.blocks if blocks is None else blocks
         workers, (found, keep) = self._workers, self._checkpoints.next_sum()
-        size, stack = found or (self._blocks_in_a_task(len(blocks)), [])
+        size, stack = found or (workers.share(len(blocks)), [])
         tree, kept_at, step = MergeTree[S](stack), time.monotonic(), size * block_rows(self.rows.shape[1])
         self._progress.advance(step * (n_done := sum(count for count, _ in stack)))
 
@@ -61,7 +61,7 @@ class DaskEngine(Engine):
             sums.clear()
 
         sums: list[tuple[int, Future]] = []
-        for _ in _sum_into(workers, sums, self._submit(task, _groups(blocks, size)[n_done:], _unchanged), n_done):
+        for _ in _sum_into(workers, sums, partial(reduce_blocks, self.rows, task), _groups(blocks, size), n_done):
             self._progress.advance(step)
             if self._checkpoints.folder and time.monotonic() - kept_at > checkpoints.INTERVAL:
                 take(sums)
@@ -74,13 +74,6 @@ class DaskEngine(Engine):
 
     def _gathered(self, selection: Selection) -> Gathered:
         return _RowsOnAWorker(self._workers, self._selections.get(selection, partial(self._gather, selection)))
-
-    def _blocks_in_a_task(self, n_blocks: int) -> int:
-        return self._workers.share(n_blocks)
-
-    def _submit(self, task: Task[Any], groups: Sequence[Sequence[int]], finish: Callable[[Any], Any]) -> list[Future]:
-        """Submit a task for each group of blocks. It gives ``finish`` of their sum."""
-        return self._workers.map("blocks", partial(_sum_blocks, self.rows, task, finish), groups)
 
     def _gather(self, selection: Selection) -> Future:
         """Gather a selection on one worker.
@@ -97,8 +90,8 @@ class DaskEngine(Engine):
                 workers.wait_for(stored := workers.submit_on(partial(load_checkpoint, file)))
                 return stored
         parts: list[tuple[int, Future]] = []
-        groups = _groups(blocks, self._blocks_in_a_task(len(blocks)))
-        for _ in _sum_into(workers, parts, self._submit(selection.pick, groups, _joined)):
+        size = workers.share(len(blocks))
+        for _ in _sum_into(workers, parts, partial(_pick, self.rows, selection), _groups(blocks, size)):
             pass
         file = file if time.monotonic() - began > checkpoints.INTERVAL else None
         return workers.submit_on(partial(_arrange, selection, file), *(future for _, future in parts))
@@ -119,7 +112,7 @@ class _RowsOnAWorker(Gathered):
         groups = _groups(parts, workers.share(len(parts)))
         sums: list[tuple[int, Future]] = []
         pieces = [workers.submit_on(partial(_copy_parts, group), self.rows, priority=3) for group in groups]
-        for _ in _sum_into(workers, sums, workers.map("blocks", partial(_sum_parts, task), pieces)):
+        for _ in _sum_into(workers, sums, partial(_sum_parts, task), pieces):
             pass
         _add_fetched(workers, sums, tree)
         return tree.total()
@@ -134,17 +127,16 @@ def _groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 
 def _sum_into(
-    workers: Workers, sums: list[tuple[int, Future]], leaves: list[Future], n_done: int = 0
+    workers: Workers, sums: list[tuple[int, Future]], over: Callable[[Any], S], groups: Sequence[Any], n_done: int = 0
 ) -> Iterator[None]:
-    """Take each of the ``leaves`` out as it ends, and yield. ``sums`` are aligned subtrees of so many tasks."""
-    n_leaves = n_done + len(leaves)
-    leaves.reverse()
+    """Submit a task for each group, and yield as each ends. ``sums`` are aligned subtrees of so many tasks."""
+    leaves = workers.map("blocks", over, groups[n_done:])[::-1]
     with workers.failing_cleanly(leaves):
         while leaves:
             workers.wait_for(leaves[-1])
             sums.append((1, leaves.pop()))
             n_done, count = n_done + 1, 1
-            while n_leaves > FAN_IN and n_done % (FAN_IN * count) == 0:
+            while len(groups) > FAN_IN and n_done % (FAN_IN * count) == 0:
                 if [each for each, _ in sums[-FAN_IN:]] != [count] * FAN_IN:
                     break
                 count *= FAN_IN  # merging goes first, so that few partial sums wait in memory
@@ -175,17 +167,9 @@ def _merge(*parts: S) -> S:
     return merge_tree(parts)
 
 
-def _sum_blocks(rows: Rows, task: Task[S], finish: Callable[[S], T], blocks: Sequence[int]) -> T:
-    return finish(reduce_blocks(rows, task, blocks))
-
-
-def _unchanged(total: S) -> S:
-    return total
-
-
-def _joined(picked: list[np.ndarray]) -> list[np.ndarray]:
-    # The pieces of a long dataset are small, and malloc keeps the memory of small pieces.
-    return [np.concatenate(picked)]
+def _pick(rows: Rows, selection: Selection, blocks: Sequence[int]) -> list[np.ndarray]:
+    # Joined, because the pieces of a long dataset are small, and malloc keeps the memory of small pieces.
+    return [np.concatenate(reduce_blocks(rows, selection.pick, blocks))]
 
 
 def _arrange(selection: Selection, file: str | None, *parts: list[np.ndarray]) -> np.ndarray:

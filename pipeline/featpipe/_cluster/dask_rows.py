@@ -30,7 +30,7 @@ from featpipe._cluster.workers import Workers, WorkerTask
 
 T = TypeVar("T")
 
-_LEAST_BAND_BYTES, _MOST_BAND_BYTES = 2**24, 2**26
+_LEAST_BAND_BYTES, _MOST_BAND_BYTES = 2**24, 2**25
 """A band is the rows of one task. Between these sizes, it is as tall as the user's chunks."""
 
 _MOST_JOINED_BYTES = 2**28

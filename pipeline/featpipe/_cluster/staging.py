@@ -1,91 +1,104 @@
-"""A Dask array's blocks, kept on the disks of the workers that computed them for as long as a fit lasts."""
+"""A Dask array's rows, kept on the disks of the workers that computed them for as long as a fit lasts.
+
+Persisting the array would spill it only once a worker's memory is nearly full, and a learner needs that memory.
+"""
 
 import os
 import shutil
 import tempfile
-import weakref
-from collections.abc import Callable, Sequence
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import dask
-import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
-from distributed import Future, get_worker
+from distributed import get_worker
+from distributed.protocol import to_serialize
+from distributed.utils import sync
 
 from featcore._base import InputError
-from featcore._engine import Rows, RowsView, Task, block_rows
-from featpipe._cluster.dask_engine import DaskEngine
-from featpipe._cluster.stage_context import StageContext
+from featcore._engine import Rows
 from featpipe._cluster.workers import Workers
 
-S = TypeVar("S")
+_OPERATION = "featcore_staged_bytes"
+"""By which a worker asks one on another host for a block."""
 
 
-class StagedBlock:
-    """Holds rows in a file, which goes when this does. Its pickle has the rows, so Dask may move it between hosts.
+class StagedBand(NamedTuple):
+    path: str
+    worker: str | None  # the address of the one that wrote it
 
-    A plain future would spill too, but only once a worker's memory is nearly full, and the learner needs that memory.
-    """
 
-    def __init__(self, rows: np.ndarray, start: int) -> None:
-        handle, self._path = tempfile.mkstemp(".npy", "featcore-", _scratch_folder())
-        weakref.finalize(self, _remove, self._path)
-        with os.fdopen(handle, "wb") as file:
-            np.save(file, rows)
-        self.start = start
-
-    def read(self) -> np.ndarray:
-        return np.load(self._path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StagedBlock, (self.read(), self.start)
+class LostBandError(ConnectionError):
+    """Says that the file of the band whose number is its argument cannot be reached."""
 
 
 @dataclass(frozen=True)
-class StagedRows(RowsView):
-    """Reads whole blocks that this process has staged."""
+class StagedRows:
+    """Reads blocks from the bands' files: directly on the same host, and otherwise through the worker that has them."""
 
-    blocks: Sequence[StagedBlock]
+    bands: tuple[StagedBand, ...]
+    band_rows: int
+    shape: tuple[int, int]
+    dtype: np.dtype
+    stored_dtype: np.dtype
+    has_missing: bool
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.blocks[start // block_rows(self.shape[1])].read()
+        """Read rows of one band."""
+        (number, first), row_bytes = divmod(start, self.band_rows), self.shape[1] * self.dtype.itemsize
+        band, where = self.bands[number], {"offset": first * row_bytes, "count": (stop - start) * row_bytes}
+        try:
+            is_here = band.worker is None or os.path.exists(band.path)
+            content = np.fromfile(band.path, np.uint8, **where) if is_here else fetch(band, **where)
+        except OSError as error:
+            raise LostBandError(number) from error
+        return content.view(self.dtype).reshape(stop - start, self.shape[1])
 
 
-class StagedEngine(DaskEngine):
-    """Sends each block's task to the worker that has the block."""
-
-    def __init__(self, workers: Workers, rows: Rows, blocks: list[Future]) -> None:
-        super().__init__(StageContext(workers), rows)
-        self._blocks = blocks
-        with workers.failing_cleanly(blocks):
-            for block in blocks:
-                workers.wait_for(block)
-
-    def _blocks_in_a_task(self, n_blocks: int) -> int:
-        return 1
-
-    def _submit(self, task: Task[Any], groups: Sequence[Sequence[int]], finish: Callable[[Any], Any]) -> list[Future]:
-        held = [self._blocks[block] for [block] in groups]
-        holders = self._workers.client.who_has(held)
-        places = [min(holders.get(each.key) or [""]) for each in held]
-        return self._workers.map("blocks", partial(_on_block, task, finish), held, places)
+def new_folder_name() -> str:
+    return f"featcore-{uuid.uuid4().hex}"
 
 
-def stage(blocks: da.Array) -> list[Delayed]:
-    """Make a `StagedBlock` of each chunk."""
-    starts = np.cumsum([0, *blocks.chunks[0][:-1]]).tolist()
-    chunks = zip(blocks.to_delayed().ravel(), starts, strict=True)
-    return [dask.delayed(StagedBlock, pure=False)(chunk, start) for chunk, start in chunks]
+def write_band(folder_name: str, rows: np.ndarray) -> StagedBand:
+    worker = _this_worker()
+    os.makedirs(folder := os.path.join(_scratch_folder(worker), folder_name), exist_ok=True)
+    rows.tofile(path := os.path.join(folder, uuid.uuid4().hex))
+    if worker:
+        worker.handlers[_OPERATION] = _serve
+    return StagedBand(path, worker and worker.address)
+
+
+def fetch(band: StagedBand, offset: int, count: int) -> np.ndarray:
+    """Ask the worker that wrote a band for some of its bytes."""
+    worker = get_worker()
+
+    async def ask() -> np.ndarray:
+        return await getattr(worker.rpc(band.worker), _OPERATION)(path=band.path, offset=offset, count=count)
+
+    return sync(worker.loop, ask)
+
+
+def _serve(path: str, offset: int, count: int) -> Any:
+    return to_serialize(np.fromfile(path, np.uint8, count, offset=offset))
+
+
+def remove_bands(workers: Workers | None, folder_name: str) -> None:
+    if workers is None:
+        return _remove_here(folder_name, _this_worker())
+    with suppress(OSError, RuntimeError):  # a worker that has closed has removed its whole folder
+        workers.client.run(_remove_here, folder_name, on_error="ignore")
+
+
+def _remove_here(folder_name: str, dask_worker: Any) -> None:
+    shutil.rmtree(os.path.join(_scratch_folder(dask_worker), folder_name), ignore_errors=True)
 
 
 def check_room(workers: Workers | None, rows: Rows) -> None:
     """Refuse rows that the workers' disks cannot hold."""
     needed = rows.shape[0] * rows.shape[1] * rows.dtype.itemsize
-    found = workers.client.run(_free_bytes_here) if workers else {"": _free_bytes(_scratch_folder())}
+    found = workers.client.run(_free_bytes) if workers else {"": _free_bytes(_this_worker())}
     by_host = {address.rpartition(":")[0]: free for address, free in found.items()}
     if needed > (free := sum(by_host.values())):
         raise InputError(
@@ -95,25 +108,16 @@ def check_room(workers: Workers | None, rows: Rows) -> None:
         )
 
 
-def _scratch_folder() -> str:
-    with suppress(ValueError):  # outside a worker
-        return get_worker().local_directory
-    os.makedirs(folder := dask.config.get("temporary-directory", None) or tempfile.gettempdir(), exist_ok=True)
-    return folder
-
-
-def _free_bytes(folder: str) -> int:
+def _free_bytes(dask_worker: Any) -> int:
+    os.makedirs(folder := _scratch_folder(dask_worker), exist_ok=True)
     return shutil.disk_usage(folder).free
 
 
-def _free_bytes_here(dask_worker: Any) -> int:
-    return _free_bytes(dask_worker.local_directory)
+def _this_worker() -> Any:
+    with suppress(ValueError):
+        return get_worker()
+    return None
 
 
-def _remove(path: str) -> None:
-    with suppress(FileNotFoundError):  # a worker that closes removes its whole folder
-        os.remove(path)
-
-
-def _on_block(task: Task[S], finish: Callable[[S], Any], block: StagedBlock) -> Any:
-    return finish(task(block.read(), block.start))
+def _scratch_folder(worker: Any) -> str:
+    return worker.local_directory if worker else dask.config.get("temporary-directory", None) or tempfile.gettempdir()

@@ -90,13 +90,10 @@ class Workers:
             WorkerTask.run, WorkerTask(call, self.requirements, self.gram_limit), *inputs, pure=False, **options
         )
 
-    def map(
-        self, name: str, function: Callable[[Any], T], items: Sequence[Any], places: Sequence[str] = ()
-    ) -> list[Future]:
+    def map(self, name: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[Future]:
         """Submit a task for each item. Either all items are futures, which stand for their results, or none is.
 
         A heavy function crosses the scheduler once. Workers hand it on, and each one's tasks share its copy.
-        ``places`` are the addresses of the workers that hold the items, if the tasks should go there.
         """
         are_held = bool(items) and isinstance(items[0], Future)
         if len(items) < 2 or pickled_size(function) < HEAVY_BYTES or not (threads := self.client.nthreads()):
@@ -104,7 +101,6 @@ class Workers:
                 return [self.submit_on(function, item) for item in items]
             return self.submit(name, [partial(function, item) for item in items])
         slots = [address for address, count in threads.items() for _ in range(count)][: len(items)]
-        slots = [at if at in threads else slots[0] for at in places] or slots
         near: dict[str, dict[str, Any]] = {
             address: {"workers": [address], "allow_other_workers": True} for address in slots
         }

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -20,7 +21,8 @@ from scipy import sparse
 
 import featcore as fc
 from featcore._engine import adapters, rows_of, sampling
-from featpipe._cluster import dask_rows, staging
+from featcore._learners import Moments
+from featpipe._cluster import dask_rows, local_cluster, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
 
@@ -151,6 +153,28 @@ def test_a_fit_computes_each_chunk_once_on_a_worker_and_leaves_nothing(name, cur
     monkeypatch.setattr(sampling, "SAMPLE_VALUES", 2**16)
     assert model_id(name, counted(tmp_path)) == model_id(name, X)
     assert computed(tmp_path) == dict.fromkeys("01234", 1)
+    assert not any(current.run(lambda dask_worker: list(Path(dask_worker.local_directory).glob("featcore-*"))).values())
+
+
+@pytest.mark.slow
+def test_a_worker_fetches_a_block_from_another_host():
+    with local_cluster(2) as client:
+        first, second = client.nthreads()
+        band = client.submit(staging.write_band, "fetched", FEW, workers=[first]).result()
+        found = client.submit(staging.fetch, band, X[:10].nbytes, X[:5].nbytes, workers=[second]).result()
+    assert_array_equal(found.view(X.dtype), X[10:15].ravel())
+
+
+@pytest.mark.slow
+def test_the_bands_of_a_lost_worker_are_staged_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "SAMPLE_VALUES", 2**16)
+    with local_cluster(2) as client, dask.config.set(scheduler=client):
+        engine = rows_of(counted(tmp_path)).engine(None)
+        sample, before = engine.sample(100, 0), engine.reduce(Moments.of, [8, 1, 4, 0, 2, 3, 5, 6, 7])
+        client.restart_workers([engine._bands[0].worker])
+        assert_array_equal(engine.reduce(Moments.of, [8, 1, 4, 0, 2, 3, 5, 6, 7]).scatter, before.scatter)
+        assert_array_equal(engine.sample(100, 0), sample)
+        assert max(computed(tmp_path).values()) == 2
 
 
 @pytest.mark.slow
@@ -203,7 +227,7 @@ def test_bad_dask_arrays_are_refused(threads, monkeypatch):
     ):
         with pytest.raises(fc.InputError, match=message):
             model_id("pca", rows)
-    monkeypatch.setattr(staging, "_free_bytes", lambda folder: 1_000)
+    monkeypatch.setattr(staging, "_free_bytes", lambda worker: 1_000)
     with pytest.raises(fc.InputError, match="on the workers' disks"):
         model_id("dictionary", da.from_array(X))
 
