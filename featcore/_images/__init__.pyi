@@ -1,4 +1,5 @@
-from .arrays import Box, ChannelAxis, Mix, channel_axis_of, full_scale, intensities
+from .arrays import MAX_CHANNELS, Box, ChannelAxis, Mix, channel_axis_of, full_scale, intensities
+from .geometry import Geometry, in_millimetres
 from .grid import tile_shape, tiles
 from .patch_shape import Lengths
 from .pooled_features import ALL_ZERO, FeatureExtractor, ImageTooSmallError, InputImage, common_width, features
@@ -18,10 +19,12 @@ from .transformer import PatchFeatures
 
 __all__ = [
     "ALL_ZERO",
+    "MAX_CHANNELS",
     "TILE_VALUES",
     "Box",
     "ChannelAxis",
     "FeatureExtractor",
+    "Geometry",
     "ImageTooSmallError",
     "InputImage",
     "Lengths",
@@ -37,6 +40,7 @@ __all__ = [
     "estimate_sigma",
     "features",
     "full_scale",
+    "in_millimetres",
     "inpaint",
     "inpaint_tiled",
     "intensities",

@@ -2,14 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from featcore._base import DamagedFileError, Hint
-from featcore._images import Box, full_scale
+from featcore._base import DamagedFileError, Hint, InputError
+from featcore._images import Box, Geometry, full_scale
 from featpipe._base import as_damage, shape_text
 from featpipe._config import ReadOptions
 
@@ -17,6 +18,8 @@ Family = Literal["photos", "sound", "arrays", "tables"]
 
 CHANNEL_NAMES = ("c", "ch", "channel", "channels", "band", "bands", "wavelength", "rgb")
 """Axes that a file gives one of these names hold the channels."""
+
+_IN_THE_EXTRA = ("edfio", "mrcfile", "netCDF4", "nibabel", "pydicom", "wfdb")
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,23 @@ class StoredArray(ABC):
         return {}
 
     @property
-    def sample_rate(self) -> int | None:
+    def sample_rate(self) -> float | None:
         return None
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """The names of a recording's channels, each with its unit."""
+        return ()
+
+    @property
+    def patch_axes(self) -> tuple[int, ...]:
+        """The axes that patches span, if the format sets some apart from time or from unrelated images."""
+        return ()
+
+    @property
+    def copy_suffixes(self) -> tuple[str, ...]:
+        """The suffixes of the format that `write_copy` writes, if it does."""
+        return ()
 
     @property
     def is_planar(self) -> bool:
@@ -109,6 +127,11 @@ class StoredArray(ABC):
         return True
 
     @property
+    def decodes_slowly(self) -> bool:
+        """Whether it is worth unpacking to a disk, for work that reads each chunk many times."""
+        return False
+
+    @property
     def chunk_bytes(self) -> int:
         return math.prod(map(min, self.chunks, self.shape)) * self.dtype.itemsize
 
@@ -121,6 +144,17 @@ class StoredArray(ABC):
 
     def allowing_missing_chunks(self) -> Self:
         return self
+
+    def in_channel_order(self, names: Sequence[str]) -> Self:
+        return self
+
+    # Reads what the file says of where its values lie.
+    def geometry(self) -> Geometry:
+        return Geometry()
+
+    # Writes the file again with other values, which are sliced as an array is. Its companions go beside it.
+    def write_copy(self, path: str, values: Any) -> None:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -144,11 +178,36 @@ class Reader:
     read_headers: Callable[[str, ReadOptions], Sequence[Any]]
     family: Family = "arrays"
 
+    # What follows serves the built-in readers, and may change.
+
+    # Whether a folder's files of this format are passed over if it also holds photos, sound or arrays.
+    gives_way: ClassVar[bool] = False
+
+    # Groups the files of one folder into what is read as one. A file that is left out holds no data.
+    def grouped(self, paths: Sequence[str]) -> list[tuple["Reader", tuple[str, ...]]]:
+        return [(self, (path,)) for path in paths]
+
+    # Picks, of one folder's files with no known suffix, those in this format.
+    def recognized(self, paths: Sequence[str]) -> list[str]:
+        return []
+
+
+@contextmanager
+def needing_the_extra(path: str) -> Iterator[None]:
+    """Name the extra if a format's library is absent. That is no damage, so the file is never skipped for it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (library := str(error.name).partition(".")[0]) not in _IN_THE_EXTRA:
+            raise
+        raise InputError(f"{path} needs {library}, of the formats extra: pip install '.[formats]'", path=path) from None
+
 
 def read_box(stored: StoredArray, box: Box, where: str = "") -> np.ndarray:
     """Read a box of an array, and check that all of it came."""
     try:
-        values = np.asarray(stored.read(box))
+        with needing_the_extra(stored.path):
+            values = np.asarray(stored.read(box))
     except Exception as error:
         hint = Hint(
             "allow_missing_chunks", "if it was left out for holding only the fill value, set allow_missing_chunks"

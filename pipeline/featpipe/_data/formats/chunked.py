@@ -1,15 +1,17 @@
-"""What arrays in Zarr and in HDF5 have in common: chunks, names for their axes, and perhaps a packing."""
+"""What arrays in Zarr, HDF5, NetCDF and NIfTI have in common: chunks, names for their axes, and perhaps a packing."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from featcore._engine import with_rounding
-from featcore._images import Box
+from featcore._images import Box, Geometry, tile_shape, tiles
 from featpipe._data.formats.base import StoredArray
 from featpipe._data.formats.packing import ScaleOffset
+from featpipe._data.formats.zarr_geometry import zarr_geometry
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ class ChunkedArray(StoredArray):
     @property
     def inner_name(self) -> str:
         return self.inner
+
+    def geometry(self) -> Geometry:
+        """Read it from the group that a Zarr array is in. The arrays of other formats have their own way."""
+        return zarr_geometry(self.path, self.inner, self.axes)
+
+    def _packed_tiles(self, values: Any) -> Iterator[tuple[Box, np.ndarray]]:
+        """Yield other values, a tile at a time, as the file would store them."""
+        for box in tiles(self.shape, tile_shape(self.shape, 2**22)):
+            yield box, self.packing.pack(values[box]) if self.packing else values[box]
 
     @abstractmethod
     def _values(self, box: Box) -> np.ndarray:

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from posixpath import dirname
+from typing import Any
 
 import h5py
 import numpy as np
 
 from featcore import _files
 from featcore._base import DamagedFileError, Hint, InputError
-from featcore._images import Box
+from featcore._images import Box, Geometry
 from featpipe._base import AmbiguousFileError
 from featpipe._config import ReadOptions
+from featpipe._data.formats import netcdf3
 from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.chunked import ChunkedArray
+from featpipe._data.formats.copying import copy_file
 from featpipe._data.formats.flat import flat_chunks
 from featpipe._data.formats.hdf5_unread import is_text_or_empty, matlab_class, unread_nodes
 from featpipe._data.formats.packing import ScaleOffset
 from featpipe._data.formats.passed_over import choose_among
-
-_BOUNDS = ("_bnds", "_bounds")
-"""By convention, such arrays hold the edges of a coordinate's cells."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,22 @@ class Hdf5Array(ChunkedArray):
     def opens_quickly(self) -> bool:
         return not _files.is_url(self.path)
 
+    @property
+    def copy_suffixes(self) -> tuple[str, ...]:
+        return () if self.reversed else (".nc",) if self.path.lower().endswith(".nc") else (".h5", ".hdf5", ".hdf")
+
+    def geometry(self) -> Geometry:
+        with _opened(self.path) as file:
+            scales = [scale for axis in file[self.inner].dims for scale in axis.values()]
+            # NetCDF stores a dimension that has no coordinates as a scale that was never written.
+            return Geometry("NetCDF", parts=("coordinates",) * any(scale.id.get_storage_size() for scale in scales))
+
+    def write_copy(self, path: str, values: Any) -> None:
+        copy_file(self.path, path)
+        with h5py.File(path, "r+") as file:
+            for box, packed in self._packed_tiles(values):
+                file[self.inner][box] = packed
+
 
 @contextmanager
 def _opened(path: str) -> Iterator[h5py.File]:
@@ -57,7 +73,7 @@ def _opened(path: str) -> Iterator[h5py.File]:
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     if _files.read_bytes(path, 0, 3) == b"CDF":
-        raise InputError(f"{path} is NetCDF-3, which is not read; save it as NetCDF-4 or as Zarr")
+        return netcdf3.describe(path, options)
     with _opened(path) as file:
         names: list[str] = []
         file.visit_links(names.append)
@@ -70,7 +86,9 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
             arrays = {
                 name: array
                 for name, array in arrays.items()
-                if _may_be_data(array) and not name.endswith(_BOUNDS) and not {name, dirname(name)} & unread.keys()
+                if _may_be_data(array)
+                and not name.endswith(netcdf3.BOUNDS)
+                and not {name, dirname(name)} & unread.keys()
             }
         steps = {name: -1 if "MATLAB_class" in array.attrs else 1 for name, array in arrays.items()}
         shapes = {name: array.shape[:: steps[name]] for name, array in arrays.items()}

@@ -89,6 +89,25 @@ class ScaleOffset:
             unpacked[meant > self.high] = np.nan
         return unpacked
 
+    def pack(self, values: np.ndarray) -> np.ndarray:
+        """Undo `unpack`. Values are clipped to the valid range, and none but NaN is taken for missing afterwards."""
+        markers = self.markers if self.default_fill is None else (*self.markers, self.default_fill)
+        scaled = (values - self.offset) / self.scale if self._scales else values
+        if self.stored.kind == "f":
+            low, high = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+            return np.where(np.isnan(scaled), (*markers, np.nan)[0], np.clip(scaled, low, high)).astype(self.stored)
+        limits = np.iinfo(self._meant)
+        low, high = limits.min if self.low is None else self.low, limits.max if self.high is None else self.high
+        whole = np.rint(np.nan_to_num(scaled)) if scaled.dtype.kind == "f" else scaled
+        packed = np.clip(whole, low, high).astype(self._meant)
+        for marker in markers:
+            taken = packed.astype(self.stored) == marker
+            packed[taken] = np.where(packed[taken] < high, packed[taken] + 1, packed[taken] - 1)
+        packed = packed.astype(self.stored)
+        if markers and (missing := np.isnan(scaled)).any():
+            packed[missing] = markers[0]
+        return packed
+
 
 def _text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

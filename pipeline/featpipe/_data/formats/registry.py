@@ -1,13 +1,14 @@
 """The reader of each suffix."""
 
 from collections.abc import Iterable
+from pkgutil import resolve_name
 from typing import Any
 
 from featcore import _files
 from featcore._base import InputError, Registry
 from featpipe._base import reporting_damage
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader, StoredArray
+from featpipe._data.formats.base import Reader, StoredArray, needing_the_extra
 from featpipe._data.formats.table import StoredTable
 
 _BUILT_IN = {
@@ -28,6 +29,19 @@ _BUILT_IN = {
 }
 """A Zarr store is a folder, and is known by what it holds."""
 
+_INSTRUMENTS = {
+    suffix: f"{__package__}.instruments.{reader}"
+    for suffixes, reader in {
+        "nii nii.gz": "nifti:NIFTI",
+        "dcm dicom ima": "dicom_series:DICOM",
+        "mrc mrcs map rec st ali preali ccp4 mrc.gz map.gz": "mrc:MRC",
+        "edf bdf": "edf:EDF",
+        "hea": "physionet:WFDB",
+    }.items()
+    for suffix in suffixes.split()
+}
+"""Other programs use several of these suffixes too, so another package's reader comes before these."""
+
 READERS: Registry[Reader] = Registry(
     "featcore.readers",
     "featpipe:Reader",
@@ -35,10 +49,14 @@ READERS: Registry[Reader] = Registry(
 )
 
 
-def _entry_for(file: str) -> str | None:
-    """Return the entry for a file's suffix of two parts or of one, in any letter case."""
+def _suffixes(file: str) -> list[str]:
+    """Return a file's suffix of two parts and that of one, in lower case."""
     parts = file.rpartition("/")[2].lower().split(".")[1:]
-    suffixes = [".".join(parts[-count:]) for count in (2, 1) if len(parts) >= count]
+    return [".".join(parts[-count:]) for count in (2, 1) if len(parts) >= count]
+
+
+def _entry_for(file: str) -> str | None:
+    suffixes = _suffixes(file)
     for suffix in suffixes:
         if READERS.is_built_in(suffix):
             return suffix
@@ -47,7 +65,9 @@ def _entry_for(file: str) -> str | None:
 
 def reader_for(file: str) -> Reader | None:
     """Choose a file's reader by its suffix."""
-    return READERS.load(entry) if (entry := _entry_for(file)) else None
+    if entry := _entry_for(file):
+        return READERS.load(entry)
+    return next((resolve_name(_INSTRUMENTS[suffix]) for suffix in _suffixes(file) if suffix in _INSTRUMENTS), None)
 
 
 def reader_packages(files: Iterable[str]) -> dict[str, str]:
@@ -59,13 +79,14 @@ def reader_packages(files: Iterable[str]) -> dict[str, str]:
 def format_names() -> str:
     """List the formats that are read, for a message."""
     names = (READERS.load(entry).name if READERS.is_built_in(entry) else entry for entry in READERS.names())
-    return ", ".join([*dict.fromkeys(names), "Zarr"])
+    instruments = (resolve_name(reader).name for reader in _INSTRUMENTS.values())
+    return ", ".join(dict.fromkeys([*names, "Zarr", "NetCDF", *instruments]))
 
 
 def read_headers(path: str, reader: Reader, options: ReadOptions) -> list[Any]:
     """Return the `StoredArray`s or the `StoredTable` that a file holds."""
     _files.refuse_special_file(path)
-    with reporting_damage(path):
+    with reporting_damage(path), needing_the_extra(path):
         found = reader.read_headers(path, options)
     if not isinstance(found, list | tuple) or not all(isinstance(each, StoredArray | StoredTable) for each in found):
         raise InputError(f"the reader of {reader.name} must return a list of featpipe.StoredArray, not {found!r:.80}")

@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 
 from featcore import _files
-from featcore._images import Box
+from featcore._images import Box, Geometry
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader, StoredArray
 
@@ -36,6 +36,10 @@ class Sound(StoredArray):
     @property
     def chunks(self) -> tuple[int, ...]:
         return 2**16, self.shape[1]
+
+    def geometry(self) -> Geometry:
+        with _files.open_file(self.path, 2**16, quiet=True) as file:
+            return Geometry("sound", soundfile.info(file).subtype, ("sample rate",))
 
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:

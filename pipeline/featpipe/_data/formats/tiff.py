@@ -15,13 +15,14 @@ from tifffile import PHOTOMETRIC
 from featcore import _files
 from featcore._base import InputError
 from featcore._engine import working_dtype
-from featcore._images import Box, full_scale
+from featcore._images import Box, Geometry, full_scale
 from featpipe._config import ReadOptions
 from featpipe._data.formats import photo
 from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.flat import flat_chunks, read_runs
 from featpipe._data.formats.tiff_colours import SAMPLES, holds_bands, is_known, palette, shown
 from featpipe._data.formats.tiff_extent import check_segments, is_one_run
+from featpipe._data.formats.tiff_geometry import tiff_geometry
 from featpipe._data.formats.tiff_groups import PageGroup, names_channels_by_default, page_groups
 from featpipe._data.formats.tiff_nodata import is_marked, marker_of
 
@@ -66,6 +67,10 @@ class TiffStack(StoredArray):
 
     def as_integers(self) -> Self:
         return self if self.integers is None else replace(self, dtype=self.integers, integers=None)
+
+    def geometry(self) -> Geometry:
+        with _opened(self.path) as file:
+            return tiff_geometry(file, _page_at(file, self.pages[0]), photo.is_sideways(self.orientation))
 
     def _from_pages(self, file: tifffile.TiffFile, stack: Box, area: Box) -> np.ndarray:
         numbers = np.arange(math.prod(self.shape[: len(stack)])).reshape(self.shape[: len(stack)])[stack]

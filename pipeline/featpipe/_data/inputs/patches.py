@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 from featcore import _files
-from featcore._base import InputError, warn_of
-from featpipe._base import log, shape_text
+from featcore._base import Hint, InputError, warn_of
+from featpipe._base import abbreviate, log, shape_text
 from featpipe._cluster import StageContext, run_resumable
 from featpipe._config import Patches, ReadSettings
 from featpipe._data.formats import StoredArray
@@ -35,6 +35,7 @@ class PatchInput(Input):
     seed: int
     most: int | None = None  # if given, it takes as many as there are up to this, whatever the count
     key: str | None = None  # stands for the files and the settings, in the notes of a run's own patches
+    channel_order: tuple[tuple[str, ...], str] | None = None  # another source's channels, and whose they are
 
     @classmethod
     def open(
@@ -59,6 +60,14 @@ class PatchInput(Input):
             return None
         return PatchSpec(self._layouts[0].shape, self._layouts[0].channels, self.patches, _one_rate(self._arrays))
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of the channels that are kept apart, if the files are recordings."""
+        return list(self._arrays[0].channel_names) if self._arrays and self._layouts[0].channels > 1 else []
+
+    def in_column_order(self, columns: Sequence[str], whose: str) -> Self:
+        return replace(self, channel_order=(tuple(columns), whose)) if columns and self.columns else self
+
     @cached_property
     def too_small(self) -> list[str]:
         """The names of the arrays that hold no whole patch."""
@@ -81,7 +90,19 @@ class PatchInput(Input):
 
     @cached_property
     def _laid_out(self) -> list[tuple[StoredArray, PatchLayout]]:
-        return list(zip(self.headers.found, layouts_of(self.headers.found, self.patches), strict=True))
+        arrays = self.headers.found if self.patches.color is False else self._with_matched_channels()
+        return list(zip(arrays, layouts_of(arrays, self.patches), strict=True))
+
+    def _with_matched_channels(self) -> list[StoredArray]:
+        """Put each recording's channels in one order, by name. A lone channel may have any name."""
+        arrays: list[StoredArray] = self.headers.found
+        if not (first := next((stored for stored in arrays if len(stored.channel_names) > 1), None)):
+            return arrays
+        names, whose = self.channel_order or (first.channel_names, first.path)
+        for stored in arrays:
+            if stored.channel_names:
+                _check_channels(stored, names, whose)
+        return [stored.in_channel_order(names) for stored in arrays]
 
     @cached_property
     def _arrays(self) -> list[StoredArray]:
@@ -212,7 +233,20 @@ class PatchInput(Input):
             )
 
 
-def _one_rate(arrays: list[StoredArray]) -> int | None:
+def _check_channels(stored: StoredArray, names: Sequence[str], whose: str) -> None:
+    mine, theirs = (sorted(map(str.casefold, each)) for each in (stored.channel_names, names))
+    if mine != theirs:
+        extra = [name for name in stored.channel_names if name.casefold() not in theirs]
+        lacking = [name for name in names if name.casefold() not in mine]
+        found = [f"{verb} {abbreviate(each)}" for verb, each in [("has", extra), ("lacks", lacking)] if each]
+        raise InputError(
+            f"the channels of {stored.path} differ from those of {whose}: it {' and '.join(found) or 'repeats one'}",
+            path=stored.path,
+            hint=Hint("array", "name the channels that all files have in array, with commas between them"),
+        )
+
+
+def _one_rate(arrays: list[StoredArray]) -> Any:
     rates = {stored.sample_rate: stored.path for stored in arrays[::-1] if stored.sample_rate}
     if len(rates) > 1:
         (rate, path), (other_rate, other) = list(rates.items())[:2]

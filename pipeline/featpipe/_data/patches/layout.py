@@ -55,7 +55,8 @@ def layouts_of(arrays: list[StoredArray], patches: Patches) -> list[PatchLayout]
     known: dict[object, PatchLayout] = {}
     layouts = []
     for stored in arrays:
-        if (key := (stored.kind, stored.shape, stored.axes, stored.dtype, stored.is_planar)) not in known:
+        key = stored.kind, stored.shape, stored.axes, stored.dtype, stored.is_planar, bool(stored.channel_names)
+        if key not in known:
             known[key] = _layout(stored, patches)
         layouts.append(known[key])
     return layouts
@@ -90,7 +91,8 @@ def _layout(stored: StoredArray, patches: Patches) -> PatchLayout:
 
     is_photo = stored.kind == "photo" and (channel_axis is None or stored.axes[-1] == "c")
     count = 1 if channel_axis is None else stored.shape[channel_axis]
-    keep = patches.color if patches.color is not None else stored.kind == "array" or patches.channel_axis is not None
+    are_distinct = stored.kind == "array" or patches.channel_axis is not None or bool(stored.channel_names)
+    keep = are_distinct if patches.color is None else patches.color
     mix: Mix = "rgb" if is_photo else "keep"
     if not keep:
         mix = "grey" if is_photo or (count == 3 and stored.kind != "sound") else "mean"
@@ -113,6 +115,8 @@ def _spanned(stored: StoredArray, names: list[str], long: list[int], n_axes: int
         return range(n_axes)[-len(size) :]
     if len(size) in (len(plane), len(long)):
         return plane if len(size) == len(plane) else long
+    if len(size) == len(space := [at for at, name in enumerate(names) if name in ("x", "y", "z")]) == 3:
+        return space
     what = f"has the axes {', '.join(names)}" if any(names) else "does not say what its axes are"
     raise InputError(
         f"{stored.path} is {shape_text(stored.shape)} and {what}; in [patches], give a size "

@@ -1,4 +1,5 @@
-from .finding import Source, SourceFile, find_files, find_source
+from .finding import Source, find_files, find_source
+from .grouping import SourceFile
 from .headers import Headers, Skipped, fetch_each, headers_of, headers_on_workers, skip_or_raise
 
 __all__ = [

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from featcore import _files
 from featcore._base import InputError
-from featpipe._data.formats import ZARR, Family, Reader, format_names, reader_for, reader_packages
+from featpipe._base import log
+from featpipe._data.formats import ZARR, Family, format_names, reader_for, reader_packages
+from featpipe._data.sources.grouping import SourceFile, grouped, with_instruments_settled
 from featpipe._data.sources.logged_tables import LoggedTables
 from featpipe._storage import FILES, MARKERS, PATCHES, STATE, SourceState, is_output, is_zarr
 
@@ -19,12 +20,6 @@ _NO_DATA = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "_temporary", "_
 """Folders that hold previews or drafts under the suffixes of data."""
 
 _NUMBERS = re.compile(r"([0-9]+)")
-
-
-class SourceFile(NamedTuple):
-    path: str
-    reader: Reader | None
-    is_dataset: bool = False  # of patches, as featcore writes it
 
 
 @dataclass(frozen=True)
@@ -43,10 +38,10 @@ class Source:
 
     def state(self) -> SourceState:
         """List the files. Do so before any of them is read."""
-        return SourceState.of([file.path for file in self.files])
+        return SourceState.of([path for file in self.files for path in file.paths])
 
     def without(self, other: "Source") -> "Source":
-        theirs = {_files.real(file.path) for file in other.files}
+        theirs = {_files.real(path) for file in other.files for path in file.paths}
         return Source([file for file in self.files if _files.real(file.path) not in theirs], self.passed_over)
 
 
@@ -59,7 +54,7 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
     files: dict[SourceFile, None] = {}
     others: dict[str, None] = {}
     for entry in entries:
-        found = find_files(entry)
+        found = _single_files(entry)
         examples = {file.reader.family: file.path for file in found[::-1] if file.reader}
         usable = [family for family in wanted if family in examples]
         if not usable:
@@ -73,11 +68,37 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
             )
         files |= dict.fromkeys(file for file in found if file.reader and file.reader.family in wanted)
         others |= dict.fromkeys(file.path for file in found if file not in files)
-    return Source(list(files), list(others))
+        if patches:
+            _tell_of_instruments(entry, found)
+    # Only now, since a shell turns a pattern into one entry for each slice.
+    groups = _with_data(entries[0], grouped(files)) if files else []
+    members = {member for file in groups for member in file.members}
+    passed_over = [*(path for path in others if path not in members), *(f.path for f in groups if not f.reader)]
+    return Source([file for file in groups if file.reader], passed_over)
+
+
+def _tell_of_instruments(entry: str, found: list[SourceFile]) -> None:
+    """Say how to read the instruments' files that have given way to others."""
+    for file in found:
+        if not file.reader and (reader := reader_for(file.path)) and reader.gives_way:
+            advice = f"a glob such as **/*{os.path.splitext(file.path)[1]} reads them instead"
+            log.warning("%s also holds %s files, such as %s; %s", entry, reader.name, file.path, advice)
+            return
+
+
+def _with_data(entry: str, groups: list[SourceFile]) -> list[SourceFile]:
+    if not any(file.reader for file in groups):
+        is_index = os.path.basename(entry).upper() == "DICOMDIR"
+        raise InputError(f"{entry} holds no image{'; name the folder that it is in' * is_index}", path=entry)
+    return groups
 
 
 def find_files(entry: str) -> list[SourceFile]:
     """Find all that a path, a URL or a glob leads to, in natural order. At least one is in a format that is read."""
+    return _with_data(entry, grouped(_single_files(entry)))
+
+
+def _single_files(entry: str) -> list[SourceFile]:
     search = _Search()
     if (kind := _files.kind_of(entry)) == "file":
         found = [SourceFile(entry, reader_for(entry))]
@@ -90,8 +111,9 @@ def find_files(entry: str) -> list[SourceFile]:
     elif not (found := search.matches(entry)):
         raise InputError(f"the source {entry} matches nothing (runs' output folders are not searched)")
     # A dataset that lies among the files that it was cut from is no further source.
-    if any(file.reader and not file.is_dataset for file in found):
+    if any(file.reader and not file.is_dataset and not file.reader.gives_way for file in found):
         found = [SourceFile(file.path, None) if file.is_dataset else file for file in found]
+    found = with_instruments_settled(found)
     if not found and is_output(entry):
         raise InputError(f"{entry} is a run's output, and is not searched; name the {PATCHES} in it")
     if not any(file.reader for file in found):
