@@ -14,6 +14,7 @@ from .restore import (
     inpaint,
     inpaint_tiled,
     model_of,
+    usual_size,
 )
 from .transformer import PatchFeatures
 
@@ -47,4 +48,5 @@ __all__ = [
     "model_of",
     "tile_shape",
     "tiles",
+    "usual_size",
 ]

@@ -1,7 +1,7 @@
 """One row of features for each image: the codes of its patches, pooled over a grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, Self
@@ -198,15 +198,15 @@ def features(
     known = recorded_patch_shape(plan.model)
     if known and len(known[0]) == 2 and len(shape) == 2 + (channel_axis_of(shape, "auto") is not None):
         raise InputError(f"images is {shape}, which looks like one image; put it in a list")
-    rows = np.empty((len(pictures), common_width(plan, pictures)), plan.model.atoms.dtype)
+    rows = np.empty((len(pictures), common_width((plan, each) for each in pictures)), plan.model.atoms.dtype)
     for number, row in enumerate(threaded_map(plan.row, pictures, thread_count(n_jobs))):
         rows[number] = row
     warn_of([None if rows.any() else ALL_ZERO])
     return rows
 
 
-def common_width(plan: FeatureExtractor, pictures: Sequence[InputImage]) -> int:
-    widths = {math.prod(plan.shape(picture)): picture.name for picture in pictures}
+def common_width(jobs: Iterable[tuple[FeatureExtractor, InputImage]]) -> int:
+    widths = {math.prod(plan.shape(picture)): picture.name for plan, picture in jobs}
     if len(widths) > 1:
         raise InputError(f"{' and '.join(list(widths.values())[:2])} have different numbers of axes; give patch_size")
     return next(iter(widths))

@@ -88,7 +88,7 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         pictures = input_images(self._images(X), self.channel_axis)
         model = self._learn(pictures) if self.model is None else as_model(self.model)
         plan = FeatureExtractor(model, self.grid, self.pooling, self.signs, self.stride, self.patch_size)
-        self._n_features_out, self.model_ = common_width(plan, pictures), model
+        self._n_features_out, self.model_ = common_width((plan, each) for each in pictures), model
         return self
 
     def transform(self, X: Any) -> np.ndarray:

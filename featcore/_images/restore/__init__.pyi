@@ -1,4 +1,4 @@
-from .atoms import PatchSolver, model_of
+from .atoms import PatchSolver, model_of, usual_size
 from .denoising import check_arguments, denoise, denoise_tiled
 from .inpainting import inpaint, inpaint_tiled
 from .noise import estimate_sigma
@@ -15,4 +15,5 @@ __all__ = [
     "inpaint",
     "inpaint_tiled",
     "model_of",
+    "usual_size",
 ]

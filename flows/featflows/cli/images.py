@@ -9,7 +9,9 @@ import featcore
 from featflows._text import printable
 from featflows.cli.options import AllowMissingChunks, Array, ModelPath, Processes, Replace, Scheduler, Tls
 
-ImageSources = Annotated[list[str], typer.Argument(help="Photos or arrays: files, folders, globs or URLs.")]
+ImageSources = Annotated[
+    list[str], typer.Argument(help="Photos, scans, recordings or arrays: files, folders, globs or URLs.")
+]
 ImageOutput = Annotated[
     str, typer.Option("--output", "-o", metavar="PATH", help="A new file for one image; otherwise a folder.")
 ]
@@ -19,6 +21,9 @@ Atoms = Annotated[
 PatchSize = Annotated[str | None, typer.Option(metavar="N[,N]", help="A patch's side, or one for each axis.")]
 ChannelAxisOption = Annotated[str, typer.Option(metavar="N|none", help="Where an array's channels are.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For learning.")]
+Suffix = Annotated[
+    str | None, typer.Option(metavar=".EXT", help="The format in an output folder, such as .nii.gz. Default: the same.")
+]
 SkipExisting = Annotated[bool, typer.Option("--skip-existing", help="Pass over images whose output exists.")]
 SkipUnreadable = Annotated[bool, typer.Option("--skip-unreadable", help="Pass over damaged files.")]
 
@@ -37,6 +42,7 @@ def denoise(
     patch_size: PatchSize = None,
     channel_axis: ChannelAxisOption = "auto",
     seed: Seed = 0,
+    suffix: Suffix = None,
     skip_existing: SkipExisting = False,
     skip_unreadable: SkipUnreadable = False,
     array: Array = None,
@@ -45,7 +51,7 @@ def denoise(
     scheduler: Scheduler = None,
     tls: Tls = None,
 ) -> None:
-    """Take white noise out of photos or volumes."""
+    """Take white noise out of photos, volumes or recordings."""
     import featpipe
 
     results = featpipe.denoise(
@@ -55,6 +61,7 @@ def denoise(
         model,
         recipe=cast(Any, recipe),
         seed=seed,
+        suffix=suffix,
         skip_existing=skip_existing,
         patch_size=_numbers("--patch-size", patch_size),
         channel_axis=_axis(channel_axis),
@@ -79,6 +86,7 @@ def inpaint(
     patch_size: PatchSize = None,
     channel_axis: ChannelAxisOption = "auto",
     seed: Seed = 0,
+    suffix: Suffix = None,
     skip_existing: SkipExisting = False,
     skip_unreadable: SkipUnreadable = False,
     array: Array = None,
@@ -87,7 +95,7 @@ def inpaint(
     scheduler: Scheduler = None,
     tls: Tls = None,
 ) -> None:
-    """Fill in the missing pixels of photos or volumes."""
+    """Fill in the missing values of photos, volumes or recordings."""
     import featpipe
 
     results = featpipe.inpaint(
@@ -97,6 +105,7 @@ def inpaint(
         model,
         missing=cast(Any, missing),
         seed=seed,
+        suffix=suffix,
         skip_existing=skip_existing,
         patch_size=_numbers("--patch-size", patch_size),
         channel_axis=_axis(channel_axis),

@@ -25,6 +25,7 @@ from featcore._model import as_model
 from featpipe._base import abbreviate
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, PathsOrUrls, image_tasks
+from featpipe._commands.images.patch_axes import fitted_extractor
 from featpipe._commands.images.writing import new_file
 from featpipe._config import ReadOptions
 from featpipe._data import StoredArray, skip_or_raise
@@ -73,7 +74,7 @@ def features(
         if not count:
             raise InputError("none of the source's files can be read")
 
-    state = SourceState.of([file.path for file in images.files])
+    state = SourceState.of([path for file in images.files for path in file.paths])
     with image_tasks(images, ClusterChoice(client, workers, scheduler), package_of_coder(plan.model.coder)) as tasks:
         found, width = _suited(tasks, options, plan, channel_axis)
         with new_file(target, replace) as draft, unchanged_meanwhile(state):
@@ -93,32 +94,38 @@ def _suited(
 ) -> tuple[list[StoredArray], int]:
     """Find the images that give a row, and its width, from their headers."""
     found, rate = [], plan.model.settings.get("patches", {}).get("sample_rate")
-    alike: dict[object, InputImage] = {}
-    for stored in tasks.headers():
-        if rate and (own := stored.sample_rate or rate) != rate:
-            raise InputError(f"the model was learned at {rate:,} Hz, and {stored.path} has {own:,} Hz; resample it")
+    alike: dict[object, tuple[FeatureExtractor, InputImage]] = {}
+    headers = tasks.headers()
+    first = next((stored for stored in headers if stored.channel_names), None)
+    if first and plan.model.settings.get("patches", {}).get("channels") != 1:
+        headers = [stored.in_channel_order(first.channel_names, first.path) for stored in headers]
+    for stored in headers:
+        if rate and (found_rate := stored.sample_rate or rate) != rate:
+            raise InputError(
+                f"the model was learned at {rate:,} Hz, and {stored.path} has {found_rate:,} Hz; resample it"
+            )
         try:
             given = channel_axis_for(stored, channel_axis, plan.model)
-            if (key := (stored.shape, stored.kind, stored.axes, given)) not in alike:
+            if (key := (stored.shape, stored.kind, stored.axes, stored.patch_axes, given)) not in alike:
                 axis, in_colour = channel_axis_in(stored, given), is_picture(stored, given)
-                plan.shape(picture := InputImage(stored, axis, stored.white, in_colour, stored.name))
-                alike[key] = picture
+                own = fitted_extractor(stored, axis, plan)
+                own.shape(picture := InputImage(stored, axis, stored.white, in_colour, stored.name))
+                alike[key] = own, picture
             found.append(stored)
         except ImageTooSmallError as error:
             skip_or_raise(stored.path, error, tasks.skipped if options.skip_unreadable else None)
     if not found:
         raise InputError(f"every image is too small: {abbreviate(list(tasks.skipped))}")
-    return found, common_width(plan, list(alike.values()))
+    return found, common_width(alike.values())
 
 
 def _row(
     plan: FeatureExtractor, channel_axis: ChannelAxis, stored: StoredArray, threads: int
 ) -> tuple[str, np.ndarray]:
     channel_axis = channel_axis_for(stored, channel_axis, plan.model)
-    image = ImageArray(stored, channel_axis)
-    picture = InputImage(image, image.axis, image.white, is_picture(stored, channel_axis), stored.name)
-    with serial_blas():
-        return stored.name, plan.row(picture)
+    with ImageArray(stored, channel_axis).unpacked() as image, serial_blas():
+        picture = InputImage(image, image.axis, image.white, is_picture(stored, channel_axis), stored.name)
+        return stored.name, fitted_extractor(stored, image.axis, plan).row(picture)
 
 
 def _parquet(path: str, groups: Iterable[tuple[list[str], np.ndarray]]) -> None:

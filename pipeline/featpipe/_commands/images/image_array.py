@@ -1,13 +1,16 @@
 """One image file as an array that can be sliced."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 import numpy as np
 
 from featcore._base import InputError, add_context
-from featcore._images import Box, ChannelAxis, channel_axis_of
+from featcore._images import Box, ChannelAxis, channel_axis_of, tiles
 from featcore._model import Model, recorded_patch_shape
+from featpipe._commands.images.writers import MappedValues, OutputImage
 from featpipe._data import StoredArray, as_integers, has_slices_as_channels, named_channel_axis, read_box
 
 _HELD_BYTES = 2**27
@@ -62,6 +65,7 @@ class ImageArray:
         self.stored, self.axis, self.dtype = stored, channel_axis_in(stored, channel_axis), dtype_in(stored)
         self.white = 255 if stored.is_shallow else stored.white
         n_bytes = math.prod(stored.shape) * stored.dtype.itemsize
+        self._held: np.ndarray | MappedValues | None
         self._held = read_box(stored, stored.whole) if n_bytes <= max(_HELD_BYTES, stored.chunk_bytes) else None
         self.shape = stored.shape
         if stored.kind == "photo" and stored.axes[-1] == "c":
@@ -74,6 +78,24 @@ class ImageArray:
         self.axes = stored.axes[: len(self.shape)]
         if has_slices_as_channels(stored) and self.axis is None:
             self.axes = ("z", *self.axes[1:])
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Self]:
+        """Decode a large image once, to a temporary file, if its format is slow to read a box at a time."""
+        if self._held is not None or not (stored := self.stored).decodes_slowly:
+            yield self
+            return
+        with MappedValues.temporary(None, stored.shape, stored.dtype) as values:
+            frames = max(_HELD_BYTES // 8 // stored.chunk_bytes, 1)
+            for box in tiles(stored.shape, (stored.chunks[0] * frames, *stored.chunks[1:])):
+                values[box] = read_box(stored, box)
+            self._held = values
+            yield self
+
+    def as_output(self) -> OutputImage:
+        """Describe an image like this one, to be written."""
+        dtype = self.dtype.newbyteorder("=")
+        return OutputImage(self.stored, self.shape, dtype, self.axes, self.axis, self.white, self.has_alpha)
 
     def __getitem__(self, box: Box) -> np.ndarray:
         whole = box + self.stored.whole[len(box) :]

@@ -1,6 +1,5 @@
 """Masks as files: black and white pictures, or arrays."""
 
-import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,8 +10,9 @@ from featcore._base import DamagedFileError, InputError, add_context
 from featcore._images import TILE_VALUES, Box, intensities, tile_shape, tiles
 from featpipe._base import shape_text
 from featpipe._commands.images.image_array import ImageArray
+from featpipe._commands.images.targets import without_suffix
 from featpipe._config import ReadOptions
-from featpipe._data import Reader, SourceFile, as_integers, find_files, read_headers
+from featpipe._data import SourceFile, as_integers, find_files, read_headers
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,29 @@ class Masks:
         for file in (file for file in find_files(place) if file.reader):
             if files.setdefault(_stem(file.path.removeprefix(place)), file) != file:
                 raise InputError(f"the mask {file.path} has a twin with another suffix")
+        if len(files) == 1 and (only := next(iter(files.values()))).members:  # the folder of one series
+            files = {"": only}
         return cls(place, files, white_is_missing)
 
     def for_image(self, name: str) -> "Mask":
-        if (file := self.files.get("") or self.files.get(_stem(name))) is None or file.reader is None:
+        if (file := self.files.get("") or self.files.get(_stem(name))) is None:
             raise InputError(f"{self.place} holds no mask for {name}")
-        return Mask(file.path, file.reader, self.white_is_missing)
+        return Mask(file, self.white_is_missing)
 
 
 def _stem(name: str) -> str:
-    return os.path.splitext(name.lstrip("/"))[0]
+    return without_suffix(name.lstrip("/"))
 
 
 @dataclass(frozen=True)
 class Mask:
-    path: str
-    reader: Reader
+    file: SourceFile
     white_is_missing: bool
 
     def observed(self, image: ImageArray) -> "_Observed":
+        assert self.file.reader is not None
         try:
-            stored = as_integers(read_headers(self.path, self.reader, ReadOptions())[0])
+            stored = as_integers(read_headers(self.file.path, self.file.reader, ReadOptions())[0])
             mask = _Observed(ImageArray(stored, None), self.white_is_missing)
         except DamagedFileError as error:
             add_context(error, "its mask ")
@@ -59,7 +61,7 @@ class Mask:
         area = tuple(length for axis, length in enumerate(image.shape) if axis != image.axis)
         if mask.shape not in (area, image.shape):
             raise InputError(
-                f"{image.stored.path} is {shape_text(area)}, and its mask {self.path} is {shape_text(mask.shape)}",
+                f"{image.stored.path} is {shape_text(area)}, and its mask {stored.path} is {shape_text(mask.shape)}",
                 path=image.stored.path,
             )
         return mask

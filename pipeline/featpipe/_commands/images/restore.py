@@ -1,9 +1,8 @@
 """Denoising and inpainting files."""
 
 import math
-import os
-from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from distributed import Client
 from featcore import _files
 from featcore._base import Hint, InputError, check_choice, check_count, warn_of
 from featcore._images import (
+    MAX_CHANNELS,
     ChannelAxis,
     Lengths,
     PatchSolver,
@@ -27,10 +27,13 @@ from featpipe._base import abbreviate, log
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, dtype_in
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls, image_tasks
 from featpipe._commands.images.masks import Mask, Masks
-from featpipe._commands.images.writing import check_holds, format_name, name_for, sink
+from featpipe._commands.images.patch_axes import fitted_patches
+from featpipe._commands.images.targets import Target, targets_of
+from featpipe._commands.images.writers import OutputImage
+from featpipe._commands.images.writing import sink
 from featpipe._config import ReadOptions
-from featpipe._data import ZARR, StoredArray
-from featpipe._storage import SourceState, blaming_changes, check_place, scratch_beside, unchanged_meanwhile
+from featpipe._data import StoredArray
+from featpipe._storage import SourceState, blaming_changes, scratch_beside, unchanged_meanwhile
 
 Restorer = Callable[[ImageArray, Any, PatchSolver], dict[str, Any]]
 """Given an image and where its new values go. It says what it found."""
@@ -46,6 +49,7 @@ def denoise(
     patch_size: Lengths | None = None,
     recipe: Literal["default", "paper"] = "default",
     seed: int = 0,
+    suffix: str | None = None,
     skip_existing: bool = False,
     array: str | None = None,
     skip_unreadable: bool = False,
@@ -57,9 +61,12 @@ def denoise(
     """Apply `featcore.denoise` to a file, or to each file of a folder, a glob or a list.
 
     Returns each one's ``source``, ``output`` and ``sigma``, which is in the units that the file stores.
+    An output keeps its source's geometry, such as an affine or a sample rate. A warning names what its format cannot.
 
     Other Parameters
     ----------------
+    suffix
+        The format of the files in an output folder, such as ``".nii.gz"``. By default each input's own, or else npy.
     skip_existing
         Pass over images whose output exists. Otherwise they are refused: no file is ever replaced.
     array, skip_unreadable, allow_missing_chunks
@@ -73,7 +80,9 @@ def denoise(
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
     axis_of = partial(channel_axis_for, given=channel_axis, model=model)
-    done = _restore("denoising", lambda name: restorer, source, output, axis_of, seed, skip_existing, options, choice)
+    done = _restore(
+        "denoising", lambda name: restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice
+    )
     if sigma is None and (clean := [each["source"] for each in done if not any(each["sigma"])]):
         warn_of([f"No noise was found in {abbreviate(clean)}, so the output is a copy. To smooth it, give sigma."])
     return done
@@ -89,6 +98,7 @@ def inpaint(
     channel_axis: ChannelAxis = "auto",
     patch_size: Lengths | None = None,
     seed: int = 0,
+    suffix: str | None = None,
     skip_existing: bool = False,
     array: str | None = None,
     skip_unreadable: bool = False,
@@ -114,7 +124,7 @@ def inpaint(
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
     axis_of = partial(channel_axis_for, given=channel_axis, model=model)
-    done = _restore("inpainting", restorer, source, output, axis_of, seed, skip_existing, options, choice)
+    done = _restore("inpainting", restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice)
     if masks and (mostly := [each["source"] for each in done if each["missing"] > 0.9]):
         other = "white" if missing == "black" else "black"
         advice = f"If the mask's holes are {other}, set missing to {other}."
@@ -132,6 +142,7 @@ def _loaded(model: Any) -> Any:
 def _denoise(
     sigma: Any, model: Any, size: Lengths | None, recipe: str, image: ImageArray, out: Any, solver: PatchSolver
 ) -> dict[str, Any]:
+    model, size = fitted_patches(image.stored, image.axis, model, size)
     tiled = TiledImage.of(image, image.axis, solver.threads, alpha=image.has_alpha)
     return {"sigma": denoise_tiled(tiled, sigma, model, size, recipe, out, solver)[1].tolist()}
 
@@ -139,7 +150,8 @@ def _denoise(
 def _inpaint(
     mask: Mask | None, model: Any, size: Lengths | None, image: ImageArray, out: Any, solver: PatchSolver
 ) -> dict[str, Any]:
-    with unchanged_meanwhile(SourceState.of([mask.path] if mask else [])):
+    model, size = fitted_patches(image.stored, image.axis, model, size)
+    with unchanged_meanwhile(SourceState.of(mask.file.paths if mask else [])):
         observed = mask.observed(image) if mask else None
         tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
         inpaint_tiled(tiled, model, size, out, solver)
@@ -151,6 +163,7 @@ def _restore(
     restorer_for: Callable[[str], Restorer],
     source: PathsOrUrls,
     output: PathOrUrl,
+    suffix: str | None,
     axis_of: Callable[[StoredArray], ChannelAxis],
     seed: int,
     skip_existing: bool,
@@ -159,64 +172,58 @@ def _restore(
 ) -> list[dict[str, Any]]:
     """Restore each image of a source into a new file, and return what was found for each."""
     check_count("seed", seed, least=0)
-    images = ImageFiles.find(source, options, but=(place := _files.absolute(output)))
-    names_a_file = images.is_one and not os.fspath(output).endswith("/")
-    targets = _targets(images, place, names_a_file)
-    if taken := [target for target in targets.values() if _files.kind_of(target)]:
+    images = ImageFiles.find(source, options, but=_files.absolute(output))
+    targets = targets_of(images, output, suffix)
+    if taken := [target.path for target in targets.values() if _files.kind_of(target.path)]:
         if not skip_existing:
             hint = Hint("skip_existing", "name a new output, or set skip_existing")
             raise InputError(f"{abbreviate(taken)} would be replaced", hint=hint)
-        images = replace(images, files=[file for file in images.files if not _files.kind_of(targets[file.path])])
+        images = replace(images, files=[file for file in images.files if not _files.kind_of(targets[file.path].path)])
         log.info("passing over %s images whose output exists", f"{len(taken):,}")
     if not images.files:
         return []
+    if taken := [path for file in images.files for path in targets[file.path].companions if _files.kind_of(path)]:
+        raise InputError(f"{abbreviate(taken)} would be replaced", hint=Hint("output", "name a new output"))
     restorers = {file.path: restorer_for(images.name(file.path)) for file in images.files}
-    states = {file.path: SourceState.of([file.path]) for file in images.files}
-    with scratch_beside(targets[images.files[0].path]) as seen, image_tasks(images, choice, {}, [seen]) as tasks:
+    states = {file.path: SourceState.of(file.paths) for file in images.files}
+    with scratch_beside(targets[images.files[0].path].path) as seen, image_tasks(images, choice, {}, [seen]) as tasks:
         jobs = []
         for stored in tasks.headers():
             _check_image(stored, target := targets[stored.path], channel_axis := axis_of(stored))
             restorer, state = restorers[stored.path], states[stored.path]
             jobs.append((stored, partial(_one, restorer, stored, state, target, channel_axis, seed)))
-        return list(tasks.each(stage, jobs))
+        done = list(tasks.each(stage, jobs))
+    if lost := [(found["output"], parts) for found, parts in done if parts]:
+        outputs, parts = [each for each, _ in lost], dict.fromkeys(part for _, each in lost for part in each)
+        advice = "An output in the source's own format keeps all, but for the coordinates in a Zarr group."
+        advice = advice if "coordinates" in parts else "An output in the source's own format keeps all."
+        warn_of([f"The format of {abbreviate(outputs)} cannot keep the source's {', '.join(parts)}. {advice}"])
+    return [found for found, _ in done]
 
 
-def _targets(images: ImageFiles, place: str, names_a_file: bool) -> dict[str, str]:
-    """Name the output of each file of the source."""
-    if names_a_file and os.path.splitext(place)[1] and (format_name(place) or _files.kind_of(place) != "folder"):
-        check_place(os.path.dirname(place))
-        targets = {images.files[0].path: place}
-    else:
-        if format_name(place) and not _files.kind_of(place):
-            raise InputError(f"the source is a folder or several files, so the output is a folder, not {place}")
-        check_place(place)
-        names = [name_for(images.name(file.path), file.reader == ZARR) for file in images.files]
-        targets = {file.path: _files.join(place, name) for file, name in zip(images.files, names, strict=True)}
-    if twice := [target for target, count in Counter(targets.values()).items() if count > 1]:
-        raise InputError(f"two files of the source would both be written to {twice[0]}")
-    if same := [path for path, target in targets.items() if _files.real(path) == _files.real(target)]:
-        raise InputError(f"the output would replace its own input, {same[0]}; name another")
-    return targets
-
-
-def _check_image(stored: StoredArray, target: str, channel_axis: ChannelAxis) -> None:
-    if stored.kind == "sound":
-        raise InputError(f"{stored.path} is sound, which is not written; restore its samples in memory")
+def _check_image(stored: StoredArray, target: Target, channel_axis: ChannelAxis) -> None:
     if stored.name != stored.path:
         raise InputError(f"{stored.path} holds pictures of several sizes; save each in a file of its own")
-    check_holds(target, stored.shape, dtype_in(stored), channel_axis_in(stored, channel_axis))
+    if stored.channel_names[MAX_CHANNELS:]:
+        hint = Hint("array", "choose some with array; the others are copied as they are")
+        raise InputError(f"{stored.path} has {stored.shape[1]} channels, and the limit is {MAX_CHANNELS}", hint=hint)
+    axis = channel_axis_in(stored, channel_axis)
+    target.writer.check(target.path, OutputImage(stored, stored.shape, dtype_in(stored), stored.axes, axis, 1))
 
 
 def _one(
     restorer: Restorer,
     stored: StoredArray,
     state: SourceState,
-    target: str,
+    target: Target,
     channel_axis: ChannelAxis,
     seed: int,
     threads: int,
-) -> dict[str, Any]:
-    with blaming_changes([state]):
-        image = ImageArray(stored, channel_axis)
-    with sink(target, image) as out, unchanged_meanwhile(state):
-        return {"source": stored.path, "output": target, **restorer(image, out, PatchSolver(seed, threads))}
+) -> tuple[dict[str, Any], list[str]]:
+    """Restore one image. Returns what was found, and the parts of its geometry that the output lacks."""
+    with ExitStack() as stack, blaming_changes([state]):
+        image = stack.enter_context(ImageArray(stored, channel_axis).unpacked())
+        lost = target.writer.lost(written := image.as_output())
+        with sink(target.path, target.writer, written, state.check) as out:
+            found = restorer(image, out, PatchSolver(seed, threads))
+    return {"source": stored.path, "output": target.path, **found}, lost

@@ -145,7 +145,7 @@ class StoredArray(ABC):
     def allowing_missing_chunks(self) -> Self:
         return self
 
-    def in_channel_order(self, names: Sequence[str]) -> Self:
+    def in_channel_order(self, names: Sequence[str], whose: str) -> Self:
         return self
 
     # Reads what the file says of where its values lie.

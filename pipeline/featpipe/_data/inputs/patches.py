@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from featcore import _files
-from featcore._base import Hint, InputError, warn_of
-from featpipe._base import abbreviate, log, shape_text
+from featcore._base import InputError, warn_of
+from featpipe._base import log, shape_text
 from featpipe._cluster import StageContext, run_resumable
 from featpipe._config import Patches, ReadSettings
 from featpipe._data.formats import StoredArray
@@ -99,10 +99,7 @@ class PatchInput(Input):
         if not (first := next((stored for stored in arrays if len(stored.channel_names) > 1), None)):
             return arrays
         names, whose = self.channel_order or (first.channel_names, first.path)
-        for stored in arrays:
-            if stored.channel_names:
-                _check_channels(stored, names, whose)
-        return [stored.in_channel_order(names) for stored in arrays]
+        return [stored.in_channel_order(names, whose) for stored in arrays]
 
     @cached_property
     def _arrays(self) -> list[StoredArray]:
@@ -231,19 +228,6 @@ class PatchInput(Input):
                     f"and reach {largest:.4g}, so they outweigh the others. Save the files in one type."
                 ]
             )
-
-
-def _check_channels(stored: StoredArray, names: Sequence[str], whose: str) -> None:
-    mine, theirs = (sorted(map(str.casefold, each)) for each in (stored.channel_names, names))
-    if mine != theirs:
-        extra = [name for name in stored.channel_names if name.casefold() not in theirs]
-        lacking = [name for name in names if name.casefold() not in mine]
-        found = [f"{verb} {abbreviate(each)}" for verb, each in [("has", extra), ("lacks", lacking)] if each]
-        raise InputError(
-            f"the channels of {stored.path} differ from those of {whose}: it {' and '.join(found) or 'repeats one'}",
-            path=stored.path,
-            hint=Hint("array", "name the channels that all files have in array, with commas between them"),
-        )
 
 
 def _one_rate(arrays: list[StoredArray]) -> Any:

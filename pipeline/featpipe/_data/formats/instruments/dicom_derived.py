@@ -39,7 +39,8 @@ class DerivedSeries:
         new.SourceImageSequence, new.SOPClassUID = [source], source.ReferencedSOPClassUID
         new.SeriesInstanceUID, new.SOPInstanceUID = self._uid, uid.generate_uid()
         kinds = dataset.get("ImageType") or ()
-        new.ImageType = ["DERIVED", *([] if isinstance(kinds, str) else kinds[1:]) or ["SECONDARY"]]
+        rest = [] if isinstance(kinds, str) else kinds[1:]
+        new.ImageType = ["DERIVED", *(rest or ["SECONDARY"])]
         new.DerivationDescription = "Restored with featcore"
         _set_pixels(new, frames)
         new.file_meta = pydicom.FileMetaDataset()

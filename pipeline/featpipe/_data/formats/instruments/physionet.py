@@ -160,7 +160,7 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
 class _WfdbReader(InstrumentReader):
     def grouped(self, paths: Sequence[str]) -> list[tuple[Reader, tuple[str, ...]]]:
         """Give each header its files. A segment of another record is no record of its own."""
-        members = dict.fromkeys(paths, list[str]())
+        members = {path: list[str]() for path in paths}
         for path in paths:
             with suppress(DamagedFileError, FileNotFoundError):  # which reading it reports
                 members[path] = _members(path)

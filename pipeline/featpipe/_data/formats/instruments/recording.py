@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from featcore._base import DamagedFileError, Hint, InputError
 from featcore._images import Geometry
 from featpipe._base import AmbiguousFileError, abbreviate
@@ -49,16 +51,32 @@ class Recording(StoredArray):
     def channel_names(self) -> tuple[str, ...]:
         return self.labels
 
-    def in_channel_order(self, names: Sequence[str]) -> Self:
-        """Order the channels by these names, in any letter case. Those of one name stay in their order."""
-        places = {name.casefold(): at for at, name in enumerate(names)}
-        if list(map(str.casefold, names)) == list(map(str.casefold, self.labels)):
+    def in_channel_order(self, names: Sequence[str], whose: str) -> Self:
+        """Order the channels as another file does, by name in any letter case. A lone channel may have any name."""
+        mine, theirs = (list(map(_plain, each)) for each in (self.labels, names))
+        if mine == theirs or len(mine) == len(theirs) == 1:
             return self
-        pairs = sorted(zip(self.numbers, self.labels, strict=True), key=lambda pair: places[pair[1].casefold()])
-        return replace(self, numbers=tuple(pair[0] for pair in pairs), labels=tuple(pair[1] for pair in pairs))
+        if sorted(mine) != sorted(theirs):
+            extra = [name for name in self.labels if _plain(name) not in theirs]
+            lacking = [name for name in names if _plain(name) not in mine]
+            found = " and ".join(
+                f"{verb} {abbreviate(each)}" for verb, each in [("has", extra), ("lacks", lacking)] if each
+            )
+            raise InputError(
+                f"the channels of {self.path} differ from those of {whose}: it {found or 'repeats others'}",
+                path=self.path,
+                hint=Hint("array", "name the channels that all files have in array, with commas between them"),
+            )
+        order = np.argsort(mine, stable=True)[np.argsort(np.argsort(theirs, stable=True))]
+        numbers, labels = (tuple(each[at] for at in order) for each in (self.numbers, self.labels))
+        return replace(self, numbers=numbers, labels=labels)  # type: ignore[arg-type]
 
     def geometry(self) -> Geometry:
         return Geometry("recording", parts=("sample rate", "units", "channel names"))
+
+
+def _plain(label: str) -> str:
+    return label.casefold().replace("μ", "u")
 
 
 def choose_signals(path: str, signals: Sequence[Signal], options: ReadOptions) -> list[Signal]:

@@ -1,0 +1,52 @@
+"""Keeping patches to the axes that a format sets apart, such as a NIfTI's x, y and z before its time.
+
+In memory, a patch with fewer axes than the image spans the last ones. Here it is given the length 1 along the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from featcore._images import FeatureExtractor, Lengths, usual_size
+from featcore._model import Model, recorded_patch_shape
+from featpipe._data import StoredArray
+
+
+def fitted_patches(
+    stored: StoredArray, channel_axis: int | None, model: Any, patch_size: Lengths | None
+) -> tuple[Any, Lengths | None]:
+    """Return a model and a patch size for restoring a file."""
+    if not stored.patch_axes or channel_axis in stored.patch_axes:
+        return model, patch_size
+    if isinstance(model, Model) and (known := recorded_patch_shape(model)):
+        area = _spread(known[0], len(known[0]), stored, channel_axis)
+        settings = model.settings | {
+            "patches": model.settings["patches"]
+            | {"shape": [*area, *[known[1]] * (known[1] > 1)], "channels": known[1]}
+        }
+        return replace(model, settings=settings), patch_size and _spread(
+            patch_size, len(known[0]), stored, channel_axis
+        )
+    if patch_size is None and not isinstance(model, Model):
+        channels = 1 if channel_axis is None else stored.shape[channel_axis]
+        patch_size = usual_size((channels, *(stored.shape[axis] for axis in stored.patch_axes)))[1:]
+    return model, patch_size and _spread(patch_size, len(stored.patch_axes), stored, channel_axis)
+
+
+def fitted_extractor(stored: StoredArray, channel_axis: int | None, plan: FeatureExtractor) -> FeatureExtractor:
+    """Return an extractor for a file. It pools over all of an axis that patches do not span."""
+    known = recorded_patch_shape(plan.model)
+    if not (known and stored.patch_axes) or channel_axis in stored.patch_axes:
+        return plan
+    model, size = fitted_patches(stored, channel_axis, plan.model, plan.patch_size)
+    grid, stride = (_spread(given, len(known[0]), stored, channel_axis) for given in (plan.grid, plan.stride))
+    return replace(plan, model=model, patch_size=size, grid=grid, stride=stride)
+
+
+def _spread(given: Lengths, count: int, stored: StoredArray, channel_axis: int | None) -> tuple[int, ...]:
+    """Put lengths on the first of the axes that patches span. One number stands for ``count`` of them."""
+    lengths = tuple(given) if isinstance(given, Sequence) else (given,) * count
+    if len(lengths) > len(stored.patch_axes):
+        return lengths
+    placed = dict(zip(stored.patch_axes, lengths, strict=False))
+    return tuple(placed.get(axis, 1) for axis in range(len(stored.shape)) if axis != channel_axis)

@@ -1,0 +1,51 @@
+"""npy and Zarr."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import zarr
+
+from featcore import _files
+from featcore._images import tile_shape
+from featpipe._commands.images.writers.base import OutputImage, Sink, Writer
+from featpipe._commands.images.writers.mapped import MappedValues
+from featpipe._storage import create_array, open_to_write, store_at
+
+
+class NpyWriter(Writer):
+    name, suffixes = "npy", (".npy",)
+
+    @contextmanager
+    def open(self, path: str, image: OutputImage) -> Iterator[Sink]:
+        offset = np.lib.format.open_memmap(path, "w+", image.dtype, image.shape).offset
+        yield MappedValues(path, offset, image.shape, image.dtype)
+
+
+class ZarrWriter(Writer):
+    """Writes an array; or for an OME-Zarr image that has a scale, such an image of one level."""
+
+    name, suffixes, is_folder = "Zarr", (".zarr",), True
+
+    @contextmanager
+    def open(self, path: str, image: OutputImage) -> Iterator[Sink]:
+        chunks = tile_shape(image.shape, 2**20)
+        if image.geometry.form == self.name:
+            zarr_format, about = image.geometry.header
+            if zarr_format == 2 and not _files.is_url(path):  # an object store is moved into place by its zarr.json
+                yield zarr.create_group(path, zarr_format=2, attributes=about).create_array(
+                    "0",
+                    shape=image.shape,
+                    dtype=image.dtype,
+                    chunks=chunks,
+                    chunk_key_encoding={"name": "v2", "separator": "/"},
+                    config={"write_empty_chunks": True},
+                )
+                return
+            images = [{key: value for key, value in each.items() if key != "version"} for each in about["multiscales"]]
+            attributes = {"ome": {"version": "0.5", **about, "multiscales": images}}
+            zarr.create_group(store_at(path, write=True), attributes=attributes)
+            path = _files.join(path, "0")
+        names = image.axes if any(image.axes) else None
+        create_array(path, shape=image.shape, dtype=image.dtype, chunks=chunks, dimension_names=names)
+        yield open_to_write(path)
