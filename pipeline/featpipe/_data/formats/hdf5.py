@@ -52,7 +52,8 @@ class Hdf5Array(ChunkedArray):
         with _opened(self.path) as file:
             scales = [scale for axis in file[self.inner].dims for scale in axis.values()]
             # NetCDF stores a dimension that has no coordinates as a scale that was never written.
-            return Geometry("NetCDF", parts=("coordinates",) * any(scale.id.get_storage_size() for scale in scales))
+            has_any = any(scale.id.get_storage_size() for scale in scales) or bool(_coordinates(file[self.inner]))
+        return Geometry("NetCDF", parts=("coordinates",) * has_any)
 
     def write_copy(self, path: str, values: Any) -> None:
         copy_file(self.path, path)
@@ -90,6 +91,9 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
                 and not name.endswith(netcdf3.BOUNDS)
                 and not {name, dirname(name)} & unread.keys()
             }
+            aside = {name for array in arrays.values() for name in _coordinates(array)}
+            others = {name: array for name, array in arrays.items() if name not in aside}
+            arrays = others if any(array.ndim > 1 for array in others.values()) else arrays
         steps = {name: -1 if "MATLAB_class" in array.attrs else 1 for name, array in arrays.items()}
         shapes = {name: array.shape[:: steps[name]] for name, array in arrays.items()}
         name = choose_among(path, shapes, unread, options)
@@ -110,6 +114,13 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
         axes = tuple((axis.label or (axis[0].name if len(axis) else "")).split("/")[-1].lower() for axis in array.dims)
         about = name, chunks[::step], axes[::step] if any(axes) else (), packing, step < 0, has_gaps
         return [Hdf5Array(path, array.shape[::step], packing.dtype if packing else stored, *about)]
+
+
+def _coordinates(array: h5py.Dataset) -> list[str]:
+    """Name the arrays that hold an array's coordinates besides its dimensions, such as a curved grid's latitudes."""
+    names = array.attrs.get("coordinates")
+    names = names.decode(errors="replace") if isinstance(names, bytes) else names
+    return names.split() if isinstance(names, str) else []
 
 
 def _is_netcdf(path: str, array: h5py.Dataset) -> bool:

@@ -84,7 +84,8 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     with _in_the_library, netCDF4.Dataset("header", memory=header + bytes(len(header) + _READ_AHEAD)) as file:
         variables = {name: each for name, each in file.variables.items() if each.dtype.kind in "iuf" and each.shape}
         if options.array is None:
-            variables = {name: each for name, each in variables.items() if name not in _describing(file)}
+            aside = _describing(file)
+            variables = {name: each for name, each in variables.items() if name not in aside} or variables
         name = choose_array(path, {name: each.shape for name, each in variables.items()}, options)
         variable, dtype = variables[name], variables[name].dtype.newbyteorder("=")
         packing = ScaleOffset.of(variable.__dict__, dtype, is_netcdf=True)

@@ -28,23 +28,23 @@ def tiff_geometry(file: tifffile.TiffFile, page: Any, is_sideways: bool) -> Geom
     """Read a page's geometry. Its ``header`` holds arguments for `tifffile.imwrite`, and the marker as ``nodata``."""
     header: dict[str, Any] = {}
     parts, spacing, per_unit = list[str](), dict[str, float](), (1.0, 1.0)
+    unit = page.resolutionunit if page.resolutionunit in _UNITS else RESUNIT.NONE
     resolution = [page.tags.valueof(code, (0, 0)) for code in (282, 283)][:: -1 if is_sideways else 1]
     if all(isinstance(each, tuple) and len(each) == 2 and all(each) for each in resolution):
-        header |= {"resolution": tuple(resolution), "resolutionunit": page.resolutionunit}
+        header |= {"resolution": tuple(resolution), "resolutionunit": unit}
         per_unit = resolution[0][0] / resolution[0][1], resolution[1][0] / resolution[1][1]
     steps = {"x": 1 / per_unit[0], "y": 1 / per_unit[1]}
     if per_unit not in _SCREEN:
-        spacing = in_millimetres(steps, _UNITS.get(page.resolutionunit))
+        spacing = in_millimetres(steps, _UNITS.get(unit))
     if file.is_ome:
         header |= {"ome": True, "metadata": (about := _ome_metadata(file.ome_metadata or ""))}
         for axis in "XYZ":
-            size, unit = about.get(f"PhysicalSize{axis}"), about.get(f"PhysicalSize{axis}Unit", "µm")
-            spacing |= in_millimetres({axis.lower(): size}, unit)
+            size = {axis.lower(): about.get(f"PhysicalSize{axis}")}
+            spacing |= in_millimetres(size, about.get(f"PhysicalSize{axis}Unit", "µm"))
         parts += ["time step"] * ("TimeIncrement" in about)
-        parts += ["channel names"] * any("Name" in channel for channel in about["Channel"])
     elif file.is_imagej:
         about = {key: value for key, value in (file.imagej_metadata or {}).items() if key not in _IMAGEJ_LAYOUT}
-        header |= {"imagej": True, "metadata": about}
+        header |= {"imagej": True, "metadata": {key: _escaped(key, value) for key, value in about.items()}}
         for axis, step in (steps | {"z": about.get("spacing")}).items():
             spacing |= in_millimetres({axis: step}, about.get(f"{axis}unit", about.get("unit")))
         parts += ["time step"] * ("finterval" in about)
@@ -65,11 +65,21 @@ def _as_written(file: tifffile.TiffFile, tag: Any) -> Any:
     return file.filehandle.read(tag.count)
 
 
+def _escaped(key: str, value: Any) -> Any:
+    """Write the text in ImageJ's description in ASCII, as ImageJ does. ``Info`` and ``Labels`` are kept elsewhere."""
+    if not isinstance(value, str) or key in ("Info", "Labels"):
+        return value
+    return "".join(each if each.isascii() else f"\\u{ord(each):04X}" for each in value)
+
+
 def _ome_metadata(xml: str) -> dict[str, Any]:
     """Return the first image's name, sizes, channels and planes, as tifffile takes them."""
-    image = ElementTree.fromstring(xml.encode()).find("{*}Image")
+    try:
+        image = ElementTree.fromstring(xml.encode()).find("{*}Image")
+    except ElementTree.ParseError:  # the pages are still read, as a plain TIFF's
+        return {}
     if image is None or (pixels := image.find("{*}Pixels")) is None:
-        return {"Channel": []}
+        return {}
     about: dict[str, Any] = {"Name": image.get("Name", "Image0")}
     about |= {key: text for key in ("AcquisitionDate", "Description") if (text := image.findtext(f"{{*}}{key}"))}
     about |= {key: value for key, value in pixels.items() if key.startswith(("PhysicalSize", "TimeIncrement"))}

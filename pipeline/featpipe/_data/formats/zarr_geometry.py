@@ -37,5 +37,7 @@ def _of_level(group: zarr.Array | zarr.Group, image: dict, level: dict) -> Geome
             for step in steps:
                 size *= step["scale"][at] if "scale" in step else 1
             spacing |= in_millimetres({axis["name"].lower(): size}, axis.get("unit"))
-    parts = "pixel size" if spacing else "scale", *["origin"] * any(any(step.get("translation", ())) for step in steps)
+    is_scaled = any(size != 1 for step in steps for size in step.get("scale", ()))
+    parts = ("pixel size",) if spacing else ("scale",) * is_scaled
+    parts += ("origin",) * any(any(step.get("translation", ())) for step in steps)
     return Geometry("Zarr", (group.metadata.zarr_format, about), parts, spacing)

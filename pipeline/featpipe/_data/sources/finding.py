@@ -56,12 +56,13 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
     for entry in entries:
         found = _single_files(entry)
         examples = {file.reader.family: file.path for file in found[::-1] if file.reader}
+        kinds = {f.reader.family: f"{f.reader.name} files" for f in found if f.reader and f.reader.gives_way}
         usable = [family for family in wanted if family in examples]
         if not usable:
-            held = " and ".join(examples)
+            held = " and ".join(kinds.get(family, family) for family in examples)
             raise InputError(f"{entry} holds {held}, {'which have no patches' if patches else 'not rows'}; {advice}")
         if patches and len(usable) > 1:
-            first, second = (f"{family} ({os.path.basename(examples[family])})" for family in usable[:2])
+            first, second = (f"{kinds.get(each, each)} ({os.path.basename(examples[each])})" for each in usable[:2])
             raise InputError(
                 f"{entry} holds both {first} and {second}; choose with a glob, such as "
                 f"{_files.join(entry, '**', '*' + os.path.splitext(examples[usable[0]])[1])}, or list one for each"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +20,7 @@ from featpipe._commands.images.writers.mapped import MappedValues
 _MICROMETRES = 1e3
 """In a millimetre."""
 
+_IN_IMAGEJ = ("uint8", "uint16", "int16", "float32")
 _NOT_IN_OME = ("float16", "int64", "uint64")
 
 
@@ -31,9 +33,7 @@ class TiffWriter(Writer):
 
     @contextmanager
     def open(self, path: str, image: OutputImage) -> Iterator[Sink]:
-        # A NIfTI's first axis is x, and its slices become the pages.
-        order = image.order_of("wvtzyxc") if image.geometry.form == "NIfTI" else tuple(range(len(image.shape)))
-        shape, options = _layout(image, order)
+        shape, options = _layout(image, order := _order(image))
         nodata = options.pop("nodata", None)
         if image.dtype.kind != "u" or image.white == full_scale(image.dtype):
             offset = tifffile.memmap(path, shape=shape, dtype=image.dtype, **options).offset
@@ -48,6 +48,11 @@ class TiffWriter(Writer):
     def kept(self, image: OutputImage) -> Collection[str]:
         return ("pixel size",) * _suits_ome(image)
 
+    def lost(self, image: OutputImage) -> list[str]:
+        if image.geometry.form == self.name and not _suits_its_dialect(image):
+            return [part for part in image.geometry.parts if part in ("pixel size", "time step")]
+        return super().lost(image)
+
 
 def _stored(top: int | None, nodata: float | None, values: np.ndarray) -> np.ndarray:
     """Clip to the bits that there are. An integer that would be read as missing takes the next value."""
@@ -57,10 +62,32 @@ def _stored(top: int | None, nodata: float | None, values: np.ndarray) -> np.nda
     return np.where(values == nodata, nodata + (1 if nodata < (top or np.iinfo(values.dtype).max) else -1), values)
 
 
+def _page_axes(image: OutputImage) -> str:
+    """Name the axes as tifffile does, in their order in the file. It is empty unless each has a letter."""
+    if len(image.axes) != len(image.shape) or any(len(name) != 1 for name in image.axes):
+        return ""
+    axes = "".join(image.axes[axis] for axis in _order(image)).upper()
+    return axes[:-1] + "S" * (image.shape[image.channel_axis] > 1) if image.channel_axis == _order(image)[-1] else axes
+
+
+def _order(image: OutputImage) -> tuple[int, ...]:
+    """A NIfTI's first axis is x, and its slices become the pages."""
+    return image.order_of("wvtzyxc") if image.geometry.form == "NIfTI" else tuple(range(len(image.shape)))
+
+
 def _suits_ome(image: OutputImage) -> bool:
-    names = [name.replace("i", "z") for name in image.axes]
-    has_axes = len(set(names)) == len(image.shape) and {"y", "x"} <= set(names) <= set("tczyx")
+    axes = _page_axes(image).replace("I", "Z")
+    has_axes = re.fullmatch("[TCZ]*YXS?", axes) is not None and len(set(axes)) == len(axes)
     return has_axes and image.dtype.name not in _NOT_IN_OME
+
+
+def _suits_its_dialect(image: OutputImage) -> bool:
+    """Say whether an image from ImageJ's TIFF or from OME's is still one that they can hold."""
+    header, axes = image.geometry.header, _page_axes(image).replace("I", "Z")
+    if not header.get("imagej"):
+        return not header.get("ome") or _suits_ome(image)
+    is_rgb = image.dtype == np.uint8 and image.shape[-1] in (3, 3 + image.has_alpha)
+    return re.fullmatch("T?Z?C?YX" + "S?" * is_rgb, axes) is not None and image.dtype.name in _IN_IMAGEJ
 
 
 def _layout(image: OutputImage, order: tuple[int, ...]) -> tuple[tuple[int, ...], dict[str, Any]]:
@@ -72,10 +99,7 @@ def _layout(image: OutputImage, order: tuple[int, ...]) -> tuple[tuple[int, ...]
     shape = shape[:-1] if has_samples and samples == 1 else shape
     if samples > 1:
         options |= {"planarconfig": "contig", "extrasamples": ["unassalpha"] if image.has_alpha else None}
-    axes = ""
-    if image.axes and all(len(name) == 1 for name in image.axes):
-        axes = "".join(image.axes[axis] for axis in order[: len(shape)]).upper()
-        axes = axes[:-1] + "S" if samples > 1 else axes
+    axes = _page_axes(image)
     options |= _geometry(image)
     if options["ome"] or options.get("imagej"):  # which know no plain series of images
         axes = axes.replace("I", "Z")
@@ -88,7 +112,8 @@ def _layout(image: OutputImage, order: tuple[int, ...]) -> tuple[tuple[int, ...]
 def _geometry(image: OutputImage) -> dict[str, Any]:
     geometry = image.geometry
     if geometry.form == TiffWriter.name:
-        return geometry.header
+        dialect = () if _suits_its_dialect(image) else ("ome", "imagej", "metadata")
+        return {key: value for key, value in geometry.header.items() if key not in dialect}
     if not (geometry.spacing and _suits_ome(image)):
         return {}
     sizes = {f"PhysicalSize{axis.upper()}": step * _MICROMETRES for axis, step in geometry.spacing.items()}

@@ -42,7 +42,7 @@ def _parsed(file: IO[bytes], with_pixels: bool) -> Any:
     if start[_PREAMBLE:] != _MAGIC and not start.startswith(_BARE):
         raise ValueError("it does not begin with a DICOM header")
     file.seek(0)
-    dataset = pydicom.dcmread(file, stop_before_pixels=not with_pixels, force=True)  # type: ignore[arg-type]
+    dataset = pydicom.dcmread(file, stop_before_pixels=not with_pixels, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         is_implicit, is_little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if is_little else uid.ExplicitVRBigEndian

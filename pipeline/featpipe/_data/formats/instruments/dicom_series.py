@@ -41,6 +41,9 @@ _NO_SUFFIX = re.compile(r"[^.]*|.*\.\d+")
 
 _REQUESTS = 8
 
+_MOST_TRIES = 32
+"""If so many kinds of names in a folder are not DICOM's, the rest are not opened."""
+
 
 class _Slice(NamedTuple):
     frame: Frame
@@ -167,7 +170,12 @@ class _DicomReader(InstrumentReader):
         for path in paths:
             if _NO_SUFFIX.fullmatch(name := os.path.basename(path)):
                 alike[re.sub(r"\d+", "0", name)].append(path)
-        return [path for group in alike.values() if any(map(_is_dicom, group[:_REQUESTS])) for path in group]
+        found: list[str] = []
+        for tries, group in enumerate(alike.values()):
+            if tries >= _MOST_TRIES and not found:
+                break
+            found += group * any(map(_is_dicom, group[:_REQUESTS]))
+        return found
 
 
 DICOM = _DicomReader("DICOM", _SeriesHeaders(), "photos")

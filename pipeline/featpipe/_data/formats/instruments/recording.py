@@ -69,7 +69,7 @@ class Recording(StoredArray):
             )
         order = np.argsort(mine, stable=True)[np.argsort(np.argsort(theirs, stable=True))]
         numbers, labels = (tuple(each[at] for at in order) for each in (self.numbers, self.labels))
-        return replace(self, numbers=numbers, labels=labels)  # type: ignore[arg-type]
+        return replace(self, numbers=numbers, labels=labels)
 
     def geometry(self) -> Geometry:
         return Geometry("recording", parts=("sample rate", "units", "channel names"))
