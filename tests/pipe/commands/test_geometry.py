@@ -1,7 +1,9 @@
 """What is written back opens in its format's own library, with the restored values and its source's geometry."""
 
+import re
 import shutil
 from importlib.resources import files
+from pathlib import Path
 
 import h5py
 import mrcfile
@@ -18,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 import featpipe
-from featpipe._commands.images import image_array
+from featpipe._commands.images import image_array, restore
 from files import snapshot
 from instruments import AFFINE, LEADS, VOLUME, WAVES, dicom, edf, mrc, netcdf, nifti, record, series, volumes_in
 
@@ -77,6 +79,26 @@ def test_a_dicom_series_becomes_a_derived_one(name, tmp_path):
         assert new.SourceImageSequence[0].ReferencedSOPInstanceUID == old.SOPInstanceUID
     assert len({new.SeriesInstanceUID for _, new in pairs}) == 1
     assert featpipe.denoise(source, tmp_path / "clean", skip_existing=True) == []
+
+
+def test_scans_go_from_a_folder_to_a_folder_on_workers(tmp_path, client):
+    series(tmp_path / "in" / "ct"), nifti(tmp_path / "in" / "a.nii.gz"), mrc(tmp_path / "in" / "b.rec")
+    (tmp_path / "in" / "c.nii").write_bytes(b"")
+    with pytest.warns(fc.FeatcoreWarning, match=r"c\.nii is damaged"):
+        featpipe.denoise(tmp_path / "in", tmp_path / "out", 20, "dct", client=client, skip_unreadable=True)
+    assert_array_equal(volumes_in(tmp_path / "out"), [expected(VOLUME)] * 3)
+
+
+def test_a_series_that_changes_while_it_is_restored_leaves_no_output(tmp_path, monkeypatch):
+    def changing(*arguments):
+        dicom(tmp_path / "ct" / "IM4.dcm")
+        return restore_tiles(*arguments)
+
+    restore_tiles = restore.denoise_tiled
+    monkeypatch.setattr(restore, "denoise_tiled", changing)
+    with pytest.raises(featpipe.SourceChangedError, match="IM4"):
+        denoised(series(tmp_path / "ct"), tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())
 
 
 def test_monochrome1_stays_so_and_within_its_bits(tmp_path):
@@ -153,6 +175,8 @@ def test_wfdb_keeps_its_rate_units_names_and_gains(tmp_path):
         assert getattr(new, key) == getattr(old, key)
     assert new.file_name == ["b.dat"] * 3 and tuple(new.sig_name) == LEADS
     assert_allclose(new.p_signal, expected(old.p_signal, 5, 1), atol=0.051)
+    (tmp_path / "a.hea").write_text((tmp_path / "a.hea").read_text().replace("Cz", "Fp1").replace(" O2", ""))
+    assert wfdb.rdrecord(denoised(tmp_path / "a.hea", tmp_path / "out", 5)[:-4]).sig_name == ["Fp1", "Fp1", None]
     signals = {"e_p_signal": [WAVES[:, 0], WAVES[::2, 1]], "samps_per_frame": [2, 1]}
     denoised(record(tmp_path / "c.hea", names=("II", "ABP"), **signals), tmp_path / "d.hea", 5, array="II")
     assert_array_equal(*(volumes_in(tmp_path / name, array="ABP") for name in ("c.hea", "d.hea")))
@@ -247,7 +271,8 @@ def test_a_geotiff_keeps_its_place_and_no_value_becomes_missing(transform, tmp_p
     with rasterio.open(source := tmp_path / "a.tif", "w", "GTiff", 10, 12, 5, dtype="uint8", **about) as file:
         file.write(bands)
         file.set_band_description(2, "grün")
-    assert (values := expected(np.moveaxis(bands, 0, -1), 40, 2)).min() == 0
+    values = expected(np.moveaxis(bands, 0, -1), 40, 2)
+    assert values.min() == 0
     with rasterio.open(source) as old, rasterio.open(denoised(source, tmp_path / "b.tif", 40)) as new:
         assert (new.crs, new.transform, new.nodata, new.descriptions) == (old.crs, old.transform, 0, old.descriptions)
         assert_array_equal(new.read(), np.maximum(np.moveaxis(values, -1, 0), 1))
@@ -284,6 +309,7 @@ def test_a_niftis_slices_become_a_tiffs_pages(tmp_path):
         ("a.edf", "b.flac", "cannot hold"),
         ("a.edf", "b.tif", "cannot hold a signal"),
         ("a.nii", "b.wav", "needs a sample rate"),
+        ("a.edf", "a b.hea", "cannot name a WFDB record"),
         ("ct", "b.dcm", "the output is a folder"),
         ("ct", "old", r"IM3\.dcm would be replaced"),
     ],
@@ -295,3 +321,11 @@ def test_a_refusal_changes_no_file(source, target, message, tmp_path):
     with pytest.raises(fc.InputError, match=message):
         denoised(tmp_path / source, tmp_path / target)
     assert snapshot(tmp_path) == before
+
+
+def test_the_manuals_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "instruments.md").read_text("utf-8")
+    code, printed = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert capsys.readouterr().out == printed

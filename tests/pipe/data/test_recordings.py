@@ -79,6 +79,15 @@ def test_validation_and_features_match_channels_too(run, tmp_path, client):
 
 
 @pytest.mark.slow
+def test_a_second_run_has_nothing_to_do_until_a_signal_file_changes(run, tmp_path):
+    source = record(tmp_path / "a.hea")
+    first = run(source, patches={"size": 8})
+    assert run(source, patches={"size": 8})["version"] == first["version"]
+    (tmp_path / "a.dat").write_bytes((content := (tmp_path / "a.dat").read_bytes())[900:] + content[:900])
+    assert run(source, patches={"size": 8})["version"] == first["version"] + 1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["16", "212", "24", "516"])
 def test_a_wfdb_record_is_one_file_and_its_annotations_are_passed_over(form, tmp_path):
     import wfdb

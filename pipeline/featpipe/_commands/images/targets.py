@@ -1,6 +1,7 @@
 """Naming the output of each image file, and choosing its format."""
 
 import os
+import re
 from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
@@ -86,6 +87,8 @@ def _is_written_back(file: SourceFile) -> bool:
 
 def _target(file: SourceFile, path: str, writer: Writer) -> Target:
     if writer.name == "WFDB":
+        if not re.fullmatch(r"[-\w]+\.hea", os.path.basename(path), re.ASCII):
+            raise InputError(f"{path} cannot name a WFDB record, which takes only letters, digits, - and _ before .hea")
         return Target(path, writer, (f"{without_suffix(path)}.dat",))
     names = map(os.path.basename, file.members if writer.name == "DICOM" else ())
     return Target(path, writer, tuple(_files.join(os.path.dirname(path), name) for name in names))

@@ -146,14 +146,15 @@ class StoredArray(ABC):
         return self
 
     def in_channel_order(self, names: Sequence[str], whose: str) -> Self:
+        """Put a recording's channels in this order, or refuse others. ``whose`` says where the names are from."""
         return self
 
-    # Reads what the file says of where its values lie.
     def geometry(self) -> Geometry:
+        """Read what the file says of where its values lie."""
         return Geometry()
 
-    # Writes the file again with other values, which are sliced as an array is. Its companions go beside it.
     def write_copy(self, path: str, values: Any) -> None:
+        """Write the file again with other values, which are sliced as an array is. Its companions go beside it."""
         raise NotImplementedError
 
 
@@ -180,15 +181,15 @@ class Reader:
 
     # What follows serves the built-in readers, and may change.
 
-    # Whether a folder's files of this format are passed over if it also holds photos, sound or arrays.
     gives_way: ClassVar[bool] = False
+    """Whether a folder's files of this format are passed over if it also holds photos, sound or arrays."""
 
-    # Groups the files of one folder into what is read as one. A file that is left out holds no data.
     def grouped(self, paths: Sequence[str]) -> list[tuple["Reader", tuple[str, ...]]]:
+        """Group the files of one folder into what is read as one. A file that is left out holds no data."""
         return [(self, (path,)) for path in paths]
 
-    # Picks, of one folder's files with no known suffix, those in this format.
     def recognized(self, paths: Sequence[str]) -> list[str]:
+        """Pick, of one folder's files with no known suffix, those in this format."""
         return []
 
 

@@ -30,6 +30,8 @@ class TiffWriter(Writer):
     def check(self, target: str, image: OutputImage) -> None:
         if len(image.shape) < 2 or image.source.kind == "sound":
             raise InputError(f"{target} cannot hold a signal as TIFF; name a .npy")
+        if image.dtype == bool:
+            self.refuse(target, image, "a .npy")
 
     @contextmanager
     def open(self, path: str, image: OutputImage) -> Iterator[Sink]:

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from featcore import _files
-from featcore._base import DamagedFileError, InputError
+from featcore._base import DamagedFileError
 from featcore._images import Box
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader, StoredArray
@@ -26,7 +27,6 @@ _STORED_BITS = {"8": 8, "80": 8, "310": 10, "311": 10, "212": 12, "16": 16, "61"
 
 _WRITTEN_BITS = {"80": 8, "212": 12, "16": 16, "24": 24, "32": 32, "508": 8, "516": 16, "524": 24}
 
-_NAME = re.compile(r"[-\w]+", re.ASCII)
 _FIRST_WORD = re.compile(r"^[ \t]*([^#\s]\S*)", re.MULTILINE)
 
 
@@ -56,8 +56,6 @@ class WfdbRecording(Recording):
         import wfdb
 
         folder, name = os.path.split(path[: -len(".hea")])
-        if not _NAME.fullmatch(name) or not path.endswith(".hea"):
-            raise InputError(f"a WFDB record is named with letters, digits, - and _, and then .hea, not {name!r}")
         with _local_record(self.path) as source:
             old = wfdb.rdrecord(source, smooth_frames=False)
         signals = list(old.e_p_signal)
@@ -75,11 +73,16 @@ class WfdbRecording(Recording):
         samples: dict[str, Any] = {"e_p_signal": signals, "samps_per_frame": old.samps_per_frame}
         if set(old.samps_per_frame) == {1}:
             samples = {"p_signal": np.column_stack(signals)}
-        names = [name or f"signal {at}" for at, name in enumerate(old.sig_name)]
         about = {key: getattr(old, key) for key in ("comments", "base_time", "base_date")}
+        # wfdb writes only names that differ, though many records have one twice, or none.
+        names = [f"<{at}>" for at in range(old.n_sig)]
         wfdb.wrsamp(
             name, old.fs, old.units, names, fmt=[form] * len(names), write_dir=folder, **samples, **steps, **about
         )
+        lines = Path(path).read_text().splitlines()
+        for at, own in enumerate(old.sig_name):
+            lines[at + 1] = (lines[at + 1].removesuffix(names[at]) + (own or "")).rstrip()
+        Path(path).write_text("\n".join([*lines, ""]))
 
 
 def _members(path: str, is_segment: bool = False) -> list[str]:
