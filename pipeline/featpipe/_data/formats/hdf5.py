@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from posixpath import dirname
+from typing import Any
 
 import h5py
 import numpy as np
 
 from featcore import _files
 from featcore._base import DamagedFileError, Hint, InputError
-from featcore._images import Box
+from featcore._images import Box, Geometry
 from featpipe._base import AmbiguousFileError
 from featpipe._config import ReadOptions
+from featpipe._data.formats import netcdf3
 from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.chunked import ChunkedArray
+from featpipe._data.formats.copying import copy_file
 from featpipe._data.formats.flat import flat_chunks
 from featpipe._data.formats.hdf5_unread import is_text_or_empty, matlab_class, unread_nodes
 from featpipe._data.formats.packing import ScaleOffset
 from featpipe._data.formats.passed_over import choose_among
-
-_BOUNDS = ("_bnds", "_bounds")
-"""By convention, such arrays hold the edges of a coordinate's cells."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,23 @@ class Hdf5Array(ChunkedArray):
     def opens_quickly(self) -> bool:
         return not _files.is_url(self.path)
 
+    @property
+    def copy_suffixes(self) -> tuple[str, ...]:
+        return () if self.reversed else (".nc",) if self.path.lower().endswith(".nc") else (".h5", ".hdf5", ".hdf")
+
+    def geometry(self) -> Geometry:
+        with _opened(self.path) as file:
+            scales = [scale for axis in file[self.inner].dims for scale in axis.values()]
+            # NetCDF stores a dimension that has no coordinates as a scale that was never written.
+            has_any = any(scale.id.get_storage_size() for scale in scales) or bool(_coordinates(file[self.inner]))
+        return Geometry("NetCDF", parts=("coordinates",) * has_any)
+
+    def write_copy(self, path: str, values: Any) -> None:
+        copy_file(self.path, path)
+        with h5py.File(path, "r+") as file:
+            for box, packed in self._packed_tiles(values):
+                file[self.inner][box] = packed
+
 
 @contextmanager
 def _opened(path: str) -> Iterator[h5py.File]:
@@ -57,7 +74,7 @@ def _opened(path: str) -> Iterator[h5py.File]:
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     if _files.read_bytes(path, 0, 3) == b"CDF":
-        raise InputError(f"{path} is NetCDF-3, which is not read; save it as NetCDF-4 or as Zarr")
+        return netcdf3.describe(path, options)
     with _opened(path) as file:
         names: list[str] = []
         file.visit_links(names.append)
@@ -70,8 +87,13 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
             arrays = {
                 name: array
                 for name, array in arrays.items()
-                if _may_be_data(array) and not name.endswith(_BOUNDS) and not {name, dirname(name)} & unread.keys()
+                if _may_be_data(array)
+                and not name.endswith(netcdf3.BOUNDS)
+                and not {name, dirname(name)} & unread.keys()
             }
+            aside = {name for array in arrays.values() for name in _coordinates(array)}
+            others = {name: array for name, array in arrays.items() if name not in aside}
+            arrays = others if any(array.ndim > 1 for array in others.values()) else arrays
         steps = {name: -1 if "MATLAB_class" in array.attrs else 1 for name, array in arrays.items()}
         shapes = {name: array.shape[:: steps[name]] for name, array in arrays.items()}
         name = choose_among(path, shapes, unread, options)
@@ -92,6 +114,13 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
         axes = tuple((axis.label or (axis[0].name if len(axis) else "")).split("/")[-1].lower() for axis in array.dims)
         about = name, chunks[::step], axes[::step] if any(axes) else (), packing, step < 0, has_gaps
         return [Hdf5Array(path, array.shape[::step], packing.dtype if packing else stored, *about)]
+
+
+def _coordinates(array: h5py.Dataset) -> list[str]:
+    """Name the arrays that hold an array's coordinates besides its dimensions, such as a curved grid's latitudes."""
+    names = array.attrs.get("coordinates")
+    names = names.decode(errors="replace") if isinstance(names, bytes) else names
+    return names.split() if isinstance(names, str) else []
 
 
 def _is_netcdf(path: str, array: h5py.Dataset) -> bool:
