@@ -7,7 +7,7 @@ from featcore._base import InputError, withholding
 from featcore._model import load
 from featpipe._config import ReadOptions
 from featpipe._data import ZARR, SourceFile, headers_of, reader_for
-from featpipe._storage import describe_codes, is_codes, is_zarr, metrics_beside
+from featpipe._storage import LABELS, describe_codes, is_codes, is_zarr, metrics_beside
 
 
 def inspect_path(location: str) -> dict[str, Any]:
@@ -16,7 +16,8 @@ def inspect_path(location: str) -> dict[str, Any]:
         raise InputError(f"{path} does not exist", path=path)
     if is_codes(path):
         about = describe_codes(path)[1]
-        return {"kind": "codes", "rows": about["shape"][0], "atoms": about["shape"][1], "model": about["model"]}
+        codes = {"kind": "codes", "rows": about["shape"][0], "atoms": about["shape"][1], "model": about["model"]}
+        return codes | ({"labels": about[LABELS]} if len(about.get(LABELS, ())) > 1 else {})
     if (stored := kind == "folder" and is_zarr(path)) or path.lower().endswith(".npy"):
         return _describe_array(SourceFile(path, ZARR if stored else reader_for(path)))
     model = load(path)

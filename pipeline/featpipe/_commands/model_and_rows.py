@@ -14,7 +14,18 @@ from featcore._engine import Rows
 from featcore._model import Model, as_model, check_rows, patch_mismatch, takes_missing
 from featpipe._cluster import Workers, check_workers, shown_stage
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
-from featpipe._data import Dataset, Input, PatchInput, PatchSpec, RowInput, Source, find_source, load_in_stages
+from featpipe._data import (
+    Dataset,
+    Input,
+    PatchInput,
+    PatchSpec,
+    RowInput,
+    SequencesError,
+    Source,
+    find_source,
+    load_in_stages,
+    shards_of,
+)
 from featpipe._scoring import warn_of_outliers
 from featpipe._storage import SourceState, blaming_changes, metrics_beside
 from featpipe._versions import treats_contrast_alike
@@ -50,10 +61,15 @@ class ModelAndRows:
             mask_nan=options.mask_nan or bool(mask_nan),
             allow_missing_chunks=options.allow_missing_chunks or bool(allow_missing_chunks),
         )
-        found = _find(_files.absolute(source), keys)
+        found = shards_of(_find(_files.absolute(source), keys), options)
         with blaming_changes([state := found.state()]):
             reading = ReadSettings(options, np.result_type(dtype, loaded.atoms))
-            rows = _ready_rows(source, keys, reading, loaded) or _open(found, keys, reading)
+            try:
+                rows = _ready_rows(source, keys, reading, loaded) or _open(found, keys, reading)
+            except SequencesError as error:
+                if keys or error.may_be_masked or not (flat := _flattened(found, reading, loaded)):
+                    raise
+                rows = flat
         if columns := loaded.columns or metrics.get("source", {}).get("columns"):  # an older model has only those
             rows = rows.in_column_order(columns, "the model's source")
         given = cls(loaded, metrics, keys, rows, state)
@@ -107,6 +123,15 @@ def _ready_rows(
     if settings and settings.patches and not any(f"{entry}/".startswith(f"{own}/") for own in settings.source):
         with suppress(InputError):
             rows = RowInput.open(find_source([entry], False, ""), reading, None)
+            return rows if rows.planned_rows and rows.planned_rows.shape[1] == model.n_features else None
+    return None
+
+
+def _flattened(source: Source, reading: ReadSettings, model: Model) -> Input | None:
+    """Open sequences without a run file, if the model is one of rows, and as wide as their last axis."""
+    if not model.settings.get("patches"):
+        with suppress(InputError):
+            rows = RowInput.open(source, reading._replace(options=replace(reading.options, flatten=True)), None)
             return rows if rows.planned_rows and rows.planned_rows.shape[1] == model.n_features else None
     return None
 

@@ -16,12 +16,24 @@ class ReadOptions:
     skip_unreadable: bool = False
     columns: list[str | int] | None = None
     ignore: list[str | int] | None = None
-    labels: str | int | None = None
+    labels: str | int | list[str | int] | None = None
     transpose: bool = False
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
     skip_lines: int = 0
+    flatten: bool = False
+    mask: str | None = None
+    skip_positions: list[int] | None = None
+
+    @property
+    def label_list(self) -> list[str | int]:
+        return [] if self.labels is None else self.labels if isinstance(self.labels, list) else [self.labels]
+
+    @property
+    def companions(self) -> list[str]:
+        """The names of the mask and of the labels, which are not the data."""
+        return [name for name in (self.mask, *self.label_list) if isinstance(name, str)]
 
 
 class ReadSettings(NamedTuple):

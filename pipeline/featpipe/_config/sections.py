@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
 from featcore._base import InputError, add_context
@@ -31,6 +31,14 @@ def _name_or_number(value: Any) -> Any:
     if type(value) not in (str, int):
         raise PydanticCustomError("name", "Input should be a name or a whole number")
     return value
+
+
+def _one_or_several(value: Any) -> Any:
+    if not (each := _listed(value)) or any(type(name) not in (str, int) for name in each):
+        raise PydanticCustomError("names", "Input should be a name or a whole number, or a list of them")
+    if len(set(each)) < len(each):
+        raise PydanticCustomError("names", "Input should name each column once")
+    return each if isinstance(value, tuple) else value
 
 
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
@@ -62,9 +70,19 @@ class Patches(Section):
 class RowKeys(Section):
     columns: Names | None = None
     ignore: Names | None = None
-    labels: Name | None = None
+    labels: Annotated[str | int | list[str | int], BeforeValidator(_one_or_several)] | None = None
     transpose: bool = False
     norm_ratio: float | None = Field(default=None, gt=1)
+    flatten: bool = False
+    mask: str | None = Field(default=None, min_length=1)
+    skip_positions: Annotated[list[int], BeforeValidator(_listed)] | None = None
+
+    @field_validator("mask", "skip_positions")
+    @classmethod
+    def _with_flatten(cls, value: Any, info: ValidationInfo) -> Any:
+        if value and not info.data.get("flatten", True):
+            raise PydanticCustomError("flatten", "Input should be left out unless flatten = true")
+        return value
 
 
 class Csv(Section):

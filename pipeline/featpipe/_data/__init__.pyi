@@ -1,9 +1,15 @@
 from .formats import (
     CHANNEL_NAMES,
+    NO_ROWS,
     ZARR,
     Family,
+    FlattenedArray,
+    NestedTable,
+    NoSuchArrayError,
     Photo,
     Reader,
+    RecordTable,
+    SequencesError,
     StoredArray,
     StoredTable,
     as_integers,
@@ -12,26 +18,33 @@ from .formats import (
     read_headers,
     reader_for,
     reader_packages,
+    side_file,
 )
 from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, PatchSpec, RowInput, load_in_stages
 from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
-from .rows import RowFilter, ShardRows, filter_rows
+from .rows import RowFilter, ShardRows, filter_rows, shards_of
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
 
 __all__ = [
     "CHANNEL_NAMES",
+    "NO_ROWS",
     "PLANES",
     "UNKNOWN_ROWS",
     "ZARR",
     "Dataset",
     "Family",
+    "FlattenedArray",
     "Input",
+    "NestedTable",
+    "NoSuchArrayError",
     "PatchInput",
     "PatchSpec",
     "Photo",
     "Reader",
+    "RecordTable",
     "RowFilter",
     "RowInput",
+    "SequencesError",
     "ShardRows",
     "Skipped",
     "Source",
@@ -53,5 +66,7 @@ __all__ = [
     "read_headers",
     "reader_for",
     "reader_packages",
+    "shards_of",
+    "side_file",
     "skip_or_raise",
 ]

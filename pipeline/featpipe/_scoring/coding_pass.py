@@ -16,7 +16,7 @@ from featpipe._cluster import StageContext, run_resumable
 from featpipe._data import ShardRows
 from featpipe._scoring.memory import coding_memory, piece_blocks, scored_rows
 from featpipe._scoring.row_statistics import LABEL_LENGTH, NormHistogram, TopActivations
-from featpipe._storage import create_codes, read_back, write_labels, write_piece
+from featpipe._storage import create_codes, piece_arrays, read_back, write_labels, write_piece
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def code_all(
     noting: bool = False,
     name: str = "codes",
 ) -> CodingTotals:
-    """Store every row's code and label at ``target``, if there is one, and score the held-out rows of ``scored``.
+    """Store each row's code, labels and origin at ``target``, if given, and score the held-out rows of ``scored``.
 
     With ``noting``, it also notes what the report needs. Its checkpoints go by ``name``.
     """
@@ -83,11 +83,12 @@ def code_all(
         need = coding_memory(rows, preprocessed(model, rows), n_atoms, prepared.usual_nonzeros, prepared.coder)
     context.workers.check_memory(need, f"coding {rows.shape[1]:,} features with {n_atoms:,} atoms")
     if target:
-        create_codes(target, (rows.shape[0], n_atoms), count * size, rows.dtype, model.id)
+        beside = (rows.label_names, rows.origin_width) if isinstance(rows, ShardRows) else ()
+        create_codes(target, (rows.shape[0], n_atoms), count * size, rows.dtype, model.id, *beside)
     groups = [blocks[start : start + count] for start in range(0, len(blocks), count)]
     calls = [partial(_code_piece, rows, *piece, target, scored, noting) for piece in enumerate(groups)]
     amounts = [len(group) * size for group in groups]
-    reading = partial(read_back, target, _has_labels(rows)) if target else None
+    reading = partial(read_back, target, piece_arrays(target)) if target else None
     return merge_tree(run_resumable(context, name, calls, amounts, reading, common=[PreparedModel(model, prepared)]))
 
 
@@ -111,13 +112,16 @@ def _code_piece(
     totals, joined = merge_tree(each_block), concatenate_codes(codes)
     codes.clear()
     if target:
-        write_piece(target, number, joined, None)
+        origins = rows.origins(spans[0][0], spans[-1][1]) if isinstance(rows, ShardRows) and rows.origin_width else None
+        write_piece(target, number, joined, origins)
     if _has_labels(rows) and (target or noting):
         labels: list[str] = []
         for (start, stop), some in zip(spans, held, strict=True):  # a block at a time, since a label may be a document
             whole = rows.labels(start, stop)
             if target:
-                write_labels(target, number, len(joined.status), start - spans[0][0], whole)
+                for column in range(len(rows.label_names)):
+                    each = rows.labels(start, stop, column) if column else whole
+                    write_labels(target, number, len(joined.status), start - spans[0][0], each, column)
             labels += [whole[at][:LABEL_LENGTH] for at in (range(len(whole)) if target else some)]
         if noting and labels:
             totals.top_activations.append(TopActivations.of(joined, labels, len(model.atoms)))
@@ -159,7 +163,7 @@ def _count_uses(codes: CodeBatch, n_atoms: int) -> np.ndarray:
 
 
 def _has_labels(rows: Rows) -> TypeGuard[ShardRows]:
-    return isinstance(rows, ShardRows) and rows.has_labels
+    return isinstance(rows, ShardRows) and bool(rows.label_names)
 
 
 def _scores(

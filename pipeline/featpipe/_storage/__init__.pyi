@@ -7,6 +7,7 @@ from .codes import (
     has_codes,
     is_codes,
     keep_only,
+    piece_arrays,
     read_back,
     read_codes,
     read_labels,
@@ -26,6 +27,7 @@ from .dataset import (
     create_rows,
     is_dataset,
     key_of,
+    label_arrays,
 )
 from .fingerprints import digest, list_files, stamp, to_json_value
 from .lock import output_lock
@@ -110,6 +112,7 @@ __all__ = [
     "is_zarr",
     "keep_only",
     "key_of",
+    "label_arrays",
     "list_files",
     "metrics_beside",
     "move_origins",
@@ -117,6 +120,7 @@ __all__ = [
     "open_to_read",
     "open_to_write",
     "output_lock",
+    "piece_arrays",
     "private_folder",
     "read_back",
     "read_chunk_file",

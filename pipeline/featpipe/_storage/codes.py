@@ -2,10 +2,11 @@
 
 The root group's attributes map a model's id to the group that holds its codes. That group holds
 numbered pieces, and each piece the ``data``, ``indices`` and ``indptr`` of a CSR matrix, and perhaps ``labels``.
+Version 2 adds further columns of labels, and ``origins``: each row's sequence and position.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +17,8 @@ from featcore import _files
 from featcore._base import DamagedFileError, InputError, check_version
 from featcore._kernels import CodeBatch
 from featcore._model import Model, ModelFile
-from featpipe._base import reporting_damage
-from featpipe._storage.dataset import LABELS
+from featpipe._base import abbreviate, reporting_damage
+from featpipe._storage.dataset import LABELS, ORIGINS, label_arrays
 from featpipe._storage.moving import move_store
 from featpipe._storage.ownership import ATTEMPT, draft_of, entries_named, remove_if_empty, remove_named
 from featpipe._storage.zarr_stores import (
@@ -31,7 +32,8 @@ from featpipe._storage.zarr_stores import (
     remove_store,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A store is written in the lowest version that holds it."""
 
 CODES = "codes.zarr"
 """A run's store. A copy under another name follows no model."""
@@ -39,31 +41,59 @@ CODES = "codes.zarr"
 _PARTS = ("data", "indices", "indptr")
 
 
-def create_codes(path: str, shape: tuple[int, int], piece_rows: int, dtype: np.dtype, model_id: str) -> None:
+def create_codes(
+    path: str,
+    shape: tuple[int, int],
+    piece_rows: int,
+    dtype: np.dtype,
+    model_id: str,
+    label_names: Sequence[str] = (),
+    origin_width: int = 0,
+) -> None:
     attributes = {"shape": shape, "piece_rows": piece_rows, "dtype": dtype.name, "model": model_id}
-    create_group(path, attributes)
+    beside = {LABELS: list(label_names), ORIGINS: origin_width}
+    create_group(path, attributes | {name: value for name, value in beside.items() if value})
 
 
-def write_piece(path: str, number: int, codes: CodeBatch, labels: list[str] | None) -> None:
+def write_piece(path: str, number: int, codes: CodeBatch, origins: np.ndarray | None) -> None:
     create_group(_files.join(path, number))
     arrays = {name: getattr(codes, name) for name in _PARTS}
-    if labels is not None:
-        arrays[LABELS] = np.array(labels, np.dtypes.StringDType())
+    if origins is not None:
+        arrays[ORIGINS] = origins.astype(np.int64)
     for name, values in arrays.items():
-        create_array(_files.join(path, number, name), data=values, chunks=(max(len(values), 1),))
+        create_array(_files.join(path, number, name), data=values, chunks=(max(len(values), 1), *values.shape[1:]))
 
 
-def write_labels(path: str, number: int, n_rows: int, start: int, labels: list[str]) -> None:
+def write_labels(path: str, number: int, n_rows: int, start: int, labels: list[str], column: int) -> None:
     """Store one block of the labels of a piece of ``n_rows``. The blocks must come in order."""
-    location = _files.join(path, number, LABELS)
+    location = _files.join(path, number, label_arrays(column + 1)[column])
     if start == 0:
         create_array(location, shape=(n_rows,), chunks=(len(labels),), dtype=str)
     open_to_write(location)[start : start + len(labels)] = np.array(labels, np.dtypes.StringDType())
 
 
-def read_back(path: str, has_labels: bool, number: int) -> None:
+def piece_arrays(group: str) -> list[str]:
+    """Name the arrays that each of a group's pieces holds."""
+    about = _attributes(group)
+    return [*_PARTS, *label_arrays(len(_label_names(group, about))), *[ORIGINS] * (ORIGINS in about)]
+
+
+def _label_names(group: str, about: dict[str, Any]) -> list[str]:
+    """Return the names of the labels' columns. Older codes have at most one, and do not name it."""
+    first = _files.join(group, 0, LABELS)
+    return about.get(LABELS) or [""] * bool(is_zarr(first) or _files.kind_of(first))
+
+
+def _version_of(group: str) -> int:
+    with suppress(DamagedFileError):
+        about = _attributes(group)
+        return 2 if ORIGINS in about or len(about.get(LABELS, ())) > 1 else 1
+    return 1  # it cannot be read, and is made again
+
+
+def read_back(path: str, arrays: Sequence[str], number: int) -> None:
     check_group(_files.join(path, number))
-    for name in _PARTS + (LABELS,) * has_labels:
+    for name in arrays:
         array = open_to_read(_files.join(path, number, name))
         for chunk in range(array.nchunks):
             array.blocks[chunk]
@@ -71,8 +101,9 @@ def read_back(path: str, has_labels: bool, number: int) -> None:
 
 def add_codes(store: str, codes: str | None, name: str, model_id: str, follows: str | None) -> None:
     """Move finished codes into a store, unless they are there. A model that it ``follows`` picks among them."""
-    models = _index(store)["models"] if is_codes(store) else {}
-    index = {"format_version": FORMAT_VERSION, "models": models, "latest": model_id, "follows": follows}
+    before: dict[str, Any] = _index(store) if is_codes(store) else {"format_version": 1, "models": {}}
+    models, version = before["models"], max(before["format_version"], _version_of(codes or _files.join(store, name)))
+    index = {"format_version": version, "models": models, "latest": model_id, "follows": follows}
     if not models:
         create_group(store, {"featcore_codes": index})
     if codes:
@@ -107,7 +138,8 @@ def restore_index(store: str, groups: dict[str, str], latest: str, follows: str)
             return False
     if not (models := {model_id: name for model_id, name in groups.items() if is_zarr(_files.join(store, name))}):
         return False
-    index = {"format_version": FORMAT_VERSION, "models": models, "latest": latest, "follows": follows}
+    version = max(_version_of(_files.join(store, name)) for name in models.values())
+    index = {"format_version": version, "models": models, "latest": latest, "follows": follows}
     create_group(store, {"featcore_codes": index})
     return True
 
@@ -175,26 +207,40 @@ def read_codes(
         arrays = tuple(open_to_read(_files.join(piece, name))[:] for name in _PARTS)
         return sparse.csr_array(arrays, shape=(n_rows, n_atoms))
 
-    parts = list(_pieces(path, group, about, slice(start, stop), read))
+    parts = list(read_pieces(path, group, about, slice(start, stop), read))
     return sparse.vstack(parts, format="csr") if parts else sparse.csr_array((0, n_atoms), dtype=about["dtype"])
 
 
 def read_labels(
-    path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
+    path: str | os.PathLike[str],
+    start: int | None = None,
+    stop: int | None = None,
+    *,
+    model: Model | str | None = None,
+    column: str | int = 0,
 ) -> np.ndarray:
-    """Read the label of each stored code, as text. The arguments are as for `read_codes`."""
+    """Read the label of each stored code, as text.
+
+    If the run file lists several ``labels``, ``column`` is the name of one, or its place in that list. The other
+    arguments are as for `read_codes`.
+    """
     group, about = describe_codes(path, model)
-    if not is_zarr(_files.join(group, 0, LABELS)):
+    if not (names := _label_names(group, about)):
         raise InputError(f"{path} has no labels; name their column in the run file, as labels in [rows]")
-    parts = _pieces(
-        path, group, about, slice(start, stop), lambda piece, _: open_to_read(_files.join(piece, LABELS))[:]
+    if column not in (names if isinstance(column, str) else range(-len(names), len(names))):
+        has = abbreviate(list(map(repr, names)), 8) if any(names) else "one column, without a name"
+        raise InputError(f"{path} has no column of labels {column!r}; it has {has}")
+    array = label_arrays(len(names))[names.index(column) if isinstance(column, str) else column]
+    parts = read_pieces(
+        path, group, about, slice(start, stop), lambda piece, _: open_to_read(_files.join(piece, array))[:]
     )
     return np.concatenate([np.array([], np.dtypes.StringDType()), *parts])
 
 
-def _pieces(
+def read_pieces(
     path: object, group: str, about: dict[str, Any], wanted: slice, read: Callable[[str, int], Any]
 ) -> Iterator[Any]:
+    """Yield the wanted rows of what ``read`` gives for each piece, from its location and its number of rows."""
     n_rows, size = about["shape"][0], about["piece_rows"]
     rows = range(n_rows)[wanted]
     for number in range(rows.start // size, (rows.stop - 1) // size + 1) if rows else ():

@@ -21,6 +21,11 @@ NOTES = "featcore"
 FILES, ORIGINS, LABELS = "files.json", "origins", "labels"
 
 
+def label_arrays(count: int) -> list[str]:
+    """Name the arrays that hold so many columns of labels."""
+    return [f"{LABELS}-{column}" if column else LABELS for column in range(count)]
+
+
 @dataclass(frozen=True)
 class FileCounts:
     """Lists the files that a dataset's rows came from, in order, and how many rows each gave."""

@@ -8,7 +8,7 @@ import numpy as np
 from featcore import _files
 from featcore._base import InputError
 from featpipe._base import reporting_damage
-from featpipe._storage.codes import describe_codes, is_codes
+from featpipe._storage.codes import describe_codes, is_codes, read_pieces
 from featpipe._storage.dataset import FILES, NOTES, ORIGINS, FileCounts, check_notes
 from featpipe._storage.moving import move_store
 from featpipe._storage.zarr_stores import attributes_of, is_zarr, open_to_read
@@ -28,12 +28,13 @@ def read_origins(path: str | os.PathLike[str], start: int | None = None, stop: i
     """Say where each row came from, or the rows ``start:stop``: its file, and its position there.
 
     For ``patches.zarr``, and for the codes of patches that `encode` cut, a position is the index of the patch's first
-    pixel, without the channel axis. For the codes of a source of rows, it is the row's number in its file.
+    pixel, without the channel axis. For the codes of a source of rows, it is the row's number in its file; with
+    ``flatten``, its sequence and its position in that sequence, as they are stored.
     """
 
     location = _files.absolute(path)
     of_codes = is_codes(location)
-    folder = describe_codes(location)[0] if of_codes else location
+    folder, about = describe_codes(location) if of_codes else (location, {})
     if _files.kind_of(_files.join(folder, FILES)) is None:
         hint = "; for patches, ask the patches.zarr beside it" if of_codes else ""
         raise InputError(f"{location} does not say where its rows came from{hint}")
@@ -42,7 +43,12 @@ def read_origins(path: str | os.PathLike[str], start: int | None = None, stop: i
     rows = range(edges[-1])[start:stop]
     if of_codes and not is_zarr(_files.join(folder, ORIGINS)):
         numbers = np.searchsorted(edges, at := np.arange(rows.start, rows.stop), "right") - 1
-        return Origins(names[numbers], (at - edges[numbers])[:, None])
+        if ORIGINS not in about:
+            return Origins(names[numbers], (at - edges[numbers])[:, None])
+        parts = read_pieces(
+            location, folder, about, slice(start, stop), lambda piece, _: open_to_read(_files.join(piece, ORIGINS))[:]
+        )
+        return Origins(names[numbers], np.concatenate([np.empty((0, about[ORIGINS]), np.int64), *parts]))
     with reporting_damage(location):
         if not of_codes:
             check_notes(location, attributes_of(location)[NOTES])

@@ -11,7 +11,6 @@ from featpipe._base import reporting_damage
 from featpipe._resume import WorkFolder
 from featpipe._storage import (
     FILES,
-    LABELS,
     MODEL,
     ORIGINS,
     PUBLISHED,
@@ -19,6 +18,7 @@ from featpipe._storage import (
     attributes_of,
     key_of,
     open_to_read,
+    piece_arrays,
     read_back,
 )
 from featpipe._versions.checksums import CHECKSUMS, Checksums
@@ -150,8 +150,8 @@ def _fault(read: Callable[[], Any], path: str = "") -> str | None:
 
 
 def _read_codes(group: str) -> None:
-    about, has_labels = attributes_of(group), bool(_files.kind_of(_files.join(group, 0, LABELS)))
-    _read_each(group, about["shape"][0], about["piece_rows"], partial(read_back, group, has_labels))
+    about = attributes_of(group)
+    _read_each(group, about["shape"][0], about["piece_rows"], partial(read_back, group, piece_arrays(group)))
     if _files.kind_of(_files.join(group, FILES)):
         _check_counts(group, about["shape"][0])
 

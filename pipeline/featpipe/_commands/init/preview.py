@@ -12,6 +12,7 @@ from featcore._base import DamagedFileError, InputError
 from featpipe._base import AmbiguousFileError
 from featpipe._config import ReadOptions
 from featpipe._data import (
+    NO_ROWS,
     Family,
     Skipped,
     SourceFile,
@@ -40,7 +41,7 @@ class SourcePreview:
     family: Family
     headers: list[Any]
     options: ReadOptions
-    choices: list[str]  # what was unclear, for each guess that the options hold
+    choices: list[AmbiguousFileError]  # what was unclear, for each guess that the options hold
     skipped: Skipped
     low: float = math.nan
     high: float = math.nan
@@ -48,17 +49,26 @@ class SourcePreview:
     norms: list[np.ndarray] = field(default_factory=list)  # of the rows that were read
     n_read: int = 0
 
+    @property
+    def largest(self) -> StoredArray | None:
+        """The largest array, unless the headers are those of tables."""
+        if not all(isinstance(header, StoredArray) for header in self.headers):
+            return None
+        return max(self.headers, key=lambda stored: math.prod(stored.shape), default=None)
+
 
 def preview_source(entry: str, array: str | None) -> SourcePreview:
-    """Read a source's headers and some values.
+    """Read a source's headers.
 
     Of several kinds of files, it takes the one that holds the most values.
     """
-    everything = find_files(entry)
+    everything = [file._replace(reader=None) if file.reader == NO_ROWS else file for file in find_files(entry)]
 
     def of(*families: Family) -> SourcePreview:
         files = [file for file in everything if file.reader and file.reader.family in families]
-        return _main_arrays(_guess_options(files, families[0], array))
+        options = ReadOptions(array=array, skip_unreadable=True, mask_nan=True)
+        choose_options(look := SourcePreview(files, [], families[0], [], options, [], {}), options, as_rows=False)
+        return _main_arrays(look)
 
     looks, errors = list[SourcePreview](), list[InputError]()
     for family in dict.fromkeys(file.reader.family for file in everything if file.reader):
@@ -74,34 +84,45 @@ def preview_source(entry: str, array: str | None) -> SourcePreview:
         found = of("tables", "arrays")
     taken = set(found.files)
     found.others = [file for file in everything if file not in taken]
+    if any(each.lacks_chunks() for each in found.headers if isinstance(each, StoredArray) and not each.dataset_notes):
+        found.options = replace(found.options, allow_missing_chunks=True)
+        found.headers = [h.allowing_missing_chunks() if isinstance(h, StoredArray) else h for h in found.headers]
+    _refuse_nothing(entry, found)
+    return found
+
+
+def read_values(entry: str, found: SourcePreview) -> None:
+    """Read some values, and note their range and the files that turn out to be damaged."""
     _read_some(found)
-    if not found.headers:
-        path, reason = next(iter(found.skipped.items()), (entry, "has no rows"))
-        raise InputError(f"{path} {reason}")
+    _refuse_nothing(entry, found)
     if math.isinf(found.low) or math.isinf(found.high):
         raise InputError(
             f"{entry} holds infinite values, which no run takes; replace them, with NaN if they are missing"
         )
-    return found
 
 
-def _guess_options(files: list[SourceFile], family: Family, array: str | None) -> SourcePreview:
-    options, choices = ReadOptions(array=array, skip_unreadable=True, mask_nan=True), list[str]()
+def _refuse_nothing(entry: str, found: SourcePreview) -> None:
+    if not found.headers:
+        path, reason = next(iter(found.skipped.items()), (entry, "has no rows"))
+        raise InputError(f"{path} {reason}")
+
+
+def choose_options(found: SourcePreview, options: ReadOptions, as_rows: bool) -> None:
+    """Read the headers with these options, and with a guess for whatever they leave unclear."""
     while True:
         try:
-            found, skipped = headers_of(files, options, False)
-            return SourcePreview(files, [], family, found, options, choices, skipped)
+            (found.headers, found.skipped), found.options = headers_of(found.files, options, as_rows), options
+            return
         except AmbiguousFileError as ambiguous:
-            if (guessed := replace(options, **ambiguous.keys)) == options or len(choices) > 8:  # type: ignore[arg-type]
+            if (guessed := replace(options, **ambiguous.keys)) == options or len(found.choices) > 8:  # type: ignore[arg-type]
                 raise
             options = guessed
-            choices.append(ambiguous.message)
+            found.choices.append(ambiguous)
 
 
 def _main_arrays(found: SourcePreview) -> SourcePreview:
     """Leave out the files that only describe the others, such as a vector of labels beside a matrix."""
-    if found.family == "arrays" and found.headers:
-        largest = max(found.headers, key=lambda stored: math.prod(stored.shape))
+    if found.family == "arrays" and (largest := found.largest):
         aside = {stored.path for stored in found.headers if len(stored.shape) < min(len(largest.shape), 2)}
         found.files = [file for file in found.files if file.path not in aside]
         found.headers = [stored for stored in found.headers if stored.path not in aside]
@@ -120,9 +141,6 @@ def _n_values(found: SourcePreview) -> int:
 
 
 def _read_some(found: SourcePreview) -> None:
-    if any(each.lacks_chunks() for each in found.headers if isinstance(each, StoredArray) and not each.dataset_notes):
-        found.options = replace(found.options, allow_missing_chunks=True)
-        found.headers = [h.allowing_missing_chunks() if isinstance(h, StoredArray) else h for h in found.headers]
     count = len(found.headers)
     for number in np.unique(np.linspace(0, count - 1, min(count, _MOST_FILES)).astype(int)):
         header = found.headers[number]

@@ -1,61 +1,121 @@
 """``featcore init``: what a source holds, and a run file that suits it."""
 
-import json
 import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from featcore import _files
-from featcore._base import InputError
+from featcore._base import DamagedFileError, InputError
 from featcore._coding import USUAL_ROUNDS
 from featcore._learners import DEFAULT_LEARNER, LEARNERS
 from featpipe._base import abbreviate, shape_text
-from featpipe._commands.init.preview import SourcePreview, preview_source
+from featpipe._commands.init.caches import as_activations, as_positions
+from featpipe._commands.init.kinds import KINDS, Guess, Kind, band_axis, check_kind, recognise
+from featpipe._commands.init.patch_keys import patch_keys
+from featpipe._commands.init.preview import SourcePreview, choose_options, preview_source, read_values
+from featpipe._commands.init.toml_text import Keys, as_toml, key_lines
 from featpipe._config import Patches, ReadSettings
 from featpipe._data import (
-    CHANNEL_NAMES,
-    PLANES,
     Input,
+    NestedTable,
     PatchInput,
     RowInput,
     Source,
+    SourceFile,
     StoredArray,
     StoredTable,
     as_integers,
-    has_slices_as_channels,
-    layouts_of,
+    side_files,
 )
 
-Keys = dict[str, tuple[Any, str]]
-"""A section: each key's value and its comment. A key that begins with ``#`` is only shown."""
+Ask = Callable[[str, dict[str, str]], str | None]
+"""Gets a question, and what each answer means, the likeliest first. Returns one, or None to leave it a guess."""
 
 _WIDE_FEATURES, _WIDE_ATOMS = 128, 10_000
 """Sources this wide, with rows for so many atoms, are told of OMP in rounds."""
+
+_SIZES: dict[Kind | None, tuple[int, int, int]] = {"activations": (8, 8_192, 32), "cube": (1, 32, 4)}
+"""Atoms for each feature, the most atoms and the most in a code. A scene mixes few materials, and a model many features."""
 
 _OUTLYING = 5.0
 _LEAST_FILES = 5
 """For holding some out."""
 
 
-def suggest(source: str, array: str | None = None) -> str:
-    """Write a run file, whose first comments say what was found."""
+def suggest(source: str, array: str | None = None, kind: str | None = None, ask: Ask | None = None) -> str:
+    """Write a run file, whose first comments say what was found.
+
+    ``kind`` says what the arrays are. Without it, ``ask`` is called if they may be several things.
+    """
     entry = _files.absolute(source)
     found = preview_source(entry, array)
-    patches = _patches(found)
+    guess = _settled(found, kind, ask)
+    _read_as(found, guess.kind)
+    read_values(entry, found)
+    patches = patch_keys(found, guess.kind)
     rows = _as_a_run_would(found, patches)
     assert rows.planned_rows is not None
     top = _top(entry, found)
-    sections = {"patches": patches, **_reading(found, rows), **_learning(found, rows)}
-    lines = [*(f"# {line}" for line in _findings(entry, found, rows)), "", *_lines(top)]
+    sections = {"patches": patches, **_reading(found, rows, guess.kind), **_learning(found, rows, guess.kind)}
+    lines = [*(f"# {line}" for line in (*_findings(entry, found, rows), *_taken_as(guess))), "", *key_lines(top)]
     for name, keys in sections.items():
         if keys:
-            lines += ["", f"{'# ' * all(key.startswith('#') for key in keys)}[{name}]", *_lines(keys)]
+            lines += ["", f"{'# ' * all(key.startswith('#') for key in keys)}[{name}]", *key_lines(keys)]
     return "".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) + "\n" for line in lines)
+
+
+def _settled(found: SourcePreview, kind: str | None, ask: Ask | None) -> Guess:
+    """Say what the source is: as the user says, or as it seems."""
+    if kind is None:
+        guess = _recognised(found)
+        if not (guess.kind and guess.others and ask and (stored := found.largest)):
+            return guess
+        question = f"{stored.path} is {shape_text(stored.shape)}, and does not say what its axes are."
+        if (kind := ask(question, {each: KINDS[each] for each in (guess.kind, *guess.others)})) is None:
+            return guess
+    return Guess(check_kind(found, kind))
+
+
+def _recognised(found: SourcePreview) -> Guess:
+    """Recognise the source by its largest array that is not damaged."""
+    while True:
+        try:
+            return recognise(found)
+        except DamagedFileError as error:
+            if not (rest := [each for each in found.headers if each.path != error.path]) or rest == found.headers:
+                raise
+            found = replace(found, headers=rest)
+
+
+def _read_as(found: SourcePreview, kind: Kind | None) -> None:
+    """Set the keys of ``[rows]`` that a kind needs. A cube that cannot be flattened is cut into single pixels."""
+    if kind == "activations":
+        as_activations(found)
+    elif kind == "columns":
+        choose_options(found, replace(found.options, transpose=True), as_rows=True)
+    elif kind == "cube" and found.family == "arrays" and found.largest and (axis := band_axis(found.largest)) != 1:
+        as_positions(found, transpose=axis == 0)
+
+
+def _taken_as(guess: Guess) -> Iterator[str]:
+    if guess.kind:
+        yield f"  taken as: {KINDS[guess.kind]}" + f" ({guess.reason})" * bool(guess.reason)
+    if guess.others:
+        yield "  THAT IS A GUESS. If it is wrong, run featcore init again with one of these:"
+        yield from (f"    --kind {kind:<11}  {KINDS[kind]}" for kind in guess.others)
+
+
+def _shape_of(header: StoredArray | StoredTable) -> tuple[Any, ...]:
+    if isinstance(header, NestedTable):
+        return header.records.count or "?", "?", header.width
+    stored = getattr(header, "stored", header)
+    return stored.shape if isinstance(stored, StoredArray) else (stored.n_rows or "?", stored.width)
 
 
 def _as_a_run_would(found: SourcePreview, patches: Keys) -> Input:
@@ -70,7 +130,7 @@ def _as_a_run_would(found: SourcePreview, patches: Keys) -> Input:
 
 def _findings(entry: str, found: SourcePreview, rows: Input) -> Iterator[str]:
     formats = Counter(file.reader.name for file in found.files if file.reader)
-    shapes = Counter(h.shape if isinstance(h, StoredArray) else (h.n_rows or "?", h.width) for h in found.headers)
+    shapes = Counter(map(_shape_of, found.headers))
     yield f"Found in {entry}"
     yield f"  files:   {', '.join(f'{count:,} {name}' for name, count in formats.most_common())}"
     counted = [shape_text(shape) + f" ({count:,})" * (len(found.headers) > 1) for shape, count in shapes.most_common()]
@@ -82,17 +142,23 @@ def _findings(entry: str, found: SourcePreview, rows: Input) -> Iterator[str]:
         yield f"  rate:    {rows.patch_spec.sample_rate:,} Hz"
     if isinstance(rows, PatchInput) and rows.too_small:
         yield f"  smaller than a patch: {len(rows.too_small):,}, such as {rows.too_small[0]}"
-    if found.others:
-        yield f"  passed over: {abbreviate([os.path.basename(file.path) for file in found.others])}"
+    if others := _unused(found):
+        yield f"  passed over: {abbreviate([os.path.basename(file.path) for file in others])}"
     for path, reason in list(found.skipped.items())[:5]:
         yield f"  unreadable: {path} {reason}"
     for choice in found.choices:
-        yield f"  check the guess below: {choice}"
+        yield f"  check the guess below: {choice.message}"
+
+
+def _unused(found: SourcePreview) -> list[SourceFile]:
+    """List the files that give neither rows, nor a mask or labels."""
+    beside = set(side_files([file.path for file in found.files], found.options))
+    return [file for file in found.others if file.path not in beside]
 
 
 def _source(entry: str, found: SourcePreview) -> str | list[str]:
     """Return the run file's ``source``, narrowed if a run would also take files that are not the data."""
-    rivals = [file for file in found.others if file.reader]
+    rivals = [file for file in _unused(found) if file.reader]
     if found.family in ("photos", "sound"):
         rivals = [file for file in rivals if file.reader and file.reader.family != "tables"]
     if not rivals:
@@ -120,67 +186,24 @@ def _top(entry: str, found: SourcePreview) -> Keys:
     return keys
 
 
-def _are_rows(headers: list[Any]) -> bool:
-    if any(isinstance(header, StoredTable) for header in headers):
-        return True
-    first: StoredArray = headers[0]
-    if first.kind != "array" or set(first.axes) in PLANES or any(len(stored.shape) > 2 for stored in headers):
-        return False
-    if all(stored.shape[:-1] in ((), (1,)) for stored in headers):  # one embedding in each file, or signals
-        return len(headers) >= 20 and len({stored.shape for stored in headers}) == 1 and first.shape[-1] <= 16_384
-    widths = Counter(stored.shape[-1] for stored in headers)
-    return 1 not in widths and (len(widths) == 1 or max(widths.values()) > len(headers) / 2)  # a run names the odd one
-
-
-def _size(headers: list[StoredArray]) -> Keys:
-    """Choose a patch size for the commonest sort of file."""
-    usual = Counter(stored.axes or len(stored.shape) for stored in headers).most_common(1)[0][0]
-    model = max(
-        (each for each in headers if usual in (each.axes, len(each.shape))), key=lambda each: math.prod(each.shape)
-    )
-    shape, keys = model.shape, Keys()
-    named = [axis for axis, name in enumerate(model.axes) if name in CHANNEL_NAMES][-1:]
-    if has_slices_as_channels(model):
-        named = []
-    elif not named and model.kind == "array" and sum(n > 1 for n in shape) > 1:
-        named = [axis for axis in (len(shape) - 1, len(shape) - 3) if axis >= 0 and 1 < shape[axis] <= 4][:1]
-        if named:
-            keys["channel_axis"] = named[0] - len(shape), "a guess, since that axis is so short"
-    extent = [n for axis, n in enumerate(shape) if axis not in named]
-    long = [axis for axis, n in enumerate(extent) if n > 1]
-    if len(long) < 2 and model.kind != "photo":
-        length = min(128 if model.kind == "sound" else 64, max(max(extent, default=1) // 4, 1))
-        return {"size": ([length], "samples in a window"), **keys}
-    is_batch = bool(keys) or (not model.axes and extent[0] > 4 * max(extent[1:], default=0))  # of unrelated pictures
-    is_volume = len(long) > 2 and not is_batch and min(extent[axis] for axis in long[-3:]) >= 8
-    spanned = long[-3 if is_volume else -2 :]
-    size = [min(8, extent[axis]) if axis in spanned else 1 for axis in range(len(extent))]
-    size = size[-2:] if model.kind == "photo" and not is_volume else size
-    comment = "one length for each axis" + "; a first of 1 cuts flat patches from each slice" * (len(size) > 2)
-    return {"size": (size[0], "a side") if size == [size[0]] * 2 else (size, comment), **keys}
-
-
-def _patches(found: SourcePreview) -> Keys:
-    """Choose the keys of ``[patches]``; none for a source of rows."""
-    if _are_rows(found.headers):
-        return {}
-    keys, kind = _size(found.headers), found.headers[0].kind
-    layouts = layouts_of(found.headers, Patches(**{key: value for key, (value, _) in keys.items()}))
-    total = sum(layout.n_positions for layout in layouts)
-    count = min(total, 1_000_000, max(2**27 // math.prod(layouts[0].shape), 10_000))
-    keys["count" if count < total else "# count"] = count, f"drawn at random, of {total:,}; or a grid, with stride = 4"
-    if kind == "photo" and any(stored.axes[-1] == "c" and stored.shape[-1] == 3 for stored in found.headers):
-        keys["# color"] = True, "keep red, green and blue; without it, patches are grey"
-    if kind != "sound" and math.prod(layouts[0].area) > 1:
-        keys["remove_mean"] = True, "each patch's own"
-    keys["# normalize_contrast"] = True, "bring faint and strong patches to one level"
-    return keys
-
-
-def _reading(found: SourcePreview, rows: Input) -> dict[str, Keys]:
+def _reading(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, Keys]:
     options, keys = found.options, Keys()
-    comments = {"columns": "the features", "ignore": "not features", "labels": "kept beside each row's code"}
-    keys |= {key: (value, comment) for key, comment in comments.items() if (value := getattr(options, key)) is not None}
+    comments = {
+        "columns": "the features",
+        "ignore": "not features",
+        "flatten": "each pixel is a row" if kind == "cube" else "each position is a row",
+        "transpose": "the bands come first" if kind == "cube" else "each column is a sample",
+        "mask": "where it is 0, there is no row",
+        "labels": "kept beside each row's code",
+        "skip_positions": "the first token, which in most models is unlike all others",
+    }
+    keys |= {
+        key: (value, comment)
+        for key, comment in comments.items()
+        if (value := getattr(options, key)) or type(value) is int
+    }
+    if kind == "activations" and not options.mask:
+        keys["# mask"] = "attention_mask", "none was found, so any padding is learned from too"
     if not rows.patch_spec:
         norms = np.concatenate([np.empty(0), *found.norms])
         usual = np.median(norms[norms > 0]) if norms.any() else math.inf
@@ -205,7 +228,7 @@ def _reading(found: SourcePreview, rows: Input) -> dict[str, Keys]:
     }
 
 
-def _learning(found: SourcePreview, rows: Input) -> dict[str, Keys]:
+def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, Keys]:
     assert rows.planned_rows is not None
     count, width = rows.planned_rows.shape
     if any(isinstance(header, StoredTable) for header in found.headers):
@@ -214,8 +237,9 @@ def _learning(found: SourcePreview, rows: Input) -> dict[str, Keys]:
         )
     if count < 2:
         raise InputError("there is nothing to learn from: the source gives a single row")
-    n_atoms = max(min(4 * width, 1_024, count // 20), 2)
-    others = ", ".join(_toml(name) for name in LEARNERS.names() if name != DEFAULT_LEARNER)
+    per_feature, most_atoms, most_nonzeros = _SIZES.get(kind, (4, 1_024, 16))
+    n_atoms = max(min(per_feature * width, most_atoms, count // 20), 2)
+    others = ", ".join(as_toml(name) for name in LEARNERS.names() if name != DEFAULT_LEARNER)
     whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
     if rows.patch_spec or found.has_nan:
         whitening = {} if found.has_nan else {"# method": ("zca", "even out coarse and fine detail")}
@@ -229,18 +253,7 @@ def _learning(found: SourcePreview, rows: Input) -> dict[str, Keys]:
         },
         "coder": {
             "method": ("omp", 'or "lasso", which takes alpha'),
-            "n_nonzero": (max(min(width // 8, n_atoms // 2, 16), 1), "atoms in each row's code"),
+            "n_nonzero": (max(min(width // 8, n_atoms // 2, most_nonzeros), 1), "atoms in each row's code"),
             **(rounds if width >= _WIDE_FEATURES and count >= 20 * _WIDE_ATOMS and not found.has_nan else {}),
         },
     }
-
-
-def _lines(keys: Keys) -> Iterator[str]:
-    for key, (value, comment) in keys.items():
-        line = f"{key} = {f'{value:_}' if type(value) is int and value > 9_999 else _toml(value)}"
-        yield f"{line:<28}  # {comment}" if comment else line
-
-
-def _toml(value: Any) -> str:
-    """Write a value as TOML. JSON's strings, numbers, flags and lists are TOML's too."""
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in json.dumps(value, ensure_ascii=False))

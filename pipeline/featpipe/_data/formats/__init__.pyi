@@ -1,22 +1,35 @@
-from .array_rows import ArrayTable, as_table
+from .array_rows import ArrayTable, array_table, as_table
+from .array_sequences import FlattenedArray
 from .base import CHANNEL_NAMES, Family, Reader, StoredArray, read_box
+from .choosing import NoSuchArrayError
+from .companions import NO_ROWS, side_file
 from .csv_rows import CsvTable
 from .missing import as_integers
 from .photo import Photo, colour_profile
+from .record_rows import RecordTable
+from .record_sequences import NestedTable
 from .registry import format_names, read_headers, reader_for, reader_packages
-from .table import StoredTable
+from .table import SeekableTable, SequencesError, StoredTable
 from .zarr_arrays import ZARR
 
 __all__ = [
     "CHANNEL_NAMES",
+    "NO_ROWS",
     "ZARR",
     "ArrayTable",
     "CsvTable",
     "Family",
+    "FlattenedArray",
+    "NestedTable",
+    "NoSuchArrayError",
     "Photo",
     "Reader",
+    "RecordTable",
+    "SeekableTable",
+    "SequencesError",
     "StoredArray",
     "StoredTable",
+    "array_table",
     "as_integers",
     "as_table",
     "colour_profile",
@@ -25,4 +38,5 @@ __all__ = [
     "read_headers",
     "reader_for",
     "reader_packages",
+    "side_file",
 ]

@@ -1,38 +1,55 @@
 """A 2-D array as rows, or a vector as one row."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from featcore._base import InputError
+from featcore._base import Hint, InputError
 from featcore._engine import block_rows, check_layout
 from featpipe._base import shape_text
 from featpipe._config import ReadOptions
+from featpipe._data.formats.array_sequences import flattened
 from featpipe._data.formats.base import StoredArray, read_box
+from featpipe._data.formats.companions import Describe, companion_of
 from featpipe._data.formats.missing import as_integers
-from featpipe._data.formats.table import BATCH_BYTES, RowBatch, StoredTable, as_labels, choose_columns
-
-_BAND_BYTES = 2**27
-"""The most that a task holds to read tall chunks only once, unless one chunk is larger."""
+from featpipe._data.formats.table import (
+    BAND_BYTES,
+    BATCH_BYTES,
+    RowBatch,
+    SeekableTable,
+    SequencesError,
+    as_labels,
+    choose_columns,
+)
 
 
 @dataclass(frozen=True)
-class ArrayTable(StoredTable):
-    """Reads an array as rows. Its ``label`` is a column's number, or another array."""
+class ArrayTable(SeekableTable):
+    """Reads an array as rows. Each of its ``label_keys`` is a column's number, or another array."""
 
     n_rows: int
     stored: StoredArray
     transposed: bool
+    stored_origins: StoredArray | None = None  # of a copy, whose rows were positions in sequences
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self._features(self._all_columns(start, stop))
 
-    def labels(self, start: int, stop: int, values: np.ndarray | None = None) -> list[str]:
-        if not isinstance(self.label, StoredArray):
-            return as_labels((self._all_columns(start, stop) if values is None else values)[:, self.label])
-        box = tuple(slice(start, stop) if length == self.n_rows else slice(0, 1) for length in self.label.shape)
-        return as_labels(read_box(self.label, box).ravel())
+    def labels(self, start: int, stop: int, column: int = 0, values: np.ndarray | None = None) -> list[str]:
+        if not isinstance(label := self.label_keys[column], StoredArray):
+            return as_labels((self._all_columns(start, stop) if values is None else values)[:, label])
+        box = tuple(slice(start, stop) if length == self.n_rows else slice(0, 1) for length in label.shape)
+        return as_labels(read_box(label, box).ravel())
+
+    def origins(self, start: int, stop: int) -> np.ndarray:
+        if self.stored_origins is None:
+            return np.empty((stop - start, 0), np.int64)
+        return read_box(self.stored_origins, (slice(start, stop), slice(0, self.origin_width)))
+
+    @property
+    def origin_width(self) -> int:
+        return self.stored_origins.shape[1] if self.stored_origins else 0
 
     @property
     def stored_dtype(self) -> np.dtype:
@@ -50,9 +67,10 @@ class ArrayTable(StoredTable):
 
     def batches(self, part: range) -> Iterator[RowBatch]:
         values, size = self._all_columns(part.start, part.stop), max(BATCH_BYTES // self._row_bytes, 1)
-        labels = None if self.label is None else self.labels(part.start, part.stop, values)
+        labels = [self.labels(part.start, part.stop, column, values) for column in range(len(self.label_keys))]
         for at in range(0, len(part), size):
-            yield RowBatch(self._features(values[at : at + size]), labels and labels[at : at + size], part.start + at)
+            rows = slice(at, at + size)
+            yield RowBatch(self._features(values[rows]), [each[rows] for each in labels], part.start + at)
 
     @property
     def peak_bytes(self) -> int:
@@ -69,7 +87,7 @@ class ArrayTable(StoredTable):
     @property
     def _band_rows(self) -> int:
         wanted = self._chunk_rows * max(BATCH_BYTES // (self._chunk_rows * self._row_bytes), 1)
-        return max(min(wanted, max(_BAND_BYTES, self.stored.chunk_bytes) // self._row_bytes), 1)
+        return max(min(wanted, max(BAND_BYTES, self.stored.chunk_bytes) // self._row_bytes), 1)
 
     def _all_columns(self, start: int, stop: int) -> np.ndarray:
         if len(self.stored.shape) == 1:
@@ -82,31 +100,34 @@ class ArrayTable(StoredTable):
         return values if self.columns is None else values[:, self.columns]
 
 
-def as_table(
-    stored: StoredArray, options: ReadOptions, describe: Callable[[ReadOptions], list[StoredArray]]
-) -> ArrayTable:
-    """Take an array as rows. ``describe`` finds other arrays in the same file."""
+def as_table(stored: StoredArray, options: ReadOptions, describe: Describe) -> SeekableTable:
+    """Take an array as rows. ``describe`` finds its mask and its labels."""
+    return (flattened if options.flatten else array_table)(stored, options, describe)
+
+
+def array_table(stored: StoredArray, options: ReadOptions, describe: Describe) -> ArrayTable:
     if len(stored.shape) not in (1, 2):
-        raise InputError(
-            f"{stored.path} must have the shape (rows, features), not {stored.shape}; "
-            "to cut it into patches, add a [patches] section to the run file"
-        )
+        message = f"{stored.path} must have the shape (rows, features), not {stored.shape}"
+        advice = "to cut it into patches, add a [patches] section to the run file"
+        if not stored.shape:
+            raise InputError(message)
+        hint = Hint("rows", f"if each vector along its last axis is a row, set flatten = true in [rows]; {advice}")
+        raise SequencesError(message, stored.path, hint)
     n_rows, width = stored.shape[:: -1 if options.transpose else 1] if len(stored.shape) == 2 else (1, *stored.shape)
     check_layout((n_rows, width), stored.dtype, stored.path)
     transposed = options.transpose and len(stored.shape) == 2
-    label: StoredArray | int | None = None
-    columns = None
-    if isinstance(options.labels, str):
-        label = describe(replace(options, array=options.labels))[0]
-        if label == stored:
-            raise InputError(f"{stored.path} holds one array, so [rows] labels must be the number of a column")
+    found: dict[str | int, StoredArray | int] = {}
+    for name in options.companions:
+        found[name] = label = companion_of(stored, "labels", name, options, describe)
         if sorted(label.shape) not in ([n_rows], [1, n_rows]):
             raise InputError(
                 f"{stored.path} has {n_rows:,} rows, but its labels have the shape {shape_text(label.shape)}"
             )
-        label, options = as_integers(label), replace(options, labels=None)  # a float would round a long id
-    if options.columns or options.ignore or options.labels is not None:
-        chosen, number = choose_columns(stored.path, [""] * width, options)
-        columns, width, label = tuple(chosen), len(chosen), label or number
+    columns, inside = None, [name for name in options.label_list if name not in found]
+    if options.columns or options.ignore or inside:
+        chosen, numbers = choose_columns(stored.path, [""] * width, replace(options, labels=inside))
+        columns, width = tuple(chosen), len(chosen)
+        found |= zip(inside, numbers, strict=True)
     dtype = as_integers(stored).dtype  # whose values have no rounding, though they come as floats
-    return ArrayTable(stored.path, n_rows, width, dtype, columns, None, label, stored, transposed)
+    labels = tuple(found[name] for name in options.label_list), tuple(map(str, options.label_list))
+    return ArrayTable(stored.path, n_rows, width, dtype, columns, None, *labels, stored, transposed)

@@ -34,7 +34,7 @@ _INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 
 @dataclass(frozen=True)
 class CsvTable(StoredTable):
-    """Reads a CSV file as rows. Its ``columns`` and its ``label`` are numbers."""
+    """Reads a CSV file as rows. Its ``columns`` and its ``label_keys`` are numbers."""
 
     columns: tuple[int, ...]
     delimiter: str = ","
@@ -61,7 +61,7 @@ class CsvTable(StoredTable):
             rows = records(_intact(self.path, text, self.after_line), self.delimiter, self.after_line)
             while batch := list(islice(rows, max(_BATCH_CELLS // self.n_cells, 1))):
                 values = self._values(batch)
-                yield RowBatch(values, None if self.label is None else [cells[self.label] for _, cells in batch], start)
+                yield RowBatch(values, [[cells[at] for _, cells in batch] for at in self.label_keys], start)
                 start, sums, last = start + len(batch), sums + np.nansum(values, axis=0), (batch[-1], values[-1])
         if start > 3:
             self._refuse_total(*last, sums, start)
@@ -149,6 +149,8 @@ def _first_lines(path: str, skip: int) -> tuple[list[str], bool]:
 def describe(path: str, options: ReadOptions) -> list[StoredTable]:
     if options.transpose:
         raise InputError(f"[rows] transpose is for arrays; save {path} with one sample in each line")
+    if options.flatten:
+        raise InputError(f"[rows] flatten is for arrays and nested columns, and each line of {path} is already a row")
     lines, is_all = _first_lines(path, options.skip_lines)
     size, ending = read_ending(path)
     layout = csv_layout.find_layout(path, lines, is_all, options)
@@ -159,7 +161,7 @@ def describe(path: str, options: ReadOptions) -> list[StoredTable]:
     n_cells = min(max(filled(layout.names), *map(filled, rows)), lengths[len(lengths) // 2])
     names = layout.names[: max(n_cells, filled(layout.names))] or [""] * n_cells
     index = [at for at, name in enumerate(names) if layout.names and (_INDEX.fullmatch(name) or not (at or name))]
-    chosen, label = choose_columns(path, names, options, index)
+    chosen, labels = choose_columns(path, names, options, index)
     unknown = [at for at in chosen if at >= n_cells and options.columns is None]
     chosen = [at for at in chosen if at not in unknown]
     is_doubtful = bool(ending) and n_cells - 1 in chosen and may_be_cut(path, ending, layout, is_all, n_cells - 1)
@@ -181,13 +183,11 @@ def describe(path: str, options: ReadOptions) -> list[StoredTable]:
     decimal = options.decimal or csv_layout.find_decimal(path, layout, chosen)
     how = layout.delimiter, decimal, layout.after_line, n_cells, size, options.mask_nan, max(guess, len(rows))
     extra = tuple(names[n_cells:]), min(unknown, default=len(names)) - n_cells
-    if not chosen or (label or 0) >= n_cells + extra[1]:
+    if not chosen or max(labels, default=0) >= n_cells + extra[1]:
         raise InputError(f"the rows of {path} leave out its column {names[unknown[0]]!r}; in [rows], set columns")
-    return [
-        CsvTable(
-            path, None, len(chosen), np.dtype(np.float64), tuple(chosen), features, label, *how, *extra, is_doubtful
-        )
-    ]
+    label_names = tuple(names[at] or str(at) for at in labels)
+    about = path, None, len(chosen), np.dtype(np.float64), tuple(chosen), features, tuple(labels), label_names, *how
+    return [CsvTable(*about, *extra, is_doubtful)]
 
 
 CSV = Reader("CSV", describe, "tables")

@@ -30,7 +30,7 @@ def rival_columns(file: Any, names: Sequence[str], width: int, beside_reals: boo
     A list of floats gives way only to at least as many floats. A list of integers, which may be ids, gives way to less.
     """
     rivals, in_text = [], {}
-    for name, leaves in _leaves_by_column(file).items():
+    for name, leaves in leaves_by_column(file).items():
         if name not in names:
             continue
         reals = sum(count for kind, count, _ in leaves if is_real(kind))
@@ -60,25 +60,25 @@ def _is_text(kind: Any) -> bool:
     return any(test(kind) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view))
 
 
-def _leaves(kind: Any) -> Iterator[Any]:
+def leaf_types(kind: Any) -> Iterator[Any]:
     """Yield the plain types within a type, in the order that Parquet stores them."""
     if isinstance(kind, pa.BaseExtensionType):
-        yield from _leaves(kind.storage_type)
+        yield from leaf_types(kind.storage_type)
     elif pa.types.is_dictionary(kind):
-        yield from _leaves(kind.value_type)
+        yield from leaf_types(kind.value_type)
     elif kind.num_fields:
         for number in range(kind.num_fields):
-            yield from _leaves(kind.field(number).type)
+            yield from leaf_types(kind.field(number).type)
     else:
         yield kind
 
 
-def _leaves_by_column(file: Any) -> dict[str, list[tuple[Any, float, float]]]:
+def leaves_by_column(file: Any) -> dict[str, list[tuple[Any, float, float]]]:
     """Give each leaf's type, and its mean numbers of values and of bytes in a row. All are in the footer."""
     about = file.metadata
     groups = list(islice((g for g in map(about.row_group, range(about.num_row_groups)) if g.num_rows), _GROUPS))
     n_rows, found = sum(group.num_rows for group in groups), dict[str, list[tuple[Any, float, float]]]()
-    leaves = ((field.name, kind) for field in file.schema_arrow for kind in _leaves(field.type))
+    leaves = ((field.name, kind) for field in file.schema_arrow for kind in leaf_types(field.type))
     for number, (name, kind) in enumerate(leaves):
         chunks = [group.column(number) for group in groups]
         count, size = sum(each.num_values for each in chunks), sum(each.total_uncompressed_size for each in chunks)

@@ -55,8 +55,8 @@ def choose_among(
         if (name := options.array.strip("/")) in unread:
             raise InputError(f"{path} holds {_listed({name: unread[name]})}; {_ONLY}, so save it as one", path=path)
         return choose_array(path, shapes, options)
-    unread = {name: each for name, each in unread.items() if name != options.labels and each.n_values != 0}
-    if unread and not shapes.keys() - {options.labels}:
+    unread = {name: each for name, each in unread.items() if name not in options.companions and each.n_values != 0}
+    if unread and not shapes.keys() - set(options.companions):
         raise DamagedFileError(path, f"holds {_listed(unread)}; {_ONLY}, so save it as one")
 
     def check(name: str) -> str:

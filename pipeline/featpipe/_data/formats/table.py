@@ -14,13 +14,25 @@ from featpipe._config import ReadOptions
 
 BATCH_BYTES = 2**24
 
+BAND_BYTES = 2**27
+"""The most that a task holds to read tall chunks only once, unless one chunk is larger."""
+
 _COUNTERS = ("id", "index", "idx", "level_0", "row_id")
 
 
 class RowBatch(NamedTuple):
     values: np.ndarray  # as stored
-    labels: list[str] | None
+    labels: list[list[str]]  # for each column of labels
     first_row: int
+    origins: np.ndarray | None = None  # each row's sequence and position, if it has them
+
+
+class SequencesError(AmbiguousFileError):
+    """Says that a file's vectors lie along several axes, so that they are rows only with ``flatten``."""
+
+    def __init__(self, message: str, path: str, hint: Hint, may_be_masked: bool = False) -> None:
+        super().__init__(message, path, hint, {"flatten": True})
+        self.may_be_masked = may_be_masked  # since something else in the file has a value for each position
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,8 @@ class StoredTable(ABC):
     dtype: np.dtype
     columns: tuple[Any, ...] | None  # how the reader finds each feature; None for all, in order
     names: tuple[str, ...] | None  # of the features
-    label: Any  # how the reader finds the labels, if there are any
+    label_keys: tuple[Any, ...]  # how the reader finds each column of labels
+    label_names: tuple[str, ...]
 
     @abstractmethod
     def parts(self) -> Sequence[tuple[Any, int]]:
@@ -47,6 +60,11 @@ class StoredTable(ABC):
     def stored_dtype(self) -> np.dtype:
         """The type that its values were rounded to."""
         return self.dtype
+
+    @property
+    def origin_width(self) -> int:
+        """How many numbers say where a row is in the file, unless its own number does."""
+        return 0
 
     @property
     def peak_bytes(self) -> int:
@@ -67,6 +85,26 @@ class StoredTable(ABC):
         return replace(self, names=names, columns=tuple(places[name] for name in names))
 
 
+@dataclass(frozen=True)
+class SeekableTable(StoredTable):
+    """Reads any range of its rows, if it is `seekable`."""
+
+    @property
+    @abstractmethod
+    def seekable(self) -> bool:
+        """Whether a block is read without decoding many times its size."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def labels(self, start: int, stop: int, column: int = 0) -> list[str]: ...
+
+    @abstractmethod
+    def origins(self, start: int, stop: int) -> np.ndarray:
+        """Return `origin_width` numbers for each row."""
+
+
 def as_labels(values: Any) -> list[str]:
     """Write labels as text, the same for 3 and 3.0, so that the format of the file does not show."""
     values = values.tolist() if isinstance(values, np.ndarray) else values
@@ -85,7 +123,7 @@ def _as_label(value: Any) -> str:
 
 def choose_columns(
     path: str, names: Sequence[str], options: ReadOptions, aside: Sequence[int] = ()
-) -> tuple[list[int], int | None]:
+) -> tuple[list[int], list[int]]:
     """Return the numbers of the features' columns, and of the labels'.
 
     Those ``aside`` are taken only by name or number.
@@ -109,15 +147,15 @@ def choose_columns(
             raise InputError(f"[rows] {key} names the column {wanted!r}, which {path} lacks; {has}")
         return found
 
-    label = None if options.labels is None else find("labels", options.labels)[0]
-    left_out = {label, *(at for wanted in options.ignore or () for at in find("ignore", wanted))}
+    labels = [find("labels", wanted)[0] for wanted in options.label_list]
+    left_out = {*labels, *(at for wanted in options.ignore or () for at in find("ignore", wanted))}
     if options.columns is None:
         chosen = [at for at in range(len(names)) if at not in aside]
     else:
         chosen = [at for wanted in options.columns for at in find("columns", wanted)]
     if not (chosen := [at for at in dict.fromkeys(chosen) if at not in left_out]):
         raise InputError(f"{path} has no column left to take features from")
-    return chosen, label
+    return chosen, labels
 
 
 def refuse_text(path: str, columns: list[str | int], example: object, options: ReadOptions) -> None:

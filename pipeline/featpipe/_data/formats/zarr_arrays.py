@@ -96,7 +96,7 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     array = open_node(path)
     inner, axes = "", ()
     if isinstance(array, zarr.Group):
-        nodes = nodes_in(path, array, [name for name in (options.array, options.labels) if isinstance(name, str)])
+        nodes = nodes_in(path, array, list(filter(None, [options.array, *options.companions])))
         if options.array is None:
             check_no_lost_array(path, nodes)
         inner, axes = _data_among(path, nodes, options)

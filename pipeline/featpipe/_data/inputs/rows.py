@@ -15,7 +15,7 @@ from featcore._base import InputError, warn_of
 from featpipe._base import abbreviate
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import Patches, ReadSettings
-from featpipe._data.formats import ArrayTable, CsvTable, StoredArray, StoredTable
+from featpipe._data.formats import ArrayTable, CsvTable, FlattenedArray, StoredArray, StoredTable
 from featpipe._data.inputs.base import UNKNOWN_ROWS, Dataset, Input, PatchSpec, write_once
 from featpipe._data.rows import (
     FeatureRange,
@@ -99,8 +99,7 @@ class RowInput(Input):
     def _check_headers(self) -> tuple[int, int] | None:
         if not self._with_rows:
             if self.has_all_headers:
-                files = self.source.files
-                raise InputError(f"{files[0].path if len(files) == 1 else 'the source'} has no rows")
+                raise self._no_rows()
             return None
         first = self._with_rows[0]
         if odd := next((table for table in self._with_rows if table.width != first.width), None):
@@ -108,8 +107,21 @@ class RowInput(Input):
                 f"the rows of {first.path} have {first.width:,} features, and those of {odd.path} have {odd.width:,}; "
                 "all must be equally wide"
             )
+        if odd := next((table for table in self._with_rows if table.origin_width != first.origin_width), None):
+            raise InputError(
+                f"{first.path} has {first.origin_width + 1} axes, and {odd.path} has {odd.origin_width + 1}; "
+                "with [rows] flatten, all must have as many"
+            )
         counts, _ = [table.n_rows for table in self._tables], self.patch_spec  # each refuses files that are not alike
         return sum(filter(None, counts)) if self.has_all_headers and None not in counts else UNKNOWN_ROWS, first.width
+
+    def _no_rows(self) -> InputError:
+        files = self.source.files
+        return InputError(f"{files[0].path if len(files) == 1 else 'the source'} {self._why_idle(files[0].path)}")
+
+    def _why_idle(self, path: str) -> str:
+        options = self.reading.options
+        return "has no rows" + " that are neither masked nor skipped" * bool(options.mask or options.skip_positions)
 
     def _copy(self, context: StageContext, target: str) -> Dataset:
         given, (options, dtype), n_tasks = self, self.reading, context.planned_tasks()
@@ -117,7 +129,7 @@ class RowInput(Input):
             tables, scratch = given._tables, scratch_for(target, n_tasks, list(given.headers.skipped))
             largest = max(tables, key=lambda table: table.peak_bytes)
             context.workers.check_memory(largest.peak_bytes, f"reading {largest.path}")
-            spool = Spool(scratch, tables[0].width, dtype, has_labels=tables[0].label is not None)
+            spool = Spool(scratch, tables[0].width, dtype, tables[0].origin_width, len(tables[0].label_keys))
             spool.begin(sum(table.n_rows or 0 for table in tables), context.checkpoints.is_resumed)
             context.progress.set(0, sum(size for table in tables for _, size in table.parts()))
             copied = spool_rows(context, tables, spool, options, n_tasks)
@@ -125,24 +137,28 @@ class RowInput(Input):
                 break
             _files.remove(spool.folder)
             given = given._without(copied.skipped)
-        context.progress.set(0, n_rows := count_rows(copied.pieces))
+        if not (n_rows := count_rows(copied.pieces)):
+            raise given._no_rows()
+        context.progress.set(0, n_rows)
 
         def write() -> FileCounts:
             pack(context, spool, copied.pieces, StratifiedDraw(n_rows, n_rows, 0), target)
             counts = Counter[str]()
             for path, count in copied.counts:
                 counts[path] += count
-            return FileCounts(list(counts), list(counts.values()))
+            return FileCounts(list(+counts), list((+counts).values()))  # without files that are wholly masked
 
         location, files = write_once(context.checkpoints, write, target)
-        rows = ShardRows.of_dataset(location, options.mask_nan, spool.has_labels)
+        rows = ShardRows.of_dataset(location, options.mask_nan, tables[0].label_names, spool.origin_width > 0)
         if given._is_narrowed:
             copied.range[0].check_cast()
         return given._dataset(replace(rows, stored_dtype=coarsest(tables)), files)
 
     def _dataset(self, rows: ShardRows, files: FileCounts) -> Dataset:
         summary = self._summarize(rows, files) | ({"columns": self.columns} if self.columns else {})
-        _warn_of_mixed_arrays([table.stored for table in self._tables if isinstance(table, ArrayTable)])
+        _warn_of_mixed_arrays(
+            [table.stored for table in self._tables if isinstance(table, ArrayTable | FlattenedArray)]
+        )
         if cut := [table.path for table in self._tables if isinstance(table, CsvTable) and table.may_be_cut]:
             warn_of(
                 [

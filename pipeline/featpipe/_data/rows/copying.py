@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from featcore._base import DamagedFileError, warn_of
-from featcore._engine import checked, merge_tree
+from featcore._engine import merge_tree
 from featpipe._cluster import StageContext, run_resumable
 from featpipe._config import ReadOptions
 from featpipe._data.formats import StoredTable
+from featpipe._data.rows.shards import checked_rows
 from featpipe._data.rows.spool import Spool, SpoolFile, SpoolWriter
 from featpipe._data.sources import Skipped, skip_or_raise
 
@@ -90,9 +91,9 @@ def _copy(spool: Spool, parts: list[tuple[StoredTable, Any]], number: int, optio
     for table, part in parts:
         first = key
         try:
-            for values, labels, first_row in table.batches(part):
-                rows = checked(values, spool.dtype, table.path, first_row, options.mask_nan)
-                writer.add(np.arange(key, key := key + len(rows)), rows, labels=labels)
+            for values, labels, first_row, origins in table.batches(part):
+                rows = checked_rows(table, values, first_row, partial(np.array, origins), spool.dtype, options.mask_nan)
+                writer.add(np.arange(key, key := key + len(rows)), rows, 0 if origins is None else origins, labels)
                 ranges = [merge_tree([*ranges, FeatureRange.of(values)])]
         except DamagedFileError as error:
             skip_or_raise(table.path, error, skipped if options.skip_unreadable else None)

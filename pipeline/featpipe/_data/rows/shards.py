@@ -1,7 +1,7 @@
 """Rows in one or several files, read where they are."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from featcore import _files
+from featcore._base import Hint, InputError, add_hint
 from featcore._engine import checked, rounding_of
 from featpipe._config import ReadOptions
-from featpipe._data.formats import ZARR, ArrayTable, StoredTable, as_table, read_headers
-from featpipe._storage import LABELS
+from featpipe._data.formats import ZARR, SeekableTable, StoredArray, StoredTable, array_table, read_headers
+from featpipe._storage import ORIGINS, label_arrays
 
 _MOST_IN_PLACE = 1_024
 """Shards. Every task carries the header of each."""
@@ -21,7 +22,7 @@ _MOST_IN_PLACE = 1_024
 
 @dataclass(frozen=True)
 class ShardRows:
-    tables: tuple[ArrayTable, ...]
+    tables: tuple[SeekableTable, ...]
     edges: tuple[int, ...]
     dtype: np.dtype
     stored_dtype: np.dtype
@@ -33,11 +34,14 @@ class ShardRows:
         return cls(tuple(tables), edges, dtype, coarsest(tables), has_missing)
 
     @classmethod
-    def of_dataset(cls, location: str, has_missing: bool, has_labels: bool = False) -> Self:
-        look = partial(read_headers, location, ZARR)
-        table = as_table(look(ReadOptions())[0], ReadOptions(), look)
-        if has_labels:
-            table = replace(table, label=read_headers(_files.join(location, LABELS), ZARR, ReadOptions())[0])
+    def of_dataset(
+        cls, location: str, has_missing: bool, label_names: Sequence[str] = (), has_origins: bool = False
+    ) -> Self:
+        """Open one of our own datasets, and perhaps the labels and the origins in its folder."""
+        labels = tuple(_headers(_files.join(location, name))[0] for name in label_arrays(len(label_names)))
+        origins = _headers(_files.join(location, ORIGINS))[0] if has_origins else None
+        table = array_table(_headers(location)[0], ReadOptions(), _headers)
+        table = replace(table, label_keys=labels, label_names=tuple(label_names), stored_origins=origins)
         return cls.of([table], table.dtype, has_missing)
 
     @property
@@ -45,22 +49,56 @@ class ShardRows:
         return self.edges[-1], self.tables[0].width
 
     @property
-    def has_labels(self) -> bool:
-        return self.tables[0].label is not None
+    def label_names(self) -> tuple[str, ...]:
+        return self.tables[0].label_names
+
+    @property
+    def origin_width(self) -> int:
+        return self.tables[0].origin_width
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        parts = [checked(t.read(a, b), self.dtype, t.path, a, self.has_missing) for t, a, b in self._parts(start, stop)]
+        parts = [
+            checked_rows(table, table.read(a, b), a, partial(table.origins, a, b), self.dtype, self.has_missing)
+            for table, a, b in self._parts(start, stop)
+        ]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, self.shape[1]), self.dtype), *parts])
 
-    def labels(self, start: int, stop: int) -> list[str]:
-        return [label for table, first, last in self._parts(start, stop) for label in table.labels(first, last)]
+    def labels(self, start: int, stop: int, column: int = 0) -> list[str]:
+        return [label for table, a, b in self._parts(start, stop) for label in table.labels(a, b, column)]
 
-    def _parts(self, start: int, stop: int) -> Iterator[tuple[ArrayTable, int, int]]:
+    def origins(self, start: int, stop: int) -> np.ndarray:
+        """Return each row's sequence and position in its file."""
+        return np.concatenate([table.origins(a, b) for table, a, b in self._parts(start, stop)])
+
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[SeekableTable, int, int]]:
         while start < stop:
             number = bisect_right(self.edges, start) - 1
             first, end = self.edges[number], min(self.edges[number + 1], stop)
             yield self.tables[number], start - first, end - first
             start = end
+
+
+def _headers(location: str, options: ReadOptions | None = None) -> list[StoredArray]:
+    return read_headers(location, ZARR, options or ReadOptions())
+
+
+def checked_rows(
+    table: StoredTable,
+    values: np.ndarray,
+    first_row: int,
+    origins: Callable[[], np.ndarray],
+    dtype: np.dtype,
+    has_missing: bool,
+) -> np.ndarray:
+    """Convert a table's values as `checked` does. If its rows are positions, a refusal gives the index in the file."""
+    try:
+        return checked(values, dtype, table.path, first_row, has_missing)
+    except InputError as error:
+        if table.origin_width:
+            is_bad = (np.abs(values) > np.finfo(dtype).max) | (np.isnan(values) & (not has_missing))
+            index = origins()[is_bad.any(axis=1).argmax()].tolist()
+            add_hint(error, Hint("rows", f"that is at {index} in the file; if it is padding, name a mask in [rows]"))
+        raise
 
 
 def coarsest(tables: list[StoredTable]) -> np.dtype:
@@ -73,5 +111,5 @@ def can_stay(tables: list[StoredTable], options: ReadOptions) -> bool:
 
     Damage shows only when a file is read, so skipping needs a pass before any row has its number.
     """
-    seekable = all(isinstance(table, ArrayTable) and table.seekable for table in tables)
+    seekable = all(isinstance(table, SeekableTable) and table.seekable for table in tables)
     return seekable and len(tables) <= _MOST_IN_PLACE and not options.skip_unreadable

@@ -9,6 +9,7 @@ import shutil
 import sys
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from featcore._engine import block_rows
 from featpipe._base import DamagedWorkError
 from featpipe._cluster import StageContext, count_whole, run_resumable
 from featpipe._data.rows.stratified import StratifiedDraw
-from featpipe._storage import LABELS, ORIGINS, create_beside, create_rows, digest, open_to_read, open_to_write
+from featpipe._storage import ORIGINS, create_beside, create_rows, digest, label_arrays, open_to_read, open_to_write
 
 PIECE_BYTES = 2**23
 
@@ -49,7 +50,7 @@ class Spool:
     width: int
     dtype: np.dtype
     origin_width: int = 0
-    has_labels: bool = False
+    n_labels: int = 0  # columns of them
 
     @property
     def record(self) -> np.dtype:
@@ -60,7 +61,7 @@ class Spool:
         return self.folder.rpartition("/")[2]
 
     def read_back(self, piece: SpoolFile) -> None:
-        labels = _files.read_bytes(f"{piece.path}.labels") if self.has_labels else b""
+        labels = b"".join(_files.read_bytes(f"{piece.path}.{name}") for name in label_arrays(self.n_labels))
         if _checksum(np.frombuffer(_files.read_bytes(piece.path), np.uint8), labels) != piece.checksum:
             raise DamagedWorkError(piece.path)
 
@@ -81,16 +82,17 @@ class SpoolWriter:
     def __init__(self, spool: Spool, task: int) -> None:
         self._spool, self._task, self._record = spool, task, spool.record
         self._waiting: list[np.ndarray] = []
-        self._labels: list[str] = []
+        self._labels = [list[str]() for _ in range(spool.n_labels)]
         self._n_bytes = 0
         self._pieces: list[SpoolFile] = []
 
-    def add(self, keys: np.ndarray, rows: np.ndarray, origins: Any = 0, labels: list[str] | None = None) -> None:
+    def add(self, keys: np.ndarray, rows: np.ndarray, origins: Any = 0, labels: Sequence[list[str]] = ()) -> None:
         records = np.empty(len(keys), self._record)
         records["key"], records["origin"], records["row"] = keys, origins, rows
         self._waiting.append(records.view(np.uint8))
-        self._labels += labels or []
-        self._n_bytes += records.nbytes + sum(map(len, labels or ()))
+        for waiting, column in zip(self._labels, labels, strict=True):
+            waiting += column
+        self._n_bytes += records.nbytes + sum(sum(map(len, column)) for column in labels)
         if self._n_bytes >= PIECE_BYTES // 2:
             self.finish()
 
@@ -99,12 +101,14 @@ class SpoolWriter:
             content = np.concatenate(self._waiting) if len(self._waiting) > 1 else self._waiting[0]
             path = _files.join(self._spool.folder, f"{self._task}-{len(self._pieces)}")
             _files.write_bytes(path, content.data)
-            if labels := json.dumps(self._labels).encode() * self._spool.has_labels:
-                _files.write_bytes(f"{path}.labels", labels)
+            labels = [json.dumps(column).encode() for column in self._labels]
+            for name, text in zip(label_arrays(len(labels)), labels, strict=True):
+                _files.write_bytes(f"{path}.{name}", text)
             bins = content.view(self._record)["key"] // block_rows(self._spool.width)
-            counted, checksum = np.unique(bins, return_counts=True), _checksum(content, labels)
-            self._pieces.append(SpoolFile(path, *counted, checksum, sum(map(sys.getsizeof, self._labels)) // len(bins)))
-        self._waiting, self._labels, self._n_bytes = [], [], 0
+            counted, checksum = np.unique(bins, return_counts=True), _checksum(content, b"".join(labels))
+            label_bytes = max((sum(map(sys.getsizeof, column)) for column in self._labels), default=0)
+            self._pieces.append(SpoolFile(path, *counted, checksum, label_bytes // len(bins)))
+        self._waiting, self._labels, self._n_bytes = [], [[] for _ in self._labels], 0
         return self._pieces
 
 
@@ -130,8 +134,8 @@ def pack(
     create_rows(target, shape, spool.dtype.name, **notes)
     if spool.origin_width:
         create_beside(target, ORIGINS, shape, (spool.origin_width,), "int64")
-    if spool.has_labels:
-        create_beside(target, LABELS, shape, (), str)
+    for name in label_arrays(spool.n_labels):
+        create_beside(target, name, shape, (), str)
     bins, places = np.unique(np.concatenate([piece.bins for piece in pieces]), return_inverse=True)
     totals = np.bincount(places, np.concatenate([piece.counts for piece in pieces])).astype(np.int64)
     ends, spans = np.cumsum(totals), np.array([piece.bins[[0, -1]] for piece in pieces])
@@ -154,7 +158,7 @@ def pack(
         amounts.append(len(band))
     spent, found = sorted(last_use, key=last_use.__getitem__, reverse=True), Counter[int]()
     arrays = [target] + [
-        _files.join(target, name) for name in [ORIGINS] * (spool.origin_width > 0) + [LABELS] * spool.has_labels
+        _files.join(target, name) for name in [ORIGINS] * (spool.origin_width > 0) + label_arrays(spool.n_labels)
     ]
     read_back = partial(_read_band, arrays, size)
 
@@ -188,9 +192,9 @@ def _pack_band(
     records = np.frombuffer(content, record)
     picks = np.argsort(records["key"], kind="stable")[chosen.at(np.arange(band.start, band.stop)) - n_before]
     open_to_write(target)[rows] = records["row"][picks]
-    if spool.has_labels:
-        labels = [label for path, a, b in parts for label in json.loads(_files.read_bytes(f"{path}.labels"))[a:b]]
-        open_to_write(_files.join(target, LABELS))[rows] = np.array(labels, np.dtypes.StringDType())[picks]
+    for name in label_arrays(spool.n_labels):
+        labels = [label for path, a, b in parts for label in json.loads(_files.read_bytes(f"{path}.{name}"))[a:b]]
+        open_to_write(_files.join(target, name))[rows] = np.array(labels, np.dtypes.StringDType())[picks]
     if not spool.origin_width:
         return {}
     open_to_write(_files.join(target, ORIGINS))[rows] = origins = records["origin"][picks]

@@ -37,9 +37,13 @@ def headers_of(files: Sequence[SourceFile], options: ReadOptions, as_rows: bool)
 
     def one(file: SourceFile) -> list[Any]:
         assert file.reader is not None
-        look = partial(read_headers, file.path, file.reader)
+        reader = file.reader
+
+        def look(path: str, options: ReadOptions) -> list[Any]:
+            return read_headers(path, reader, options)
+
         try:
-            found = [each for each in look(options) if not (as_rows and _is_empty(each))]
+            found = [each for each in look(file.path, options) if not (as_rows and _is_empty(each))]
             return [
                 as_table(each, options, look) if as_rows and isinstance(each, StoredArray) else each for each in found
             ]

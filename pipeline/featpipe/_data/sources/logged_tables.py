@@ -10,6 +10,7 @@ from featcore import _files
 from featcore._base import InputError
 from featpipe._config import ReadOptions
 from featpipe._data.formats import Reader
+from featpipe._data.sources.dataset_folders import DatasetFolders
 
 _LOGS = {
     "_delta_log": ("a Delta Lake table", None),
@@ -31,13 +32,16 @@ class LoggedTables:
     def __init__(self) -> None:
         self._listed: dict[str, list[str]] = {}
         self._refusals: dict[str, Reader | None] = {}
+        self._datasets = DatasetFolders()
 
     def note(self, folder: str, names: Collection[str]) -> None:
         """Note a folder's listing, which spares asking for each log."""
         self._listed[folder.rstrip("/")] = [log for log in _LOGS if log in names]
 
     def refusal_of(self, path: str, reader: Reader | None) -> Reader | None:
-        """Return a reader that refuses a file, if it is part of such a table."""
+        """Return a reader that refuses a file, if it is part of such a table. Arrow files have rules of their own."""
+        if reader and reader.name == "Arrow":
+            return self._datasets.reader_of(path)
         if reader is None or reader.name != "Parquet":
             return None
         folder, _, name = path.rpartition("/")

@@ -1,13 +1,21 @@
 """What each stage's result depends on, as a chain of digests. Work is reused where its digest is the same."""
 
 from functools import cached_property
+from typing import Any
 
 import featcore
 from featcore._learners import training_arguments
 from featpipe._cluster import packages
-from featpipe._config import Patches, Settings, learner_of, read_settings, whitening_of
+from featpipe._config import Patches, ReadOptions, Settings, learner_of, read_settings, whitening_of
 from featpipe._run.planning.inputs import InputStates
 from featpipe._storage import digest
+
+_LATER_KEYS = ("flatten", "mask", "skip_positions")
+"""Stored digests were made without these, so they count only where they are set."""
+
+
+def _reading_keys(options: ReadOptions) -> dict[str, Any]:
+    return {key: value for key, value in vars(options).items() if value or key not in _LATER_KEYS}
 
 
 class Digests:
@@ -21,7 +29,7 @@ class Digests:
         cutting = patches and (patches.model_dump(exclude=set(Patches.CONTRAST_KEYS)), settings.seed)
         # Only the contrast keys that are given count: stored patches take the others from their notes.
         contrast = patches and patches.model_dump(include=set(Patches.CONTRAST_KEYS), exclude_unset=True)
-        self._rows = fingerprints[0], vars(reading.options), settings.dtype, cutting, contrast
+        self._rows = fingerprints[0], _reading_keys(reading.options), settings.dtype, cutting, contrast
         validation = settings.validation and settings.validation.files
         self._split = fingerprints[1], validation, settings.rows.norm_ratio, settings.seed, settings.gate is not None
         self._gram_limit = [] if settings.gram_limit is None else [settings.gram_limit]

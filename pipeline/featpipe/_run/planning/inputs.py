@@ -10,7 +10,7 @@ from featcore._engine import MAX_HELD_OUT
 from featcore._learners import model_files
 from featpipe._base import log
 from featpipe._config import ReadSettings, Settings, in_section, learner_of, read_settings
-from featpipe._data import Input, PatchInput, RowInput, Source, find_source
+from featpipe._data import Input, PatchInput, RowInput, Source, find_source, shards_of
 from featpipe._storage import MODEL, SourceState, blaming_changes
 
 
@@ -33,7 +33,8 @@ class RunInputs:
     @classmethod
     def open(cls, settings: Settings) -> Self:
         """Find the files, and read and check the first headers."""
-        source, held = training_source(settings)
+        (source, held), options = training_source(settings), read_settings(settings).options
+        source, held = shards_of(source, options), held and shards_of(held, options)
         models = [_model_file(path) for path in model_files(learner_of(settings)).values()]
         states = InputStates(source.state(), held.state() if held else SourceState.of([]), SourceState.of(models))
         with blaming_changes(states):
@@ -133,7 +134,8 @@ def _without_labels(reading: ReadSettings) -> ReadSettings:
     options = reading.options
     if options.labels is None:
         return reading
-    return reading._replace(options=replace(options, labels=None, ignore=[*(options.ignore or ()), options.labels]))
+    ignore = [*(options.ignore or ()), *options.label_list]
+    return reading._replace(options=replace(options, labels=None, ignore=ignore))
 
 
 def _model_file(path: str | os.PathLike[str]) -> str:

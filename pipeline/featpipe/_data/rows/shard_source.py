@@ -1,0 +1,40 @@
+"""The files among a source's that give no rows of their own, such as a shard's mask."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from featcore import _files
+from featpipe._config import ReadOptions
+from featpipe._data.formats import NO_ROWS, side_file
+from featpipe._data.sources import Source
+from featpipe._storage import SourceState
+
+
+@dataclass(frozen=True)
+class ShardSource(Source):
+    """Holds a source of rows, and the files beside its shards that hold their masks and labels."""
+
+    side_files: list[str] = field(default_factory=list)
+
+    def state(self) -> SourceState:
+        return SourceState.of([*(file.path for file in self.files), *self.side_files])
+
+
+def side_files(paths: list[str], options: ReadOptions) -> list[str]:
+    """Find the files that hold these files' masks and labels."""
+    children = cache(_files.children)
+
+    def exists(path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return bool(_files.kind_of(path)) if _files.is_web(path) else name in children(folder)
+
+    found = (side_file(path, name, exists) for path in paths for name in options.companions)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def shards_of(source: Source, options: ReadOptions) -> Source:
+    """Set a source's side files apart from its shards. A change to one is a change to the source."""
+    beside = dict.fromkeys(side_files([file.path for file in source.files], options))
+    shards = [file for file in source.files if file.path not in beside and file.reader != NO_ROWS]
+    left_over = [file.path for file in source.files if file.reader == NO_ROWS]
+    return ShardSource(shards, source.passed_over + left_over, list(beside)) if shards else source
