@@ -25,11 +25,34 @@ from featflows.cli.options import (
 def init(
     source: Annotated[str, typer.Argument(help="A folder, file, glob or URL.")],
     array: Array = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            "--kind",
+            metavar="KIND",
+            help="What its arrays are: activations, cube, volume, images, recording, rows or columns.",
+        ),
+    ] = None,
 ) -> None:
     """Say what a source holds, and print a run file that suits it."""
     from featpipe._commands import suggest
 
-    sys.stdout.buffer.write(suggest(source, array).encode())  # a run file is UTF-8, whatever the terminal's encoding
+    text = suggest(source, array, kind, _ask)
+    sys.stdout.buffer.write(text.encode())  # a run file is UTF-8, whatever the terminal's encoding
+
+
+def _ask(question: str, answers: dict[str, str]) -> str | None:
+    """Ask on the terminal, by way of stderr since stdout is the run file. Without a terminal, say what is guessed."""
+    names = list(answers)
+    print(question, *(f"  {name:<11}  {meaning}" for name, meaning in answers.items()), sep="\n", file=sys.stderr)
+    while sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        print(f"Which is it? [{names[0]}] ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            break
+        if chosen := [name for name in names if name.startswith(line.strip().lower())]:
+            return chosen[0]
+    print(f"Guessing {names[0]}; to say what it is, give --kind.", file=sys.stderr)
+    return None
 
 
 def patches(

@@ -22,7 +22,7 @@ from .formats import (
 )
 from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, PatchSpec, RowInput, load_in_stages
 from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
-from .rows import RowFilter, ShardRows, filter_rows, shards_of
+from .rows import RowFilter, ShardRows, filter_rows, shards_of, side_files
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
 
 __all__ = [
@@ -68,5 +68,6 @@ __all__ = [
     "reader_packages",
     "shards_of",
     "side_file",
+    "side_files",
     "skip_or_raise",
 ]

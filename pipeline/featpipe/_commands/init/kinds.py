@@ -150,7 +150,7 @@ def _sample(stored: StoredArray, sizes: tuple[int, ...]) -> np.ndarray:
 
 
 def _roughness(values: np.ndarray, axis: int) -> float:
-    """Return 1 less the correlation of neighbours along an axis: about 1 for unrelated values, and 0 for smooth ones."""
+    """Return 1 less the correlation of neighbours along an axis: about 1 for noise, and 0 for smooth values."""
     variance = values.var(int(axis)).mean()
     return float(np.square(np.diff(values, axis=axis)).mean() / (2 * variance)) if variance else math.inf
 

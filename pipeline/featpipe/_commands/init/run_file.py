@@ -41,7 +41,7 @@ _WIDE_FEATURES, _WIDE_ATOMS = 128, 10_000
 """Sources this wide, with rows for so many atoms, are told of OMP in rounds."""
 
 _SIZES: dict[Kind | None, tuple[int, int, int]] = {"activations": (8, 8_192, 32), "cube": (1, 32, 4)}
-"""Atoms for each feature, the most atoms and the most in a code. A scene mixes few materials, and a model many features."""
+"""Atoms for each feature, the most atoms, and the most in a code. A scene is a mix of only a few materials."""
 
 _OUTLYING = 5.0
 _LEAST_FILES = 5

@@ -1,6 +1,6 @@
 from .copying import FeatureRange, spool_rows
+from .shard_source import shards_of, side_files
 from .shards import ShardRows, can_stay, coarsest
-from .side_files import shards_of, side_files
 from .spool import Spool, SpoolFile, SpoolWriter, count_rows, pack, scratch_for
 from .stratified import MAX_DRAWS, StratifiedDraw
 from .subsets import RowFilter, filter_rows
