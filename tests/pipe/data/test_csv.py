@@ -30,7 +30,7 @@ def parse(tmp_path):
         (tmp_path / "a.csv").write_bytes(text.encode(encoding))
         (table,) = read_headers(str(tmp_path / "a.csv"), CSV, ReadOptions(**keys))
         batches = list(table.batches(None))
-        parse.labels = [label for batch in batches for label in batch.labels or ()]
+        parse.labels = [label for batch in batches for column in batch.labels for label in column]
         return np.vstack([batch.values for batch in batches])
 
     return parse

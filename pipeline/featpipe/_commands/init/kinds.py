@@ -108,13 +108,13 @@ def _of_stack(found: SourcePreview, stored: StoredArray) -> Guess:
     values = _sample(stored, (*[2] * (len(shape) - 3), 64, 64, 512))
     if stored.dtype.kind == "f" and _ACTIVATIONS.search(name):
         return guess("activations", f"it is called {name}")
-    if stored.dtype.kind == "f" and _roughness(values, -1) > _ROUGH:
-        return guess("activations", "neighbours along its last axis are unrelated")
     if len(shape) == 3 and shape[axis := band_axis(stored)] >= _LEAST_BANDS:
         if _SPECTRA.search(name):
             return guess("cube", f"it is called {name}")
-        if shape.count(shape[axis]) == 1 and _leading_share(values, axis) > 0.97:
-            return guess("cube", f"three spectra span nearly all of its {shape[axis]:,} bands")
+        if shape.count(shape[axis]) == 1 and _roughness(values, axis) < _SMOOTH and _leading_share(values, axis) > 0.97:
+            return guess("cube", f"three smooth spectra span nearly all of its {shape[axis]:,} bands")
+    if stored.dtype.kind == "f" and _roughness(values, -1) > _ROUGH:
+        return guess("activations", "neighbours along its last axis are unrelated")
     is_stack = shape[0] > 4 * max(shape[1:]) or min(shape[-3:]) < 8
     return guess("images" if is_stack else "volume", "only its shape tells")
 

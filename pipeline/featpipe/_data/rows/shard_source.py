@@ -37,4 +37,6 @@ def shards_of(source: Source, options: ReadOptions) -> Source:
     beside = dict.fromkeys(side_files([file.path for file in source.files], options))
     shards = [file for file in source.files if file.path not in beside and file.reader != NO_ROWS]
     left_over = [file.path for file in source.files if file.reader == NO_ROWS]
-    return ShardSource(shards, source.passed_over + left_over, list(beside)) if shards else source
+    if not (shards and (beside or left_over)):
+        return source
+    return ShardSource(shards, source.passed_over + left_over, list(beside))
