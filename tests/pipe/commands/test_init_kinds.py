@@ -109,6 +109,13 @@ def test_one_of_several_layers_is_a_marked_guess(tmp_path):
     assert "guess" not in (text := suggest(str(tmp_path), "layer_2")) and 'mask = "attention_mask"' in text
 
 
+def test_a_chunk_of_padding_that_zarr_left_out(tmp_path):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    group.create_array("hidden", data=NOISE)
+    group.create_array("attention_mask", data=np.tile(np.arange(20) < 10, (12, 1)), chunks=(12, 10))
+    assert tomllib.loads(suggest(str(tmp_path)))["allow_missing_chunks"]
+
+
 def test_the_kind_answers_the_question(tmp_path):
     np.save(tmp_path / "a.npy", NOISE)
     for kind, line in {"volume": "size = [8, 8, 8]", "images": "size = [1, 8, 8]", "cube": "flatten = true"}.items():

@@ -14,7 +14,9 @@ import featcore as fc
 import featpipe
 from caches import KEYS, WRITERS, rows_of, saved_dataset, shard, table_of, write_shards
 from featpipe._config.settings import as_settings
+from featpipe._data.formats.flat import FlatArray
 from featpipe._run.planning.inputs import RunInputs
+from stores import web_store
 
 SHARDS = [shard(1), shard(2, 5, 14), shard(3, 4, 3)]
 ONE = SHARDS[0]
@@ -196,6 +198,16 @@ def test_flat_rows_in_arrow_and_a_stream_that_is_cut_between_batches(read, tmp_p
         read(file)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "write, name", [(caches.npy, "hidden_0.npy"), (caches.arrow, "shard_0.arrow"), (caches.pt, "shard_0.pt")]
+)
+def test_a_cache_on_a_web_server(write, name, read, tmp_path):
+    with web_store(write_shards(tmp_path / "cache", write, [ONE])) as web:
+        assert_array_equal(read(f"{web.url}/{name}", rows=KEYS), rows_of([ONE]))
+        check(read.dataset.rows, [ONE], 2, 9)
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -217,6 +229,13 @@ def test_what_torch_saves(read, tmp_path, monkeypatch):
     torch.save(content, file := tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     assert_array_equal(read(file, array="layers/1", rows=KEYS | {"labels": "words"}), rows_of([ONE]))
     assert read.dataset.rows.labels(0, 3) == words[0][1:4]
+
+    layers = torch.stack([hidden + 1, hidden]).half()
+    content |= {"layers": [hidden + 2, *layers], "other": hidden + 3}  # of which two are views of one storage
+    torch.save(content, file)
+    assert_array_equal(read(file, array="layers/2", rows=KEYS | {"labels": "words"}), rows_of([ONE]))
+    assert read.dataset.rows.labels(1, 3) == words[0][2:4]
+    assert type(read.dataset.rows.tables[0].stored) is FlatArray  # so the workers do not import PyTorch for it
 
     torch.save({"hidden": hidden, "trap": Trap(str(tmp_path / "ran"))}, file)
     with pytest.raises(fc.DamagedFileError, match="other Python objects than tensors, which are never loaded"):

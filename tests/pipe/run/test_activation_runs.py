@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
 
 import caches
 import featcore as fc
@@ -134,4 +135,4 @@ def test_the_example_trains_on_no_padding_and_no_first_token(tmp_path, monkeypat
     assert_array_equal(featpipe.read_origins("runs/gpt2/codes.zarr").positions, np.argwhere(wanted))
     assert_array_equal(featpipe.read_labels("runs/gpt2/codes.zarr"), np.array(made["tokens"])[wanted > 0])
     hidden = made["torch"].load("gpt2.pt")["hidden"].numpy()
-    assert_allclose(fc.load("runs/gpt2").preprocessing.mean, hidden[wanted > 0].mean(0, np.float64), atol=1e-5)
+    assert_allclose(load_file("runs/gpt2/model.safetensors")["mean"], hidden[wanted > 0].mean(0, np.float64), atol=1e-5)

@@ -61,6 +61,9 @@ def as_activations(found: SourcePreview) -> None:
     elif sum(len(shape) > 2 for shape in _shapes_in(found, stored).values()) == 1:
         found.choices = [each for each in found.choices if "array" not in each.keys]
     found.choices = [each for each in found.choices if not isinstance(each, SequencesError)]
+    for name in beside.names if stored and stored.inner_name else ():  # Zarr does not write a chunk of padding
+        if any(each.lacks_chunks() for each in headers_of(found.files, replace(found.options, array=name), False)[0]):
+            found.options = replace(found.options, allow_missing_chunks=True)
     as_positions(found, **keys)
 
 

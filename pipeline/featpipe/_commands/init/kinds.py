@@ -100,7 +100,7 @@ def _of_stack(found: SourcePreview, stored: StoredArray) -> Guess:
         return Guess(kind, reason, tuple(each for each in possible if each != kind))
 
     if len(shape) == 3 and (beside := companions_in(found)).are_tokens:
-        return Guess("activations", f"{' and '.join(beside.names)} lie{'s' * (len(beside.names) == 1)} beside it")
+        return Guess("activations", f"beside it: {', '.join(beside.names)}")
     if len(shape) == 3 and stored.axes[1:2] and stored.axes[1] in _POSITION_AXES:
         return Guess("activations", f"its axes are {', '.join(stored.axes)}")
     if shape[-1] <= 4:  # colours

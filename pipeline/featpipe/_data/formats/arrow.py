@@ -12,7 +12,7 @@ import pyarrow as pa
 from featcore import _files
 from featcore._base import InputError
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader
+from featpipe._data.formats.giving_way import SecondaryReader
 from featpipe._data.formats.parquet_unread import is_real, leaf_types
 from featpipe._data.formats.record_rows import record_table
 from featpipe._data.formats.records import Records, is_list
@@ -133,4 +133,4 @@ def describe(path: str, options: ReadOptions) -> list[StoredTable]:
     return [record_table(ArrowRecords(path, None, is_stream, is_raw, sizes), first.schema, options)]
 
 
-ARROW = Reader("Arrow", describe, "tables")
+ARROW = SecondaryReader("Arrow", describe, "tables")

@@ -46,7 +46,7 @@ class NestedTable(SequenceTable):
     column: str
     mask: str | None
     length: int  # of a sequence at the file's start
-    n_positions: int  # roughly
+    guessed_rows: int
     lists: tuple[str, ...]  # all columns that have an entry for each position
     stretches: tuple[tuple[int, int, int, int], ...] = ()  # a batch, a range of its records, and the first's number
 
@@ -60,14 +60,14 @@ class NestedTable(SequenceTable):
 
     @property
     def estimated_rows(self) -> int:
-        return self.n_positions if self.n_rows is None else self.n_rows
+        return self.guessed_rows if self.n_rows is None else self.n_rows
 
     @property
     def peak_bytes(self) -> int:
         return 2 * max(BATCH_BYTES, self.length * self.width * self.dtype.itemsize)
 
     def parts(self) -> Sequence[tuple[Any, int]]:
-        n_bytes = self.n_positions * self.width * self.dtype.itemsize
+        n_bytes = self.guessed_rows * self.width * self.dtype.itemsize
         return [(part, round(share * n_bytes)) for part, share in self.records.parts()]
 
     def batches(self, part: Any) -> Iterator[RowBatch]:
@@ -80,7 +80,10 @@ class NestedTable(SequenceTable):
                     start += len(found.kept)
 
     def counted(self) -> "NestedTable":
-        """Read the masks and the lengths of a mapped file, and return the table with its rows counted."""
+        """Return the table with its rows counted if the file is mapped, and else estimated from its first masks."""
+        if not self.records.is_mapped:
+            head = self._kept_of(next(self.records.heads(self._wanted())), 0)
+            return replace(self, guessed_rows=self.guessed_rows * (len(head.kept) + 1) // (len(head.vectors) + 1))
         size, stretches, counts = max(STRETCH_POSITIONS // self.length, 1), [], []
         with self.records.slicing() as read:
             for number, (count, end) in enumerate(zip(read.counts, accumulate(read.counts), strict=True)):
@@ -166,7 +169,7 @@ def sequence_table(
     about = width, dtype_of([value_type_of(field)]), None, None, labels, labels, (), tuple(options.skip_positions or ())
     sizes = length, records.values_in(field.name) // width
     table = NestedTable(path, 0 if records.count == 0 else None, *about, records, field.name, mask, *sizes, lists)
-    return table.counted() if records.is_mapped and records.count != 0 else table
+    return table if records.count == 0 else table.counted()
 
 
 def _sequence_column(path: str, fields: list[Any], options: ReadOptions) -> Any:

@@ -1,8 +1,10 @@
 """What ``torch.save`` writes: a tensor, or dicts and lists of them. Only weights are loaded, so no pickle is run."""
 
+import os
 import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,17 @@ from featcore._base import DamagedFileError, InputError
 from featcore._engine import with_rounding
 from featcore._images import Box
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader, StoredArray
-from featpipe._data.formats.flat import flat_chunks
+from featpipe._data.formats.base import StoredArray
+from featpipe._data.formats.flat import Bfloat16Array, FlatArray, flat_chunks
+from featpipe._data.formats.giving_way import SecondaryReader
 from featpipe._data.formats.passed_over import Unread, choose_among
-
-_ZIP_MAGIC = b"PK\x03\x04"
+from featpipe._data.formats.torch_zip import offset_in_file, storage_spans
 
 
 @dataclass(frozen=True)
 class TorchArray(StoredArray):
+    """Reads a tensor through PyTorch. Most need no such thing, since they lie in the file as an ``.npy`` array does."""
+
     inner: str
     is_mapped: bool  # which needs a local file, from PyTorch 1.6 or later
     eps: float  # of a float type that NumPy lacks, such as bfloat16; else 0
@@ -28,8 +32,6 @@ class TorchArray(StoredArray):
     def read(self, box: Box) -> np.ndarray:
         # Mapped anew for each read, or all that was ever read would count as memory in use.
         values = _load(self.path, self.is_mapped)[self.inner][box]
-        if isinstance(values, np.ndarray):
-            return values
         return (values.detach().float() if self.eps else values.detach().clone()).numpy()
 
     @property
@@ -43,6 +45,29 @@ class TorchArray(StoredArray):
     @property
     def stored_dtype(self) -> np.dtype:
         return with_rounding(self.dtype, eps=self.eps) if self.eps else self.dtype
+
+
+@dataclass(frozen=True)
+class TorchList(StoredArray):
+    """Reads a list of labels, such as tokens."""
+
+    inner: str
+    is_mapped: bool
+
+    def read(self, box: Box) -> np.ndarray:
+        if not self.is_mapped:
+            return _load(self.path, False)[self.inner][box]
+        return _lists_in(self.path, os.stat(self.path).st_ctime_ns)[self.inner][box]
+
+    @property
+    def inner_name(self) -> str:
+        return self.inner
+
+
+@lru_cache(maxsize=2)
+def _lists_in(path: str, changed: int) -> dict[str, np.ndarray]:
+    """Keep a file's lists until it has ``changed``. They are slow to parse, and each block of rows needs them."""
+    return {name: each for name, each in _load(path, True).items() if isinstance(each, np.ndarray)}
 
 
 def _torch(path: str) -> Any:
@@ -85,7 +110,8 @@ def _is_plain(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
-    torch, is_mapped = _torch(path), not _files.is_url(path) and _files.read_bytes(path, 0, 4) == _ZIP_MAGIC
+    torch, spans = _torch(path), None if _files.is_url(path) else storage_spans(path)
+    is_mapped = spans is not None
     found, shapes, unread = _load(path, is_mapped), dict[str, tuple[int, ...]](), dict[str, Unread]()
     for name, each in found.items():
         if isinstance(each, np.ndarray):
@@ -99,10 +125,14 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
             shapes[name] = tuple(each.shape)
     values = found[name := "" if "" in shapes else choose_among(path, shapes, unread, options)]
     if isinstance(values, np.ndarray):
-        return [TorchArray(path, values.shape, values.dtype, name, is_mapped, 0)]
-    if values.is_floating_point() and values.dtype not in (torch.float16, torch.float32, torch.float64):
-        return [TorchArray(path, values.shape, np.dtype(np.float32), name, is_mapped, torch.finfo(values.dtype).eps)]
-    return [TorchArray(path, values.shape, torch.empty(0, dtype=values.dtype).numpy().dtype, name, is_mapped, 0)]
+        return [TorchList(path, values.shape, values.dtype, name, is_mapped)]
+    is_widened = values.is_floating_point() and values.dtype not in (torch.float16, torch.float32, torch.float64)
+    dtype = torch.empty(0, dtype=torch.float32 if is_widened else values.dtype).numpy().dtype
+    dense = [each for key, each in found.items() if key not in unread and not isinstance(each, np.ndarray)]
+    offset = offset_in_file(values, dense, spans or [])
+    if offset is not None and (values.dtype == torch.bfloat16 or not is_widened):
+        return [(Bfloat16Array if is_widened else FlatArray)(path, values.shape, dtype, offset, inner=name)]
+    return [TorchArray(path, values.shape, dtype, name, is_mapped, torch.finfo(values.dtype).eps if is_widened else 0)]
 
 
-TORCH = Reader("PyTorch", describe)
+TORCH = SecondaryReader("PyTorch", describe)
