@@ -45,6 +45,13 @@ CASES = {  # the section and its keys, whether it is a guess, and the shape of t
     "named positions": (lambda f: named(f, NOISE, "batch", "token", "d"), "rows", SEQUENCES, False, (12 * 19, 16)),
     "volume": (npy(VOLUME), "patches", {"size": [8, 8, 8]}, True, (7 * 8 * 8, 512)),
     "named volume": (lambda f: named(f, NOISE, "z", "y", "x"), "patches", {"size": [8, 8, 8]}, False, (585, 512)),
+    "volumes in time": (
+        lambda f: named(f, R.normal(size=(9, 9, 9, 3)), "x", "y", "z", "t"),
+        "patches",
+        {"size": [8, 8, 8, 1]},
+        False,
+        (24, 512),
+    ),
     "cube": (npy(CUBE), "rows", FLAT, True, (324, 40)),
     "bands first": (npy(np.moveaxis(CUBE, 2, 0)), "rows", FLAT | {"transpose": True}, True, (324, 40)),
     "named bands": (lambda f: named(f, CUBE, "y", "x", "band"), "rows", FLAT, False, (324, 40)),

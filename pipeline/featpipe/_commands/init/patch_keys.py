@@ -47,6 +47,13 @@ def _pixel(stored: StoredArray) -> Keys:
     }
 
 
+def _axes_apart(stored: StoredArray) -> list[int]:
+    """Find the axes that no patch should span: one of unrelated images, or time where it follows the space."""
+    if not any(plane <= set(stored.axes) for plane in PLANES):
+        return []
+    return [axis for axis, name in enumerate(stored.axes) if name == "i" or (name == "t" and axis > 1)]
+
+
 def _size(headers: list[StoredArray], kind: Kind | None) -> Keys:
     """Choose a patch size for the commonest sort of file."""
     usual = Counter(stored.axes or len(stored.shape) for stored in headers).most_common(1)[0][0]
@@ -55,13 +62,15 @@ def _size(headers: list[StoredArray], kind: Kind | None) -> Keys:
     )
     shape, keys = model.shape, Keys()
     named = [axis for axis, name in enumerate(model.axes) if name in CHANNEL_NAMES][-1:]
+    apart = _axes_apart(model)
+    may_be_colours = model.kind == "array" and not apart and (kind != "volume" or len(shape) > 3)
     if has_slices_as_channels(model):
         named = []
-    elif not named and model.kind == "array" and (kind != "volume" or len(shape) > 3) and sum(n > 1 for n in shape) > 1:
+    elif not named and may_be_colours and sum(n > 1 for n in shape) > 1:
         named = [axis for axis in (len(shape) - 1, len(shape) - 3) if axis >= 0 and 1 < shape[axis] <= 4][:1]
         if named:
             keys["channel_axis"] = named[0] - len(shape), "a guess, since that axis is so short"
-    extent = [n for axis, n in enumerate(shape) if axis not in named]
+    extent = [1 if axis in apart else n for axis, n in enumerate(shape) if axis not in named]
     long = [axis for axis, n in enumerate(extent) if n > 1]
     if len(long) < 2 and model.kind != "photo":
         length = min(128 if model.kind == "sound" else 64, max(max(extent, default=1) // 4, 1))

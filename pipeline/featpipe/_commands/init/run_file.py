@@ -4,21 +4,20 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from featcore import _files
-from featcore._base import DamagedFileError, InputError
+from featcore._base import InputError
 from featcore._coding import USUAL_ROUNDS
 from featcore._learners import DEFAULT_LEARNER, LEARNERS
 from featpipe._base import abbreviate, shape_text
-from featpipe._commands.init.caches import as_activations, as_positions
-from featpipe._commands.init.kinds import KINDS, Guess, Kind, band_axis, check_kind, recognise
+from featpipe._commands.init.kinds import Kind
 from featpipe._commands.init.patch_keys import patch_keys
-from featpipe._commands.init.preview import SourcePreview, choose_options, preview_source, read_values
+from featpipe._commands.init.preview import SourcePreview, preview_source, read_values
+from featpipe._commands.init.settling import Ask, read_as, settle_kind, taken_as
 from featpipe._commands.init.toml_text import Keys, as_toml, key_lines
 from featpipe._config import Patches, ReadSettings
 from featpipe._data import (
@@ -33,9 +32,6 @@ from featpipe._data import (
     as_integers,
     side_files,
 )
-
-Ask = Callable[[str, dict[str, str]], str | None]
-"""Gets a question, and what each answer means, the likeliest first. Returns one, or None to leave it a guess."""
 
 _WIDE_FEATURES, _WIDE_ATOMS = 128, 10_000
 """Sources this wide, with rows for so many atoms, are told of OMP in rounds."""
@@ -55,60 +51,19 @@ def suggest(source: str, array: str | None = None, kind: str | None = None, ask:
     """
     entry = _files.absolute(source)
     found = preview_source(entry, array)
-    guess = _settled(found, kind, ask)
-    _read_as(found, guess.kind)
+    guess = settle_kind(found, kind, ask)
+    read_as(found, guess.kind)
     read_values(entry, found)
     patches = patch_keys(found, guess.kind)
     rows = _as_a_run_would(found, patches)
     assert rows.planned_rows is not None
     top = _top(entry, found)
     sections = {"patches": patches, **_reading(found, rows, guess.kind), **_learning(found, rows, guess.kind)}
-    lines = [*(f"# {line}" for line in (*_findings(entry, found, rows), *_taken_as(guess))), "", *key_lines(top)]
+    lines = [*(f"# {line}" for line in (*_findings(entry, found, rows), *taken_as(guess))), "", *key_lines(top)]
     for name, keys in sections.items():
         if keys:
             lines += ["", f"{'# ' * all(key.startswith('#') for key in keys)}[{name}]", *key_lines(keys)]
     return "".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) + "\n" for line in lines)
-
-
-def _settled(found: SourcePreview, kind: str | None, ask: Ask | None) -> Guess:
-    """Say what the source is: as the user says, or as it seems."""
-    if kind is None:
-        guess = _recognised(found)
-        if not (guess.kind and guess.others and ask and (stored := found.largest)):
-            return guess
-        question = f"{stored.path} is {shape_text(stored.shape)}, and does not say what its axes are."
-        if (kind := ask(question, {each: KINDS[each] for each in (guess.kind, *guess.others)})) is None:
-            return guess
-    return Guess(check_kind(found, kind))
-
-
-def _recognised(found: SourcePreview) -> Guess:
-    """Recognise the source by its largest array that is not damaged."""
-    while True:
-        try:
-            return recognise(found)
-        except DamagedFileError as error:
-            if not (rest := [each for each in found.headers if each.path != error.path]) or rest == found.headers:
-                raise
-            found = replace(found, headers=rest)
-
-
-def _read_as(found: SourcePreview, kind: Kind | None) -> None:
-    """Set the keys of ``[rows]`` that a kind needs. A cube that cannot be flattened is cut into single pixels."""
-    if kind == "activations":
-        as_activations(found)
-    elif kind == "columns":
-        choose_options(found, replace(found.options, transpose=True), as_rows=True)
-    elif kind == "cube" and found.family == "arrays" and found.largest and (axis := band_axis(found.largest)) != 1:
-        as_positions(found, transpose=axis == 0)
-
-
-def _taken_as(guess: Guess) -> Iterator[str]:
-    if guess.kind:
-        yield f"  taken as: {KINDS[guess.kind]}" + f" ({guess.reason})" * bool(guess.reason)
-    if guess.others:
-        yield "  THAT IS A GUESS. If it is wrong, run featcore init again with one of these:"
-        yield from (f"    --kind {kind:<11}  {KINDS[kind]}" for kind in guess.others)
 
 
 def _shape_of(header: StoredArray | StoredTable) -> tuple[Any, ...]:
