@@ -51,7 +51,7 @@ def recognise(found: SourcePreview) -> Guess:
     if (stored := found.largest) is None:
         is_cache = found.options.flatten or companions_in(found).mask
         return Guess("activations", "each record is a sequence") if is_cache else Guess(None)
-    if found.family == "sound" or stored.dataset_notes or stored.dtype.kind not in "biuf":
+    if stored.kind == "sound" or stored.dataset_notes or stored.dtype.kind not in "biuf":
         return Guess(None)
     if len(stored.shape) == 2 and named_channel_axis(stored) is not None and set(stored.axes) & {"t", "time"}:
         return Guess("recording", f"its axes are {', '.join(stored.axes)}")
@@ -70,8 +70,8 @@ def check_kind(found: SourcePreview, kind: str) -> Kind:
     possible: tuple[Kind, ...] = ("activations", "rows")
     if stored := found.largest:
         possible = {1: (), 2: _OF_MATRICES, 3: _OF_STACKS}.get(len(stored.shape), ("activations", "volume", "images"))
-    if found.family in ("photos", "sound"):
-        possible = tuple(each for each in possible if each in ("cube", "volume", "images") and found.family == "photos")
+    if only := {"photos": ("cube", "volume", "images"), "sound": ("recording",)}.get(found.family):
+        possible = tuple(each for each in possible if each in only)
     for each in possible:
         if each == kind:
             return each

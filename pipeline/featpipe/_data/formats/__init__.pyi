@@ -2,8 +2,9 @@ from .array_rows import ArrayTable, array_table, as_table
 from .array_sequences import FlattenedArray
 from .base import CHANNEL_NAMES, Family, Reader, StoredArray, read_box
 from .choosing import NoSuchArrayError
-from .companions import NO_ROWS, side_file
+from .companions import side_file
 from .csv_rows import CsvTable
+from .giving_way import NO_ROWS, SecondaryReader
 from .missing import as_integers
 from .photo import Photo, colour_profile
 from .record_rows import RecordTable
@@ -25,6 +26,7 @@ __all__ = [
     "Photo",
     "Reader",
     "RecordTable",
+    "SecondaryReader",
     "SeekableTable",
     "SequencesError",
     "StoredArray",

@@ -8,7 +8,7 @@ from dataclasses import replace
 from featcore import _files
 from featcore._base import InputError
 from featpipe._config import ReadOptions
-from featpipe._data.formats.base import Reader, StoredArray
+from featpipe._data.formats.base import StoredArray
 from featpipe._data.formats.missing import as_integers
 
 Describe = Callable[[str, ReadOptions], list[StoredArray]]
@@ -18,14 +18,6 @@ _SINGLE = (".npy", ".pt", ".pth")
 """The suffixes of files that may hold one array without a name."""
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
-
-
-def _no_headers(path: str, options: ReadOptions) -> list[StoredArray]:
-    return []
-
-
-NO_ROWS = Reader("Arrow", _no_headers, "tables")
-"""Stands for the reader of a file that lies beside a dataset's own, and is no part of it."""
 
 
 def companion_of(stored: StoredArray, key: str, name: str, options: ReadOptions, describe: Describe) -> StoredArray:

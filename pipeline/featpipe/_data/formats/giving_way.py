@@ -2,10 +2,19 @@
 
 from typing import ClassVar
 
-from featpipe._data.formats.base import Reader
+from featpipe._config import ReadOptions
+from featpipe._data.formats.base import Reader, StoredArray
 
 
 class SecondaryReader(Reader):
     """Reads a format that is passed over in a folder that also holds photos, sound or other arrays."""
 
     gives_way: ClassVar[bool] = True
+
+
+def _no_headers(path: str, options: ReadOptions) -> list[StoredArray]:
+    return []
+
+
+NO_ROWS = SecondaryReader("Arrow", _no_headers, "tables")
+"""Stands for the reader of a file that lies beside a dataset's own, and is no part of it."""

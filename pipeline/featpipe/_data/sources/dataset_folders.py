@@ -9,7 +9,7 @@ from featcore import _files
 from featcore._base import InputError
 from featpipe._base import reporting_damage
 from featpipe._config import ReadOptions
-from featpipe._data.formats import NO_ROWS, Reader
+from featpipe._data.formats import NO_ROWS, Reader, SecondaryReader
 
 _STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
 
@@ -67,7 +67,7 @@ class DatasetFolders:
 
 
 def _refusal(folder: str, reason: str) -> Reader:
-    return Reader("Arrow", partial(_refuse, folder, reason), "tables")
+    return SecondaryReader("Arrow", partial(_refuse, folder, reason), "tables")
 
 
 def _refuse(folder: str, reason: str, path: str, options: ReadOptions) -> NoReturn:
