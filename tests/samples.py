@@ -4,6 +4,8 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pytest
 import scipy.io
 import soundfile
 import tifffile
@@ -11,6 +13,7 @@ import zarr
 from PIL import Image
 from safetensors.numpy import save_file
 
+from caches import arrow_stream
 from featpipe._config.reading import ReadOptions
 from featpipe._data import ZARR, StoredTable, read_box, read_headers, reader_for
 from writers import NAMES, SHARD_WRITERS
@@ -46,6 +49,11 @@ def _table(**options):
 
 def _shard(suffix):
     return lambda path: SHARD_WRITERS[suffix](path, ROWS)
+
+
+def _torch(path):
+    torch = pytest.importorskip("torch")
+    torch.save(torch.from_numpy(ROWS), path)
 
 
 def _zarr(**options):
@@ -118,5 +126,7 @@ OTHERS = {
     "a.h5": _shard("h5"),
     "73.mat": _shard("73.mat"),
     "a.parquet": _shard("parquet"),
+    "a.arrow": lambda path: arrow_stream(path, pa.table({"v": list(ROWS)}), 100),
+    "a.pt": _torch,
 }
 WRITERS = ARRAYS | PHOTOS | SOUNDS | TABLES | STORES | OTHERS

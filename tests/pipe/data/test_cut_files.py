@@ -46,7 +46,7 @@ def test_every_reader_has_a_sample():
     assert built_in <= set(map(reader_for, WRITERS))
 
 
-@pytest.mark.parametrize("name", ARRAYS | PHOTOS)
+@pytest.mark.parametrize("name", [*ARRAYS, *PHOTOS, "a.arrow", pytest.param("a.pt", marks=pytest.mark.slow)])
 def test_an_array_or_a_photo_is_whole_or_refused(name, tmp_path):
     path, whole = written(tmp_path, name)
     assert sum(check(path, whole) for _ in cuts(path)) >= 10
