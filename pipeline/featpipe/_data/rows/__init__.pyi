@@ -1,4 +1,5 @@
 from .copying import FeatureRange, spool_rows
+from .shard_source import shards_of, side_files
 from .shards import ShardRows, can_stay, coarsest
 from .spool import Spool, SpoolFile, SpoolWriter, count_rows, pack, scratch_for
 from .stratified import MAX_DRAWS, StratifiedDraw
@@ -19,5 +20,7 @@ __all__ = [
     "filter_rows",
     "pack",
     "scratch_for",
+    "shards_of",
+    "side_files",
     "spool_rows",
 ]
