@@ -19,8 +19,8 @@ def export(model: Any, path: str | os.PathLike[str], *, coder: Coder | None = No
     """Write a model as ``.npz``, ``.mat`` or ``.onnx``, by the suffix of a path or a URL.
 
     The first two hold the model file's tensors, ``raw_atoms`` (the atoms in the input's space) and a
-    ``description`` in JSON. The ONNX graph goes from raw ``rows`` to dense ``codes``, and needs a coder that does
-    not search. For a dictionary, ``coder=SoftThreshold(alpha)`` puts one in place of its own.
+    ``description`` in JSON, and `load` reads them back. The ONNX graph goes from raw ``rows`` to dense ``codes``, and
+    needs a coder that does not search. For a dictionary, ``coder=SoftThreshold(alpha)`` puts one in place of its own.
     """
     target = _files.absolute(path)
     if (suffix := os.path.splitext(target)[1].lower()) not in _WRITERS:

@@ -12,9 +12,14 @@ import safetensors.numpy
 
 from featcore import _files
 from featcore._base import DamagedFileError, InputError, cached_property, check_version
+from featcore._model.array_files import READERS, read_variables
+from featcore._model.importing import bare_model, exported_description, exported_tensors
 
 FORMAT_VERSION = 3
 """Version 2 adds ``contrast``, and 3 other packages' coders. A model is written in the lowest one that holds it."""
+
+_UNREAD = (".onnx", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".csv", ".txt")
+"""Suffixes under which people keep models, in formats that are not read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +53,36 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        """Read and verify a model file, or the one in a run's output folder."""
+        """Read and verify a model file, or the one in a run's output folder; or read a file of arrays as one."""
         file = _files.absolute(path)
         file = _files.join(file, "model.safetensors") if _files.kind_of(file) == "folder" else file
         if _files.kind_of(file) != "file":
             raise InputError(f"there is no model at {file}", path=file)
+        suffix = os.path.splitext(file)[1].lower()
+        if suffix not in (*READERS, *_UNREAD) or _is_safetensors(file):  # `save` takes any name
+            return cls._from_safetensors(file)
+        if suffix in _UNREAD:
+            raise InputError(f"{file} is no model file, and atoms are read only from {', '.join(READERS)}", path=file)
+        return cls._from_arrays(file, suffix)
+
+    @classmethod
+    def _from_arrays(cls, file: str, suffix: str) -> Self:
+        variables = read_variables(file, suffix)
+        if (description := exported_description(variables)) is None:
+            return cls(*bare_model(file, variables, suffix == ".mat"))
+        check_version(file, description["format_version"], FORMAT_VERSION)
+        stored_id = description.pop("id")
+        for tensors in exported_tensors(variables, description):
+            if (found := cls(description, tensors)).id == stored_id:
+                return found
+        raise InputError(
+            f"{file} no longer holds the arrays that its model was exported with; export it again, "
+            "or to use only its atoms as they are now, save it without its description",
+            path=file,
+        )
+
+    @classmethod
+    def _from_safetensors(cls, file: str) -> Self:
         try:
             with _files.as_local(file) as local, safetensors.safe_open(local, "numpy") as stored:
                 text = (stored.metadata() or {}).get("featcore")
@@ -69,3 +99,9 @@ class ModelFile:
         if stored_id != found.id:
             raise DamagedFileError(file, "is damaged: its contents do not match its digest")
         return found
+
+
+def _is_safetensors(file: str) -> bool:
+    """Say whether a file begins as one does: with the length of its header, and then JSON."""
+    with _files.open_file(file, 16) as stream:
+        return stream.read(10)[4:] == b'\0\0\0\0{"'

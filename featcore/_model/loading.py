@@ -39,6 +39,10 @@ class _ModelHolder(Protocol):
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model file, or the ``model.safetensors`` in a run's output folder, from a path or a URL.
 
+    It also reads a ``.mat``, ``.npz`` or ``.npy`` file. What `export` wrote comes back as the same model. Any other
+    gives its atoms, with the coder ``OMP()``: the matrix that is named ``atoms``, ``components``, ``D`` or
+    ``dictionary``, or else the only one. They are its rows, unless only its columns have unit norm.
+
     If its coder comes from a package that is not installed, a `MissingEntryError` names the entry.
     """
     file = ModelFile.read(path)
