@@ -96,7 +96,9 @@ def _dictionary_among(path: str, variables: Variables) -> tuple[str, np.ndarray]
 
 def _described(name: str, array: np.ndarray | None) -> str:
     if array is None:
-        return f"{name} (a struct, a cell or a pickle, which is not opened)" if name else "a pickle, which is not opened"
+        return (
+            f"{name} (a struct, a cell or a pickle, which is not opened)" if name else "a pickle, which is not opened"
+        )
     return f"{name or 'an array'} ({'×'.join(map(str, array.shape)) or 'one value'} of {array.dtype.name})"
 
 
@@ -112,7 +114,8 @@ def _has_atoms_as_columns(path: str, name: str, matrix: np.ndarray, is_matlab: b
         norms = "both have" if columns else "neither have"
         raise InputError(f"the atoms may be the rows or the columns of {what}: {norms} unit norm; {_ADVICE}", path=path)
     if not matrix.flags.c_contiguous:
-        warn_of([f"The rows of {what} are taken as atoms, but it is stored by columns. If those are the atoms, save its .T."])
+        advice = "If its columns are the atoms, save its transpose."
+        warn_of([f"The rows of {what} are taken as atoms, but it is stored by columns. {advice}"])
     return False
 
 

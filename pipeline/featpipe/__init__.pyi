@@ -1,5 +1,5 @@
 from ._base import LockLostError, OutputBusyError, SourceChangedError, UnfitWorkerError
-from ._commands import denoise, encode, features, inpaint, report, rollback, verify, versions, write_patches
+from ._commands import denoise, encode, features, inpaint, report, rollback, verify, versions, write_patches, write_rows
 from ._config import ReadOptions, Settings
 from ._data import Reader, StoredArray
 from ._run import run
@@ -27,4 +27,5 @@ __all__ = [
     "verify",
     "versions",
     "write_patches",
+    "write_rows",
 ]

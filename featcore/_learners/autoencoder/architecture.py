@@ -1,7 +1,7 @@
 """An autoencoder's shape and penalties, and the units in which it is trained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -37,6 +37,11 @@ class Architecture:
     def unit_atoms(self) -> bool:
         """Whether atoms are held at unit norm. If not, an untied network dodges ℓ1 by short codes and long atoms."""
         return self.activation != "sigmoid" and (self.penalty == "topk" or (self.penalty == "l1" and not self.tied))
+
+    def of_layer(self, number: int) -> Self:
+        """Return the autoencoder of one layer of a stack."""
+        output = self.activation if number else self.output_activation
+        return replace(self, widths=self.widths[number : number + 1], output_activation=output)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +90,21 @@ class InputMoments:
             rows = np.subtract(rows, self.origin, out=np.empty_like(rows), casting="same_kind")
         return dense(apply_layers(self.trained, rows))
 
+    def measure(self, rows: np.ndarray) -> tuple[State, bool]:
+        """Return the mean and the variance of these rows' inputs, and whether those are all the same, to rounding."""
+        found = Moments.of(self.inputs(rows[:0]), diagonal=True)
+        for start in range(0, len(rows), 1_024):
+            found += Moments.of(self.inputs(rows[start : start + 1_024]), diagonal=True)
+        variances = found.scatter / found.count
+        if not np.isfinite(variances).all():
+            raise InputError(TOO_LARGE)
+        is_constant = bool((variances <= np.square(np.finfo(rows.dtype).eps * found.mean)).all())
+        return {"mean": found.mean, "variance": np.array(variances.mean())}, is_constant
+
 
 def _measure(moments: InputMoments, sample: np.ndarray, threads: int) -> State:
     rows = sample[moments.sample.n_held :]
-    found = Moments.of(moments.inputs(rows[:0]), diagonal=True)
-    for start in range(0, len(rows), 1_024):
-        found += Moments.of(moments.inputs(rows[start : start + 1_024]), diagonal=True)
-    variances = found.scatter / found.count
-    if not np.isfinite(variances).all():
-        raise InputError(TOO_LARGE)
-    if not moments.trained and (variances <= np.square(np.finfo(rows.dtype).eps * found.mean)).all():
-        raise InputError(f"there is nothing to learn from: {found.count:,} sample rows are all the same, to rounding")
-    return {"mean": found.mean, "variance": np.array(variances.mean())}
+    found, is_constant = moments.measure(rows)
+    if is_constant and not moments.trained:
+        raise InputError(f"there is nothing to learn from: {len(rows):,} sample rows are all the same, to rounding")
+    return found

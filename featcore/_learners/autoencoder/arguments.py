@@ -1,5 +1,6 @@
 """The checks on an autoencoder's arguments, and the defaults that follow from the others."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,16 @@ def architecture_of(given: Any, n_features: int) -> Architecture:
 def solver_of(given: Any, architecture: Architecture, shape: tuple[int, int]) -> str:
     small = shape[0] <= _SMALL_ROWS and shape[0] * count_parameters(architecture, shape[1]) <= _SMALL_WORK
     return next(iter(_solvers_asked_for(given)), "lbfgs" if small and architecture.k is None else "adam")
+
+
+def batch_size_of(given: Any, architecture: Architecture) -> int:
+    """Return the rows of Adam's first batches."""
+    # A batch must see each unit fire several times, or its mean activation is mostly chance.
+    return int(given.batch_size or max(256, math.ceil(10 / architecture.rho) if architecture.penalty == "kl" else 0))
+
+
+def learning_rate_of(given: Any, n_features: int, is_trained: bool) -> float:
+    return float(given.learning_rate or (0.01 if is_trained else 0.03) / math.sqrt(n_features))
 
 
 def _solvers_asked_for(given: Any) -> dict[str, str]:

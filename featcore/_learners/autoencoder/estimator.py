@@ -1,14 +1,14 @@
 """`SparseAutoencoder`: the arguments, and the fitted attributes."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from featcore._base import InputError, check_own_memory
+from featcore._base import InputError, check_own_memory, serial_blas, thread_count
 from featcore._coding import Network
 from featcore._engine import Engine, Learner, Rows, Sample, State, given_held_out, seed_of
 from featcore._learners.autoencoder import arguments
@@ -16,8 +16,9 @@ from featcore._learners.autoencoder.advice import about_rows, not_converged
 from featcore._learners.autoencoder.architecture import Architecture
 from featcore._learners.autoencoder.layerwise import LayerwiseTraining
 from featcore._learners.autoencoder.objective import AutoencoderProblem
+from featcore._learners.autoencoder.stream import AutoencoderStream, FittedNetwork
 from featcore._learners.autoencoder.top_k import is_wide_top_k, judged_rows
-from featcore._learners.autoencoder.weights import Weights, count_parameters
+from featcore._learners.autoencoder.weights import check_layers, count_parameters, network_as_type
 from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
 from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes, shares_wide_steps
 from featcore._model import Affine, Model, Preprocessing
@@ -88,7 +89,12 @@ class SparseAutoencoder(CodingEstimator):
     n_components_, n_iter_, n_revived_ : int
         The code's width; the last phase's iterations or steps; units that were started afresh.
     converged_ : bool
+        Never after `partial_fit`, whose ``history_`` scores rows before it learns from them.
     """
+
+    _stream: AutoencoderStream | None = None
+    _fitted_rows: tuple[int, State | None] = (0, None)
+    """The number of the rows that `fit` took, and their moments. An older pickle lacks them."""
 
     def __init__(
         self,
@@ -144,6 +150,27 @@ class SparseAutoencoder(CodingEstimator):
     def check_arguments(self) -> None:
         arguments.check(self)
 
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Learn from the next rows of a stream, in batches of any size, going on from `fit` or from earlier calls.
+
+        It always uses Adam, and holds no rows out. It keeps a sample of the stream, of about 64 MiB, and replays it
+        less and less as the stream grows. ``max_epochs`` fixes how often a row is used on average: 1 replays nothing.
+        """
+        self.check_arguments()
+        fitted = self.__sklearn_is_fitted__()
+        rows = self._rows(X, reset=not fitted)
+        if rows.shape[0] == 0:
+            return self
+        earlier = FittedNetwork(self._network, self.mean_, *self._fitted_rows) if fitted else None
+        stream = self._stream or AutoencoderStream(seed_of(self.random_state), earlier)
+        with serial_blas():
+            if stream.learn(self, rows, thread_count(self.n_jobs)):
+                self._set_network(*stream.result())
+                self.history_, self.n_iter_, self.n_revived_ = stream.progress()
+                self.solver_, self.converged_ = "adam", False
+        self._stream = stream
+        return self
+
     def make_learner(self, rows: Rows) -> LayerwiseTraining:
         refuse_missing(rows, "an autoencoder")
         if rows.shape[0] < 2:
@@ -165,10 +192,7 @@ class SparseAutoencoder(CodingEstimator):
     def continue_from(self, model: Model, replace_atoms: bool) -> None:
         self._start_from(model)
         self.revive, n_features = replace_atoms, model.atoms.shape[1]
-        wanted = Weights.zeros(arguments.architecture_of(self, n_features), n_features).network()
-        given = cast(Network, model.coder)
-        if _describe_layers(wanted) != _describe_layers(given):
-            raise InputError(f"its layers are {_describe_layers(given)}, and these would be {_describe_layers(wanted)}")
+        check_layers(cast(Network, model.coder), arguments.architecture_of(self, n_features))
 
     def memory_needed(self, learner: LayerwiseTraining, rows: Rows) -> int:
         architecture, sample, width = learner.architecture, learner.sample, rows.shape[1]
@@ -194,34 +218,37 @@ class SparseAutoencoder(CodingEstimator):
 
     def _budget_and_batch(self, architecture: Architecture, sample: Sample) -> tuple[int, int]:
         """Return the most rows that Adam may see, and those of its first batches."""
-        # A batch must see each unit fire several times, or its mean activation is mostly chance.
-        suited = max(256, math.ceil(10 / architecture.rho) if architecture.penalty == "kl" else 0)
-        size = min(int(self.batch_size or suited), sample.n_train)
+        size = min(arguments.batch_size_of(self, architecture), sample.n_train)
         budget = self.max_epochs * sample.n_train if self.max_epochs else max(100 * sample.n_train, 20_000 * size)
         return math.ceil(budget), size
 
     def _adam(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
         budget, size = self._budget_and_batch(problem.architecture, sample)
-        rate = self.learning_rate or (0.01 if self._start else 0.03) / math.sqrt(len(problem.scaling.mean))
+        rate = arguments.learning_rate_of(self, len(problem.scaling.mean), self._start is not None)
         tol = 0.01 if self.tol is None else self.tol
-        return MiniBatchAdam(problem, sample, dtype, budget, size, self.batch_size is None, float(rate), tol)
+        return MiniBatchAdam(problem, sample, dtype, budget, size, self.batch_size is None, rate, tol)
 
     def set_fitted(self, learner: LayerwiseTraining, state: State, rows: Rows) -> None:
         states = learner.states(state)
-        trainings, network = learner.trainings(states), learner.network(states)
-        self._network = Network(*(_as_type(layers, rows.dtype) for layers in (network.encoder, network.decoder)))
-        self.encoder_ = [(layer.weight, layer.bias) for layer in self._network.encoder]
-        self.decoder_ = [(layer.weight, layer.bias) for layer in self._network.decoder]
-        self.components_, self.mean_ = self._network._atoms(), learner.origin(states)
+        trainings = learner.trainings(states)
+        self._set_network(learner.network(states), learner.origin(states), rows.dtype)
+        self._stream, self._fitted_rows = None, (rows.shape[0], states[0])
         problem, last = trainings[-1]
         self.solver_ = "adam" if "n_steps" in last else "lbfgs"
         objectives = zip(
             ("objective", "training_objective"), last["history"].T[1:] * problem.scaling.scale**2, strict=False
         )
         self.history_ = {"rows": last["history"][:, 0], **dict(objectives)}
-        self.n_components_, self.n_iter_ = len(self.components_), int(last.get("n_steps", len(last["history"])))
+        self.n_iter_ = int(last.get("n_steps", len(last["history"])))
         self.n_revived_ = sum(int(state["revived"]) for _, state in trainings)
         self.converged_ = all(state["converged"] for _, state in (trainings[-1:] if problem.start else trainings))
+
+    def _set_network(self, network: Network, origin: np.ndarray, dtype: np.dtype) -> None:
+        self._network = network_as_type(network, dtype)
+        self.encoder_ = [(layer.weight, layer.bias) for layer in self._network.encoder]
+        self.decoder_ = [(layer.weight, layer.bias) for layer in self._network.decoder]
+        self.components_, self.mean_ = self._network._atoms(), origin
+        self.n_components_ = len(self.components_)
 
     def advice(self, learner: LayerwiseTraining, state: State, engine: Engine) -> list[Any]:
         problem = learner.trainings(learner.states(state))[-1][0]
@@ -242,14 +269,3 @@ class SparseAutoencoder(CodingEstimator):
     @classmethod
     def _traits(cls, model: Model) -> LearnerTraits:
         return LearnerTraits(seeks_sparse_atoms=model.settings["learner"].get("penalty") == "topk")
-
-
-def _describe_layers(network: Network) -> str:
-    return ", ".join(f"{len(layer.bias)} {layer.activation}" for layer in network.encoder + network.decoder)
-
-
-def _as_type(layers: tuple[Any, ...], dtype: np.dtype) -> tuple[Any, ...]:
-    return tuple(
-        dataclasses.replace(layer, weight=layer.weight.astype(dtype, order="C"), bias=layer.bias.astype(dtype))
-        for layer in layers
-    )

@@ -1,6 +1,5 @@
 """The phases of training: survey and train each layer on the codes of the one before, then tune the whole."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -35,10 +34,9 @@ class LayerwiseTraining(Phases):
         architecture, layer = self.architecture, len(before) // 2
         if self.trained or layer == len(architecture.widths):
             start = self.trained or self.network(before)
-            return _problem(architecture, self._moments([]), self._outer_scaling(before), start)
-        output = architecture.activation if layer else architecture.output_activation
-        own = dataclasses.replace(architecture, widths=architecture.widths[layer : layer + 1], output_activation=output)
-        return _problem(own, self._moments(before[:-1]), Scaling.of(own, before[-1], outermost=layer == 0))
+            return problem_for(architecture, self._moments([]), self._outer_scaling(before), start)
+        own = architecture.of_layer(layer)
+        return problem_for(own, self._moments(before[:-1]), Scaling.of(own, before[-1], outermost=layer == 0))
 
     def trainings(self, states: Sequence[State]) -> list[tuple[AutoencoderProblem, State]]:
         """List each phase that trained, with its last state."""
@@ -63,7 +61,7 @@ class LayerwiseTraining(Phases):
         return InputMoments(self.sample, self.network(before).encoder, self.origin(before) if before else None)
 
 
-def _problem(
+def problem_for(
     architecture: Architecture, moments: InputMoments, scaling: Scaling, start: Network | None = None
 ) -> AutoencoderProblem:
     return (TopKProblem if is_wide_top_k(architecture) else AutoencoderProblem)(architecture, moments, scaling, start)

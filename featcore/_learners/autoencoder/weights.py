@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from featcore._base import InputError
 from featcore._coding import Layer, Network, norms_of
 from featcore._learners.autoencoder.architecture import Architecture, Scaling
 from featcore._learners.descent import to_unit_rows
@@ -142,6 +143,24 @@ class Weights:
 
 def count_parameters(architecture: Architecture, n_features: int) -> int:
     return sum((2 - architecture.tied) * a * b + a + b for a, b in pairwise((n_features, *architecture.widths)))
+
+
+def check_layers(network: Network, architecture: Architecture) -> None:
+    """Refuse to go on from a network that has other layers than this architecture."""
+    wanted = Weights.zeros(architecture, len(network.encoder[0].weight)).network()
+    if _describe_layers(wanted) != _describe_layers(network):
+        raise InputError(f"its layers are {_describe_layers(network)}, and these would be {_describe_layers(wanted)}")
+
+
+def _describe_layers(network: Network) -> str:
+    return ", ".join(f"{len(layer.bias)} {layer.activation}" for layer in network.encoder + network.decoder)
+
+
+def network_as_type(network: Network, dtype: np.dtype) -> Network:
+    def converted(layer: Layer) -> Layer:
+        return dataclasses.replace(layer, weight=layer.weight.astype(dtype, order="C"), bias=layer.bias.astype(dtype))
+
+    return Network(tuple(map(converted, network.encoder)), tuple(map(converted, network.decoder)))
 
 
 def _logit(shares: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@ from .full_batch import FullBatchLbfgs, LbfgsState
 from .memory import adam_bytes, lbfgs_bytes
 from .mini_batch import MiniBatchAdam, shares_wide_steps
 from .problem import AdamStep, Average, Evaluation, Problem, over_rows
+from .streaming import Reservoir, StreamingAdam
 from .terms import SMOOTHING, along_spheres, smooth_abs, to_unit_rows
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "LbfgsState",
     "MiniBatchAdam",
     "Problem",
+    "Reservoir",
+    "StreamingAdam",
     "adam_bytes",
     "along_spheres",
     "lbfgs_bytes",

@@ -103,7 +103,7 @@ class MiniBatchAdam:
         if sample.is_whole:
             return self._on(engine, sample, self._steps_on_sample, state, self._is_shared(now))
         order = mixed_blocks(sample.shape, sample.seed, now.epoch)[now.used :]
-        wanted = round(self._step_rows(now) / block_rows(sample.shape[1]))
+        wanted = round(self.step_rows(now) / block_rows(sample.shape[1]))
         count = max(wanted, MIXED_BLOCKS)
         blocks = order if len(order) < 1.5 * count else order[:count]  # no stub at the end
         if wanted < MIXED_BLOCKS:
@@ -112,7 +112,7 @@ class MiniBatchAdam:
             now = AdamState.of(self._on(engine, window, steps, state, self._is_shared(now)))
         else:
             now = _own(state)
-            self._update(now, over_blocks(self.problem, engine, blocks, sample), sample.n_train_in(blocks))
+            self.update(now, over_blocks(self.problem, engine, blocks, sample), sample.n_train_in(blocks))
         now.epoch, now.used = (now.epoch + 1, 0) if len(blocks) == len(order) else (now.epoch, now.used + len(blocks))
         if self._check_is_due(now):
             return self._on(engine, sample, self._check_and_revive, now.state(), self.problem.is_wide)
@@ -124,14 +124,14 @@ class MiniBatchAdam:
             return _work_on(work, state, engine._gathered(selection))
         return engine.on_selection(selection, partial(_work_there, work, state))
 
-    def _step_rows(self, now: AdamState) -> int:
+    def step_rows(self, now: AdamState) -> int:
         if not self.growing:
             return self.batch_size
         later = (now.seen - _WIDE_START) // _WIDE_GROWTH if self.problem.is_wide else 0
         return max(self.batch_size, now.seen // _GROWTH, later)
 
     def _is_shared(self, now: AdamState) -> bool:
-        return self.problem.is_wide and self._step_rows(now) >= _SHARED_ROWS
+        return self.problem.is_wide and self.step_rows(now) >= _SHARED_ROWS
 
     def _begin(self, sample: np.ndarray, threads: int) -> State:
         rows = self.problem.prepare(sample[self.sample.n_held :][: self.problem.first_rows])
@@ -164,16 +164,16 @@ class MiniBatchAdam:
             used += size
 
     def _next_size(self, now: AdamState, left: int) -> int:
-        size = self._step_rows(now)
+        size = self.step_rows(now)
         return left if left < 1.5 * size else size
 
     def _step_on(self, now: AdamState, rows: Gathered, batch: range | np.ndarray, training: range) -> None:
         threads = rows.threads if isinstance(rows, RowsAtHand) else 1
-        self._update(now, over_gathered(self.problem, rows, batch), len(batch), threads)
+        self.update(now, over_gathered(self.problem, rows, batch), len(batch), threads)
         if len(training) >= self.problem.enough_rows or not self.problem.is_wide or self.sample.is_whole:
-            self._revive_if_due(now, rows, training)
+            self.revive_if_due(now, rows, training)
 
-    def _update(self, now: AdamState, average: Average, n_rows: int, threads: int = 1) -> None:
+    def update(self, now: AdamState, average: Average, n_rows: int, threads: int = 1) -> None:
         now.n_steps += 1
         pace = min(1, now.n_steps / _WARM_UP, (now.end - now.seen) / max(now.end - now.slowing_from, 1))
         now.x = self.problem.descend(
@@ -181,9 +181,9 @@ class MiniBatchAdam:
         )
         now.seen += n_rows
 
-    def _revive_if_due(self, now: AdamState, rows: Gathered, training: range) -> None:
+    def revive_if_due(self, now: AdamState, rows: Gathered, training: range) -> None:
         count = self.problem.enough_rows
-        interval = max(100, now.n_steps // 10, 4 * count // self._step_rows(now))
+        interval = max(100, now.n_steps // 10, 4 * count // self.step_rows(now))
         if now.seen < now.slowing_from and now.n_steps - now.revived_at >= interval:
             picks = (
                 training.start + generator(self.sample.seed, "revive", now.n_steps).permutation(len(training))[:count]
@@ -210,7 +210,7 @@ class MiniBatchAdam:
 
     def _check_and_revive(self, now: AdamState, sample: Gathered) -> None:
         self._check(now, sample)
-        self._revive_if_due(now, sample, range(self.sample.n_held, self.sample.size))
+        self.revive_if_due(now, sample, range(self.sample.n_held, self.sample.size))
 
     def _check(self, now: AdamState, sample: Gathered) -> None:
         found = [self.problem.value(now.x, over_gathered(self.problem, sample, rows)) for rows in self._scored_rows]

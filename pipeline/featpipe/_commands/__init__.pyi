@@ -5,6 +5,7 @@ from .init import suggest
 from .inspecting import inspect_path
 from .patches import write_patches
 from .reporting import report
+from .rows import write_rows
 
 __all__ = [
     "denoise",
@@ -18,4 +19,5 @@ __all__ = [
     "verify",
     "versions",
     "write_patches",
+    "write_rows",
 ]

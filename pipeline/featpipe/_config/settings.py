@@ -63,6 +63,7 @@ class Settings(Section):
     keep_versions: int | None = Field(default=None, ge=1)
     gram_limit: int | None = Field(default=None, ge=0)
     retry_minutes: float = Field(default=10, ge=0)
+    copies: Location | None = None
 
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # first, since other messages repeat what was given
@@ -94,7 +95,10 @@ class Settings(Section):
             validation = Validation(source=[_files.absolute(entry, folder) for entry in validation.source], files=None)
         changes = {"source": source, "output": output, "learner": learner, "validation": validation}
         slurm = self.slurm and self.slurm.model_copy(update={"folder": _files.absolute(self.slurm.folder, folder)})
-        return self.model_copy(update={**changes, "slurm": slurm})
+        copies = self.copies and _files.absolute(self.copies, folder)
+        if copies and _files.is_within(copies, output):
+            raise InputError(f"copies is a folder that several runs share, so it cannot be in the output, {output}")
+        return self.model_copy(update={**changes, "slurm": slurm, "copies": copies})
 
     def _check_together(self) -> None:
         if self.validation and (self.validation.source is None) == (self.validation.files is None):

@@ -54,7 +54,17 @@ class WorkFolder:
             log.info("%s: the earlier work was for other data, settings or packages, and is done again", title)
         for name in set(found) - {f"{stage}-{key}"}:
             self.discard(_files.join(self.folder, name))
-        self._opened.append(checkpoints := Checkpoints(self.path(stage, key)))
+        return self._checkpoints_in(self.path(stage, key))
+
+    def open_elsewhere(self, stage: str, folder: str) -> Checkpoints:
+        """Open a stage's checkpoints in a folder that runs share. Its folders here go."""
+        for name in self._names():
+            if name.startswith(f"{stage}-"):
+                self.discard(_files.join(self.folder, name))
+        return self._checkpoints_in(folder)
+
+    def _checkpoints_in(self, folder: str) -> Checkpoints:
+        self._opened.append(checkpoints := Checkpoints(folder))
         return checkpoints
 
     def keep_only(self, folders: Collection[str]) -> None:

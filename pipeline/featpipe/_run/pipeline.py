@@ -7,7 +7,7 @@ from featcore._base import withholding
 from featcore._model import Preprocessing
 from featpipe._config import refused_settings
 from featpipe._data import Dataset
-from featpipe._run.planning import RunPlan, check_estimators
+from featpipe._run.planning import RunInputs, RunPlan, check_estimators
 from featpipe._run.stages import (
     Comparison,
     RunResults,
@@ -17,6 +17,7 @@ from featpipe._run.stages import (
     apply_gate,
     code_rows,
     compare_data,
+    copy_to_share,
     keep_comparison,
     keep_model,
     learn,
@@ -38,12 +39,21 @@ from featpipe._versions import Publisher
 
 def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict[str, Any]:
     """Take the plan through every stage that it needs, and return the new version's metrics."""
-    settings, inputs = plan.settings, plan.inputs
+    inputs = plan.inputs
     if not inputs.has_all_headers:
         inputs = runner.run("headers", read_all_headers, inputs)
     check_estimators(inputs.main, plan.whitening, plan.learner, plan.start, None if plan.kept else runner.workers)
 
     runner.run(None, warn_of_lost_readers, inputs.main.source, publisher.current)
+    with copy_to_share(plan, inputs.main) as copy:
+        if copy:
+            runner.share(copy)
+        return _from_rows(plan, inputs, runner, publisher)
+
+
+def _from_rows(plan: RunPlan, inputs: RunInputs, runner: StageRunner, publisher: Publisher) -> dict[str, Any]:
+    """Run the stages that read rows, and publish."""
+    settings = plan.settings
     with withholding(*refused_settings(settings)):
         dataset = runner.run(inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches)
         if inputs.main.stage_name in ("patches", "copying") and not dataset.is_cut_before:

@@ -1,4 +1,4 @@
-"""One run at a time for an output: the system's lock on a file, or in an object store, a lease."""
+"""One writer at a time, as for a run's output: the system's lock on a file, or in an object store, a lease."""
 
 import fcntl
 import json
@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from featcore import _files
@@ -24,10 +24,56 @@ _RENEWALS = 10
 
 _RELEASE_SECONDS = 2
 
+_ABANDONED_LEASES, _ABANDONED_SECONDS = 10, 86_400
+"""A holder is taken for dead after so many leases' time by the server's clock, or so long by this machine's."""
+
 
 def output_lock(output: str) -> AbstractContextManager[Callable[[], None]]:
     """Hold an output. Gives a check, which raises if the output has been lost to another run."""
-    return _leased(output) if _files.is_url(output) else _locked(output)
+    return _leased(_Lease(output)) if _files.is_url(output) else _locked(output)
+
+
+@contextmanager
+def holding(file: str) -> Iterator[Callable[[], None]]:
+    """Hold a lock file, waiting for as long as another process does. Gives a check, as `output_lock` does."""
+    with ExitStack() as stack:
+        check = None
+        while check is None:
+            with suppress(OutputBusyError):
+                lock = _leased(_Lease(os.path.dirname(file), file)) if _files.is_url(file) else _awaited(file)
+                check = stack.enter_context(lock)
+        yield check
+
+
+def is_held(file: str) -> bool:
+    """Say, without waiting, whether a process that is `holding` this file may still be alive."""
+    if _files.is_url(file):
+        found = (lease := ConditionalFile(file)).read()
+        if found is None or lease.age > _ABANDONED_LEASES * LEASE_SECONDS:
+            return False
+        with suppress(ValueError):  # it is being written
+            return time.time() - json.loads(found)["time"] < _ABANDONED_SECONDS
+        return True
+    try:
+        with open(file) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+@contextmanager
+def _awaited(file: str) -> Iterator[Callable[[], None]]:
+    """Wait for the system's lock. The file stays."""
+    with writing_to(folder := os.path.dirname(file)):
+        os.makedirs(folder, exist_ok=True)
+        lock = open(file, "a")  # noqa: SIM115
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield lambda: None
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a forked process, such as a DataLoader's, has the file open too
 
 
 @contextmanager
@@ -59,10 +105,9 @@ def _locked(output: str) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _leased(output: str) -> Iterator[Callable[[], None]]:
-    lease = _Lease(output)
-    with writing_to(output):
-        _files.make_folder(_files.join(output, STATE))
+def _leased(lease: "_Lease") -> Iterator[Callable[[], None]]:
+    with writing_to(lease.folder):
+        _files.make_folder(lease.folder)
         lease.take()
     renewer = threading.Thread(target=lease.keep, daemon=True)
     renewer.start()
@@ -74,9 +119,10 @@ def _leased(output: str) -> Iterator[Callable[[], None]]:
 
 
 class _Lease:
-    def __init__(self, output: str) -> None:
-        self.is_over = threading.Event()
-        self._output, self._file = output, ConditionalFile(_files.join(output, STATE, "lease"))
+    def __init__(self, output: str, file: str | None = None) -> None:
+        self._output, self._file = output, ConditionalFile(file or _files.join(output, STATE, "lease"))
+        self._is_of_output = file is None
+        self.is_over, self.folder = threading.Event(), os.path.dirname(self._file.location)
         self._renewing, self._renewed_at, self._is_lost = threading.Lock(), 0.0, False
 
     def take(self) -> None:
@@ -85,7 +131,7 @@ class _Lease:
         No two machines' clocks are compared: a lease is old by the server's, or by watching it stand still.
         """
         first, since = self._file.read(), time.monotonic()
-        if first and self._file.age < LEASE_SECONDS:
+        if first and self._file.age < LEASE_SECONDS and self._is_of_output:
             log.info("%s is leased; waiting up to %.0f s to see if that run is alive", self._output, LEASE_SECONDS)
         found = first
         while found and max(self._file.age, time.monotonic() - since) < LEASE_SECONDS:
@@ -122,7 +168,7 @@ class _Lease:
             try:
                 if self._is_lost:
                     raise WriteConflictError
-                self._file.write(json.dumps({**holder, "renewal": uuid.uuid4().hex}).encode())
+                self._file.write(json.dumps({**holder, "time": time.time(), "renewal": uuid.uuid4().hex}).encode())
             except WriteConflictError:
                 self._is_lost = True
                 raise

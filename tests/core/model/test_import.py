@@ -72,7 +72,8 @@ WRITERS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_an_export_comes_back_as_the_same_model(name, suffix, tmp_path):
     fc.export(model := MODELS[name](), path := tmp_path / f"model{suffix}")
-    assert (loaded := fc.load(path)).id == model.id
+    loaded = fc.load(path)
+    assert loaded.id == model.id
     assert_array_equal(loaded.encode(ROWS).toarray(), model.encode(ROWS).toarray())
 
 

@@ -7,7 +7,7 @@ from .headers import read_all_headers
 from .learning import Trained, keep_model, learn, warn_beforehand
 from .publishing import RunResults, publish
 from .report import review_run
-from .rows import load_rows, warn_of_lost_readers
+from .rows import copy_to_share, load_rows, warn_of_lost_readers
 from .runner import StageRunner, Supervisor, unsupervised
 from .splitting import Split, split_rows
 from .whitening import whiten
@@ -22,6 +22,7 @@ __all__ = [
     "apply_gate",
     "code_rows",
     "compare_data",
+    "copy_to_share",
     "keep_comparison",
     "keep_model",
     "learn",

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from featcore import _files
 from featcore._base import DamagedFileError
 from featcore._coding import limiting_gram
 from featpipe._base import DamagedWorkError, SourceChangedError
-from featpipe._cluster import StageContext, Workers, noting_warnings, shown_stage
-from featpipe._resume import WorkFolder
+from featpipe._cluster import StageContext, Workers, check_workers, noting_warnings, shown_stage
+from featpipe._resume import SharedCopy, WorkFolder
 from featpipe._run.planning import RunPlan
 from featpipe._storage import SourceState, blaming_changes
 
@@ -54,6 +54,13 @@ class StageRunner:
         self._seconds: dict[str, float] = {}
         self._warnings: list[str] = []
         self._watched, self._checked_at = list(plan.inputs.states), self._began
+        self._copy: SharedCopy | None = None
+
+    def share(self, copy: SharedCopy) -> None:
+        """Have the stage ``copying`` work in a copy that other runs use too, which all workers must see."""
+        paths = [*(self.workers.requirements.paths if self.workers.requirements else ()), copy.used_file]
+        checked = check_workers(self.workers, paths, self._plan.digests.extensions)
+        self.workers, self._copy = replace(self.workers, requirements=checked.requirements), copy
 
     def run(
         self,
@@ -99,7 +106,10 @@ class StageRunner:
             blaming_changes(self._watched),
             limiting_gram(self.workers.gram_limit),
         ):
-            if name and (key := self._plan.keys.get(folder)):
+            if self._copy and folder == "rows":
+                with self._in_copy(context, self._copy) as checkpointed:
+                    yield checkpointed
+            elif name and (key := self._plan.keys.get(folder)):
                 with context.with_checkpoints(self._work.open(folder, key, name)) as checkpointed:
                     yield checkpointed
             else:
@@ -110,6 +120,14 @@ class StageRunner:
             self._seconds[name] = round(time.monotonic() - began, 3)
         if time.monotonic() - self._checked_at > _CHECK_SPACING * sum(state.seconds for state in self._watched):
             self.check_sources()
+
+    @contextmanager
+    def _in_copy(self, context: StageContext, copy: SharedCopy) -> Iterator[StageContext]:
+        with copy.making():
+            if copy.is_spoiled:  # while this run waited
+                raise DamagedWorkError(copy.folder)
+            with context.with_checkpoints(self._work.open_elsewhere("rows", copy.folder)) as checkpointed:
+                yield checkpointed
 
     @contextmanager
     def _discarding_damage(self) -> Iterator[None]:
@@ -125,8 +143,13 @@ class StageRunner:
             for stage, key in self._plan.keys.items():
                 if not (spares_rows and stage == "rows"):
                     self._work.discard(self._work.path(stage, key))
+            if self._copy and not spares_rows:
+                self._copy.spoil()
             raise
         except (DamagedFileError, DamagedWorkError) as error:
+            if self._copy and _files.is_within(error.path, self._copy.folder):
+                self._copy.spoil()
+                raise DamagedWorkError(self._copy.folder) from None
             rows, split = (self._work.path(stage, self._plan.keys[stage]) for stage in ("rows", "splitting"))
             for place, folder in {split: split, **dict.fromkeys([rows, *self._plan.published_patches], rows)}.items():
                 if _files.is_within(error.path, place):
