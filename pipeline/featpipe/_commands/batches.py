@@ -140,6 +140,8 @@ def _sliced(values: Any, start: int, stop: int) -> Any:
 
 def _columns_of(values: Any) -> tuple[str, ...]:
     """Return a data frame's column names, if all are text."""
+    if not _is_array(values) or _n_axes(values) != 2:
+        return ()
     names = tuple(getattr(values, "column_names", None) or getattr(values, "columns", ()))
     if not all(isinstance(name, str) for name in names):
         return ()

@@ -42,6 +42,7 @@ class SharedCopy:
 
     def spoil(self) -> None:
         """Keep later tries and runs from using it."""
+        _files.make_folder(_files.join(self.folder, STATE))  # someone may have deleted it all
         _files.write_bytes(self._own("spoiled"), b"")
 
     @property
@@ -72,7 +73,6 @@ class SharedCopy:
         return len(ended) < len(locks)
 
     def remove(self) -> None:
-        _files.make_folder(_files.join(self.folder, STATE))
         self.spoil()  # in case this is cut short
         for name in entries_named(self.folder, "[^.].*"):
             _files.remove(_files.join(self.folder, name))

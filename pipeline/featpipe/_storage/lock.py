@@ -34,15 +34,14 @@ def output_lock(output: str) -> AbstractContextManager[Callable[[], None]]:
 
 
 @contextmanager
-def holding(file: str) -> Iterator[Callable[[], None]]:
-    """Hold a lock file, waiting for as long as another process does. Gives a check, as `output_lock` does."""
+def holding(file: str) -> Iterator[None]:
+    """Hold a lock file, waiting for as long as another process does."""
     with ExitStack() as stack:
-        check = None
-        while check is None:
+        while True:
             with suppress(OutputBusyError):
-                lock = _leased(_Lease(os.path.dirname(file), file)) if _files.is_url(file) else _awaited(file)
-                check = stack.enter_context(lock)
-        yield check
+                stack.enter_context(_leased(_Lease(file, file)) if _files.is_url(file) else _awaited(file))
+                break
+        yield
 
 
 def is_held(file: str) -> bool:
@@ -63,7 +62,7 @@ def is_held(file: str) -> bool:
 
 
 @contextmanager
-def _awaited(file: str) -> Iterator[Callable[[], None]]:
+def _awaited(file: str) -> Iterator[None]:
     """Wait for the system's lock. The file stays."""
     with writing_to(folder := os.path.dirname(file)):
         os.makedirs(folder, exist_ok=True)
@@ -71,7 +70,7 @@ def _awaited(file: str) -> Iterator[Callable[[], None]]:
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
-            yield lambda: None
+            yield
         finally:
             fcntl.flock(lock, fcntl.LOCK_UN)  # a forked process, such as a DataLoader's, has the file open too
 

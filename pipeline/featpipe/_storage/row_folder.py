@@ -9,12 +9,12 @@ folder is veiled in the same way.
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from featcore import _files
 from featcore._base import InputError
-from featpipe._base import reporting_damage
+from featpipe._base import LockLostError, reporting_damage
 from featpipe._storage.lock import holding, is_held
 from featpipe._storage.output_folder import STATE, check_store, writing_to
 from featpipe._storage.ownership import entries_named
@@ -76,12 +76,12 @@ class RowFolder:
             with self._locked():  # so that nobody takes the draft's lock file for a dead writer's before it is held
                 name = _part_name(0 if is_first else self._next_number())
                 stack.callback(self._abandon, name)
-                check_held = stack.enter_context(holding(self._lock_of(name)))
+                stack.enter_context(holding(self._lock_of(name)))
             _files.make_folder(draft := self._draft(name))
             _files.write_bytes(_files.join(draft, _VEIL), b"")
-            write_part(draft, schema, _checking(blocks, check_held))
+            write_part(draft, schema, _while_kept(draft, blocks))
             with self._locked():
-                check_held()
+                _check_kept(draft)
                 yield name
 
     @contextmanager
@@ -106,6 +106,7 @@ class RowFolder:
         if not _files.is_url(draft):
             _files.remove(draft)
         elif _files.kind_of(_files.join(draft, _VEIL)):
+            _condemn(draft)
             for inner in entries_named(draft, f"(?!{_VEIL}$)[^.]+"):  # the arrays go while the group still hides them
                 _files.remove(_files.join(draft, inner))
             remove_store(draft)
@@ -174,9 +175,25 @@ def _number_of(name: str) -> int:
     return int(name.split("-")[1])
 
 
-def _checking(blocks: Iterator[LabelledRows], check_held: Callable[[], None]) -> Iterator[LabelledRows]:
-    """Check the draft's lock before each write. After a long pause, another writer may have cleared the draft away."""
+def _condemn(draft: str) -> None:
+    """Mark a draft as one that must never be committed, since some of it may be gone."""
+    _files.make_folder(draft)
+    _files.write_bytes(_files.join(draft, _VEIL), b"abandoned")
+
+
+def _check_kept(draft: str) -> None:
+    """Raise if another writer has taken this one for dead, after a long stall, and has cleared its draft away."""
+    with suppress(FileNotFoundError):
+        if not _files.read_bytes(_files.join(draft, _VEIL)):
+            return
+    _condemn(draft)  # to hide what was written since
+    raise LockLostError(
+        f"the draft {draft} was cleared away while it was being written; no rows were added", path=draft
+    )
+
+
+def _while_kept(draft: str, blocks: Iterator[LabelledRows]) -> Iterator[LabelledRows]:
     for block in blocks:
-        check_held()
+        _check_kept(draft)
         yield block
-    check_held()
+    _check_kept(draft)

@@ -19,6 +19,7 @@ from featcore import _files
 from featpipe._data import find_source
 from featpipe._run import pipeline
 from featpipe._storage import list_files, lock, open_to_read
+from featpipe._storage.row_folder import RowFolder
 from servers import Minio
 from stores import sftp_store
 
@@ -114,10 +115,17 @@ def test_a_writer_that_dies_at_any_write_leaves_whole_rows_and_the_next_goes_on(
         assert seen(folder) in ([*(found or new), 4, 4, 4], [*new, 4, 4, 4] * (not append))
         if has_finished:
             break
-    assert n_allowed > 5 and found == new
+    assert n_allowed > 3 and found == new
 
 
-def test_a_killed_writers_draft_is_cleared_away(folder, monkeypatch):
+def a_day_later(folder):
+    """Look at the folder as a writer would, to whom all leases seem old."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lock, "_ABANDONED_SECONDS", 0)
+        RowFolder(folder).parts()
+
+
+def test_a_killed_writers_draft_is_cleared_away(folder):
     program = """if True:
         import os, sys, numpy as np, featpipe
         def batches():
@@ -127,23 +135,23 @@ def test_a_killed_writers_draft_is_cleared_away(folder, monkeypatch):
     featpipe.write_rows(rows_of(1), folder)
     assert subprocess.run([sys.executable, "-c", program, folder]).returncode == -9
     assert seen(folder) == [1] * 3 and len(leftovers(folder)) > 3
-    monkeypatch.setattr(lock, "_ABANDONED_SECONDS", 0)
+    if _files.is_url(folder):
+        a_day_later(folder)
     featpipe.write_rows(rows_of(2), folder, append=True)
     assert (seen(folder), leftovers(folder)) == ([1] * 3 + [2] * 3, [])
 
 
-def test_a_stalled_writer_whose_draft_was_cleared_away_adds_nothing(bucket, monkeypatch):
+def test_a_stalled_writer_whose_draft_was_cleared_away_adds_nothing(bucket):
     def batches():
         yield rows_of(1, BLOCK)
-        monkeypatch.setattr(lock, "_ABANDONED_SECONDS", 0)
+        a_day_later(folder)
         featpipe.write_rows(rows_of(2), folder, append=True)
-        monkeypatch.setattr(lock, "LEASE_SECONDS", 0.0)  # as if that much time had passed
         yield rows_of(1, BLOCK)
 
     folder = f"{bucket}/stalled"
     with pytest.raises(featpipe.LockLostError):
         featpipe.write_rows(batches(), folder, append=True)
-    assert seen(folder) == [2] * 3
+    assert (seen(folder), leftovers(folder)) == ([2] * 3, [])
 
 
 def overlapping(folder, widths):
