@@ -30,7 +30,7 @@ from .dictionary import (
     review_rows,
 )
 from .independent import ICA, RICA
-from .linear import PCA, Moments, Whitening, affine_of, eigendecomposition_of, least_width
+from .linear import PCA, Moments, Whitening, affine_of, eigendecomposition_of, fills_in, least_width
 
 __all__ = [
     "DEFAULT_LEARNER",
@@ -55,6 +55,7 @@ __all__ = [
     "constrained",
     "cosines",
     "eigendecomposition_of",
+    "fills_in",
     "fit_in_run",
     "footprint_of",
     "from_rows",

@@ -15,8 +15,8 @@ from featcore._base import DamagedFileError, InputError, cached_property, check_
 from featcore._model.array_files import READERS, read_variables
 from featcore._model.importing import bare_model, exported_description, exported_tensors
 
-FORMAT_VERSION = 3
-"""Version 2 adds ``contrast``, and 3 other packages' coders. A model is written in the lowest one that holds it."""
+FORMAT_VERSION = 4
+"""Version 2 adds ``contrast``, 3 other packages' coders, and 4 an imputer. A model takes the lowest that fits."""
 
 _UNREAD = (".onnx", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".csv", ".txt")
 """Suffixes under which people keep models, in formats that are not read."""

@@ -3,7 +3,7 @@ from ._commands import denoise, encode, features, inpaint, report, rollback, ver
 from ._config import ReadOptions, Settings
 from ._data import Reader, StoredArray
 from ._run import run
-from ._storage import read_codes, read_labels, read_origins
+from ._storage import open_codes, read_codes, read_labels, read_origins
 
 __all__ = [
     "LockLostError",
@@ -18,6 +18,7 @@ __all__ = [
     "encode",
     "features",
     "inpaint",
+    "open_codes",
     "read_codes",
     "read_labels",
     "read_origins",

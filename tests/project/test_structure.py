@@ -103,9 +103,11 @@ def test_whatever_is_imported_is_declared():
         return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [each for name in ("hpc", "onnx", "s3") for each in project["optional-dependencies"][name]]
+    extras = [
+        each for name in ("formats", "hpc", "onnx", "s3", "torch") for each in project["optional-dependencies"][name]
+    ]
     declared, providers = set(map(plain, project["dependencies"] + extras)), packages_distributions()
     imported = {node.module for _, node in nodes(ast.ImportFrom)}
     imported |= {alias.name for _, node in nodes(ast.Import) for alias in node.names}
     for name in {each.partition(".")[0] for each in imported} - set(PACKAGES) - sys.stdlib_module_names:
-        assert declared & set(map(plain, providers[name])), name
+        assert declared & set(map(plain, providers.get(name, [name]))), name

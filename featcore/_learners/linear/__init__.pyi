@@ -2,7 +2,7 @@ from .covariance import CovarianceLearner, check_components, count_components
 from .moments import Moments
 from .pca import PCA
 from .spectrum import check_range, filters_in, leading_signs
-from .whitening import Whitening, affine_of, eigendecomposition_of, least_width
+from .whitening import Whitening, affine_of, eigendecomposition_of, fills_in, least_width
 
 __all__ = [
     "PCA",
@@ -14,6 +14,7 @@ __all__ = [
     "check_range",
     "count_components",
     "eigendecomposition_of",
+    "fills_in",
     "filters_in",
     "leading_signs",
     "least_width",

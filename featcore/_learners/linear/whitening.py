@@ -164,6 +164,11 @@ def least_width(whitening: Whitening) -> int | None:
     return max(int(whitening.n_components or 1), 1)
 
 
+def fills_in(whitening: Whitening) -> bool:
+    """Say whether it will fill in missing values. One that only scales lets them pass."""
+    return not whitening._is_diagonal
+
+
 def affine_of(whitening: Whitening) -> Affine:
     """Return a fitted whitening's map."""
     return whitening._affine

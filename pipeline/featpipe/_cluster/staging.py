@@ -48,10 +48,10 @@ class StagedRows:
     def read(self, start: int, stop: int) -> np.ndarray:
         """Read rows of one band."""
         (number, first), row_bytes = divmod(start, self.band_rows), self.shape[1] * self.dtype.itemsize
-        band, where = self.bands[number], {"offset": first * row_bytes, "count": (stop - start) * row_bytes}
+        band, offset, count = self.bands[number], first * row_bytes, (stop - start) * row_bytes
         try:
             is_here = band.worker is None or os.path.exists(band.path)
-            content = np.fromfile(band.path, np.uint8, **where) if is_here else fetch(band, **where)
+            content = np.fromfile(band.path, np.uint8, count, offset=offset) if is_here else fetch(band, offset, count)
         except OSError as error:
             raise LostBandError(number) from error
         return content.view(self.dtype).reshape(stop - start, self.shape[1])

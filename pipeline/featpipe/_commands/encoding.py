@@ -60,5 +60,5 @@ def encode(
         keep_only(store, model_id)
         warn_of([unfinished_message(given.model.coder, totals.n_unfinished)])
         if nearly_empty(totals.n_coded - totals.n_empty, totals.n_coded):
-            sample = spread_sample(preprocessed(given.model, rows))
-            warn_of([empty_message(prepared_coder(given.model, rows), sample, rows.has_missing)])
+            sample = spread_sample(prepared := preprocessed(given.model, rows))
+            warn_of([empty_message(prepared_coder(given.model, rows), sample, prepared.has_missing)])

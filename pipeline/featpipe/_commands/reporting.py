@@ -57,7 +57,7 @@ def report(
             if usual is not rows:
                 of_usual = code_all(context, loaded, usual, None, Sample.to_score(usual.shape, 0), name="scores")
             scores, summary = {**of_usual.scores(), "kept_out_of_training": False}, dataset.summary | outliers
-            scored = ScoredModel(loaded, totals, summary, scores, history, rows.has_missing)
+            scored = ScoredModel(loaded, totals, summary, scores, history)
             review = review_model(context, scored, usual, None, None, 0)
     metrics = {
         "featcore": featcore.__version__,

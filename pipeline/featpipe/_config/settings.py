@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from featcore import _files
 from featcore._base import InputError, MissingEntryError, add_context, unknown_key
 from featcore._coding import CODERS, coder_from_run_file
-from featcore._learners import DEFAULT_LEARNER, LEARNERS, Estimator, Whitening, can_warm_start, model_files
+from featcore._learners import DEFAULT_LEARNER, LEARNERS, Estimator, Whitening, can_warm_start, fills_in, model_files
 from featpipe._config.methods import NOT_IN_RUN_FILES, accepted_keys, choose_method, make_estimator
 from featpipe._config.reading import ReadOptions, ReadSettings
 from featpipe._config.sections import (
@@ -33,6 +33,8 @@ from featpipe._config.sections import (
 )
 
 _NOT_WITH_PATCHES = "is for a source of rows, and cannot go with [patches]"
+
+_TAKING_MISSING = (DEFAULT_LEARNER, "pca")
 
 
 class Settings(Section):
@@ -187,9 +189,10 @@ def learner_of(settings: Settings) -> Estimator:
 
 def refused_settings(settings: Settings) -> list[str]:
     """List the settings that a reader may advise, and that this run's whitening or learner would then refuse."""
-    is_dictionary = learner_method(settings) == DEFAULT_LEARNER
-    may_mask = settings.whitening is None and (is_dictionary or not LEARNERS.is_built_in(learner_method(settings)))
-    return [] if may_mask else ["mask_nan"]
+    method, whitening = learner_method(settings), whitening_of(settings)
+    takes_missing = method in _TAKING_MISSING or not LEARNERS.is_built_in(method)
+    is_filled_in = whitening is not None and fills_in(whitening)
+    return [] if takes_missing or is_filled_in else ["mask_nan"]
 
 
 def extensions_of(settings: Settings) -> dict[str, str]:

@@ -26,7 +26,6 @@ class ScoredModel:
     source: Mapping[str, Any]
     held_out: Mapping[str, Any]
     history: Mapping[str, list[float]]
-    has_missing: bool = False  # which rules out a whitening
     is_warm: bool = False  # whether the next run goes on from this model, and so keeps its size and preprocessing
 
 
@@ -46,7 +45,7 @@ class ReviewedRun(ScoredModel):
 
     @property
     def can_whiten(self) -> bool:
-        return not (self.is_white or self.has_missing) and self.model.n_features <= MAX_SQUARE
+        return not self.is_white and self.model.n_features <= MAX_SQUARE
 
     @property
     def learner(self) -> Mapping[str, Any]:
@@ -89,8 +88,6 @@ def _the_mean_takes_the_atoms(run: ReviewedRun) -> str | None:
         return None
     if recorded_patch_shape(run.model):
         fix = f"Set [patches] remove_mean = true.{run.anew}"
-    elif run.has_missing:
-        fix = "Subtract each column's mean in the files."
     else:
         fix = f'Set [whitening] method = "scale".{run.anew}'
     share = run.diagnostics.mean_share

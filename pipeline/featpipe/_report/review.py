@@ -39,11 +39,11 @@ def review_model(
     """Examine a model on a worker, and advise on it. ``held_out`` is of the ``training`` rows."""
     model, nonzeros = scored.model, scored.held_out["mean_nonzeros"]
     try:
-        need = review_memory(training, preprocessed(model, training), len(model.atoms))
+        need = review_memory(training, prepared := preprocessed(model, training), len(model.atoms))
         context.workers.check_memory(need, "the review")
         sample = ReportSample.of(model, training.shape, held_out, validation is None, seed)
         coder = prepared_coder(model, training).coder
-        job = partial(examine, model, coder, sample, validation, training.has_missing, nonzeros, seed)
+        job = partial(examine, model, coder, sample, validation, prepared.has_missing, nonzeros, seed)
         with reporting_cluster_faults():
             found = (rows := DaskEngine(context, training)._gathered(sample)).run(job)
             nearest, cosines = nearest_atoms(model.atoms, found.is_signed, rows.map)

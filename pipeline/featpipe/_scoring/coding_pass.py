@@ -104,9 +104,9 @@ def _code_piece(
     model, coder, size = given.model, given.coder, block_rows(rows.shape[1])
     spans = [(block * size, min((block + 1) * size, rows.shape[0])) for block in blocks]
     held = [scored.within(*span, held=True) if scored else np.arange(0) for span in spans]
-    codes, each_block = [], []
+    codes, each_block, has_missing = [], [], preprocessed(model, rows).has_missing
     for (start, stop), some in zip(spans, held, strict=True):
-        batch, found = _code_block(model, coder, rows.read(start, stop), start, some, rows.has_missing, target, noting)
+        batch, found = _code_block(model, coder, rows.read(start, stop), start, some, has_missing, target, noting)
         codes.append(batch)
         each_block.append(found)
     totals, joined = merge_tree(each_block), concatenate_codes(codes)

@@ -117,6 +117,7 @@ __all__ = [
     "metrics_beside",
     "move_origins",
     "move_store",
+    "open_codes",
     "open_to_read",
     "open_to_write",
     "output_lock",
@@ -141,3 +142,4 @@ __all__ = [
     "write_piece",
     "writing_to",
 ]
+from .lazy_codes import open_codes

@@ -87,7 +87,7 @@ def in_blocks(batches: Iterable[LabelledRows]) -> Iterator[LabelledRows]:
         size = block_rows(width)
         while used < count:
             if block is None:
-                labels = {name: np.empty(size, np.dtypes.StringDType()) for name in batch.labels}
+                labels: dict[str, np.ndarray] = {name: np.empty(size, np.dtypes.StringDType()) for name in batch.labels}
                 block = LabelledRows(np.empty((size, width), batch.values.dtype), labels, batch.columns)
             some = batch.part(used, used + size - filled)
             place = slice(filled, filled := filled + len(some.values))

@@ -14,7 +14,7 @@ import numpy as np
 from featcore._coding import PreparedCoder, to_csr
 from featcore._engine import MAX_HELD_OUT, Rows, block_rows
 from featcore._learners import Moments
-from featcore._model import ContrastNormalization, Model, Preprocessing, prepared_coder
+from featcore._model import ContrastNormalization, Model, Preprocessing, prepared_coder, preprocessed
 from featpipe._cluster import StageContext
 from featpipe._data import RowFilter
 from featpipe._versions.drift import MOST_FEATURES, MeanCovariance
@@ -147,13 +147,14 @@ def _measure_parts(
     rows: Rows, taken: RowFilter, samples: Sequence[tuple[range, int, int]], baseline: Baseline, coder: PreparedCoder
 ) -> list[PartMeasures]:
     model, found = baseline.version.model, []
+    has_missing = preprocessed(model, rows).has_missing
     for sample in samples:
         raw = _part_sample(rows, taken, *sample)
         if len(raw) < _FEWEST_ROWS:
             found.append(PartMeasures(0.0, 0.0))
             continue
         with np.errstate(all="ignore"):  # the data may be on any scale
-            measures = _error_growth(baseline, model, coder, raw, rows.has_missing), _data_shift(baseline, raw)
+            measures = _error_growth(baseline, model, coder, raw, has_missing), _data_shift(baseline, raw)
         found.append(PartMeasures(*(float(np.nan_to_num(value, nan=_HUGE, posinf=_HUGE)) for value in measures)))
     return found
 

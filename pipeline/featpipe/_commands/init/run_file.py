@@ -196,8 +196,8 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
     n_atoms = max(min(per_feature * width, most_atoms, count // 20), 2)
     others = ", ".join(as_toml(name) for name in LEARNERS.names() if name != DEFAULT_LEARNER)
     whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
-    if rows.patch_spec or found.has_nan:
-        whitening = {} if found.has_nan else {"# method": ("zca", "even out coarse and fine detail")}
+    if rows.patch_spec:
+        whitening = {"# method": ("zca", "even out coarse and fine detail")}
     rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: faster, and with no Gram matrix")}
     return {
         "whitening": whitening,

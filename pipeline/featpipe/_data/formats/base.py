@@ -182,7 +182,7 @@ class Reader:
     # What follows serves the built-in readers, and may change.
 
     gives_way: ClassVar[bool] = False
-    """Whether a folder's files of this format are passed over if it also holds photos, sound or arrays."""
+    """Whether a folder's files of this format are passed over if it also holds data in another format."""
 
     def grouped(self, paths: Sequence[str]) -> list[tuple["Reader", tuple[str, ...]]]:
         """Group the files of one folder into what is read as one. A file that is left out holds no data."""

@@ -1,4 +1,4 @@
-"""Formats whose files often lie beside the data without being data, such as a model in a ``.pt`` file."""
+"""Formats whose files often lie beside the data without being data, such as a ``.map`` or a model's ``.pt``."""
 
 from typing import ClassVar
 
@@ -7,7 +7,7 @@ from featpipe._data.formats.base import Reader, StoredArray
 
 
 class SecondaryReader(Reader):
-    """Reads a format that is passed over in a folder that also holds photos, sound or other arrays."""
+    """Reads a format that is passed over in a folder that also holds data in another format."""
 
     gives_way: ClassVar[bool] = True
 

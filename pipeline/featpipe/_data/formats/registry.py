@@ -29,14 +29,16 @@ _BUILT_IN = {
 }
 """A Zarr store is a folder, and is known by what it holds."""
 
-_INSTRUMENTS = {
-    suffix: f"{__package__}.instruments.{reader}"
+_SECONDARY = {
+    suffix: f"{__package__}.{reader}"
     for suffixes, reader in {
-        "nii nii.gz": "nifti:NIFTI",
-        "dcm dicom ima": "dicom_series:DICOM",
-        "mrc mrcs map rec st ali preali ccp4 mrc.gz map.gz": "mrc:MRC",
-        "edf bdf": "edf:EDF",
-        "hea": "physionet:WFDB",
+        "pt pth": "torch_files:TORCH",
+        "arrow feather": "arrow:ARROW",
+        "nii nii.gz": "instruments.nifti:NIFTI",
+        "dcm dicom ima": "instruments.dicom_series:DICOM",
+        "mrc mrcs map rec st ali preali ccp4 mrc.gz map.gz": "instruments.mrc:MRC",
+        "edf bdf": "instruments.edf:EDF",
+        "hea": "instruments.physionet:WFDB",
     }.items()
     for suffix in suffixes.split()
 }
@@ -67,7 +69,7 @@ def reader_for(file: str) -> Reader | None:
     """Choose a file's reader by its suffix."""
     if entry := _entry_for(file):
         return READERS.load(entry)
-    return next((resolve_name(_INSTRUMENTS[suffix]) for suffix in _suffixes(file) if suffix in _INSTRUMENTS), None)
+    return next((resolve_name(_SECONDARY[suffix]) for suffix in _suffixes(file) if suffix in _SECONDARY), None)
 
 
 def reader_packages(files: Iterable[str]) -> dict[str, str]:
@@ -79,8 +81,8 @@ def reader_packages(files: Iterable[str]) -> dict[str, str]:
 def format_names() -> str:
     """List the formats that are read, for a message."""
     names = (READERS.load(entry).name if READERS.is_built_in(entry) else entry for entry in READERS.names())
-    instruments = (resolve_name(reader).name for reader in _INSTRUMENTS.values())
-    return ", ".join(dict.fromkeys([*names, "Zarr", "NetCDF", *instruments]))
+    secondary = (resolve_name(reader).name for reader in _SECONDARY.values())
+    return ", ".join(dict.fromkeys([*names, "Zarr", "NetCDF", *secondary]))
 
 
 def read_headers(path: str, reader: Reader, options: ReadOptions) -> list[Any]:

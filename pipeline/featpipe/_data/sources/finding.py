@@ -12,7 +12,7 @@ from featcore import _files
 from featcore._base import InputError
 from featpipe._base import log
 from featpipe._data.formats import ZARR, Family, format_names, reader_for, reader_packages
-from featpipe._data.sources.grouping import SourceFile, grouped, with_instruments_settled
+from featpipe._data.sources.grouping import SourceFile, grouped, with_secondary_settled
 from featpipe._data.sources.logged_tables import LoggedTables
 from featpipe._storage import FILES, MARKERS, PATCHES, STATE, SourceState, is_output, is_zarr
 
@@ -54,7 +54,7 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
     files: dict[SourceFile, None] = {}
     others: dict[str, None] = {}
     for entry in entries:
-        found = _single_files(entry)
+        found = _single_files(entry, as_rows=not patches)
         examples = {file.reader.family: file.path for file in found[::-1] if file.reader}
         kinds = {f.reader.family: f"{f.reader.name} files" for f in found if f.reader and f.reader.gives_way}
         usable = [family for family in wanted if family in examples]
@@ -69,8 +69,7 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
             )
         files |= dict.fromkeys(file for file in found if file.reader and file.reader.family in wanted)
         others |= dict.fromkeys(file.path for file in found if file not in files)
-        if patches:
-            _tell_of_instruments(entry, found)
+        _tell_of_secondary(entry, found)
     # Only now, since a shell turns a pattern into one entry for each slice.
     groups = _with_data(entries[0], grouped(files)) if files else []
     members = {member for file in groups for member in file.members}
@@ -78,8 +77,8 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
     return Source([file for file in groups if file.reader], passed_over)
 
 
-def _tell_of_instruments(entry: str, found: list[SourceFile]) -> None:
-    """Say how to read the instruments' files that have given way to others."""
+def _tell_of_secondary(entry: str, found: list[SourceFile]) -> None:
+    """Say how to read the files that have given way to others."""
     for file in found:
         if not file.reader and (reader := reader_for(file.path)) and reader.gives_way:
             advice = f"a glob such as **/*{os.path.splitext(file.path)[1]} reads them instead"
@@ -96,10 +95,10 @@ def _with_data(entry: str, groups: list[SourceFile]) -> list[SourceFile]:
 
 def find_files(entry: str) -> list[SourceFile]:
     """Find all that a path, a URL or a glob leads to, in natural order. At least one is in a format that is read."""
-    return _with_data(entry, grouped(_single_files(entry)))
+    return _with_data(entry, grouped(_single_files(entry, as_rows=False)))
 
 
-def _single_files(entry: str) -> list[SourceFile]:
+def _single_files(entry: str, as_rows: bool) -> list[SourceFile]:
     search = _Search()
     if (kind := _files.kind_of(entry)) == "file":
         found = [SourceFile(entry, reader_for(entry))]
@@ -114,7 +113,7 @@ def _single_files(entry: str) -> list[SourceFile]:
     # A dataset that lies among the files that it was cut from is no further source.
     if any(file.reader and not file.is_dataset and not file.reader.gives_way for file in found):
         found = [SourceFile(file.path, None) if file.is_dataset else file for file in found]
-    found = with_instruments_settled(found)
+    found = with_secondary_settled(found, as_rows)
     if not found and is_output(entry):
         raise InputError(f"{entry} is a run's output, and is not searched; name the {PATCHES} in it")
     if not any(file.reader for file in found):

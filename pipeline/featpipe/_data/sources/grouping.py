@@ -19,9 +19,12 @@ class SourceFile(NamedTuple):
         return self.path, *self.members
 
 
-def with_instruments_settled(files: list[SourceFile]) -> list[SourceFile]:
-    """Pass over instruments' files beside photos, sound or arrays. Without those, also find DICOM with no suffix."""
-    if any(file.reader and not (file.reader.gives_way or file.reader.family == "tables") for file in files):
+def with_secondary_settled(files: list[SourceFile], as_rows: bool) -> list[SourceFile]:
+    """Pass over the files of secondary formats beside other data. Without such data, also find DICOM with no suffix.
+
+    A table counts as data only for a source of rows.
+    """
+    if any(file.reader and not file.reader.gives_way and (as_rows or file.reader.family != "tables") for file in files):
         return [SourceFile(file.path, None) if file.reader and file.reader.gives_way else file for file in files]
     dicom = reader_for(".dcm")
     assert dicom is not None

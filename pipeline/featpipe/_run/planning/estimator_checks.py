@@ -7,8 +7,8 @@ import numpy as np
 
 from featcore._base import Hint, InputError, add_context, add_hint
 from featcore._engine import Rows
-from featcore._learners import Estimator, Whitening, least_width
-from featcore._model import Affine, AffineRows, preprocessed
+from featcore._learners import Estimator, Whitening, fills_in, least_width
+from featcore._model import Affine, AffineRows, Imputer, preprocessed
 from featpipe._cluster import Workers
 from featpipe._config import in_section
 from featpipe._data import UNKNOWN_ROWS, Input, RowInput
@@ -62,7 +62,9 @@ def _whitened(rows: Rows, whitening: Whitening) -> Rows:
     width, least = rows.shape[1], least_width(whitening)
     shape = () if whitening.method == "scale" and not least else (width, least or width)
     forward = np.broadcast_to(np.zeros((), rows.dtype), shape)
-    return AffineRows(rows, Affine(np.broadcast_to(0.0, width), forward, forward.T))
+    mean = np.broadcast_to(0.0, width)
+    imputer = Imputer(mean, mean[None], mean) if rows.has_missing and fills_in(whitening) else None
+    return AffineRows(rows, Affine(mean, forward, forward.T, imputer=imputer))
 
 
 def _check(

@@ -14,5 +14,5 @@ def review_run(
 ) -> Review:
     """Review the model on the rows that it trained on and on those that it did not."""
     source, is_warm = dataset.summary | split.outliers, settings.warm_start is not None
-    scored = ScoredModel(trained.model, coded.totals, source, coded.scores, trained.history, settings.mask_nan, is_warm)
+    scored = ScoredModel(trained.model, coded.totals, source, coded.scores, trained.history, is_warm)
     return review_model(context, scored, split.training, coded.held_out, split.validation, settings.seed)

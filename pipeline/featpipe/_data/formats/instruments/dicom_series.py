@@ -16,7 +16,7 @@ from featcore._base import DamagedFileError, threaded_map
 from featpipe._base import log, reporting_damage
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader, StoredArray, needing_the_extra
-from featpipe._data.formats.instruments.base import InstrumentReader
+from featpipe._data.formats.giving_way import SecondaryReader
 from featpipe._data.formats.instruments.dicom import pixel_layout, volume_of
 from featpipe._data.formats.instruments.dicom_file import (
     Frame,
@@ -149,7 +149,7 @@ def _is_dicom(path: str) -> bool:
     return False
 
 
-class _DicomReader(InstrumentReader):
+class _DicomReader(SecondaryReader):
     def grouped(self, paths: Sequence[str]) -> list[tuple[Reader, tuple[str, ...]]]:
         """Put together the slices of each series that are parallel. A localizer among them is an image of its own."""
         found: dict[object, list[list[Frame]]] = defaultdict(list)

@@ -11,7 +11,7 @@ from featcore._base import InputError
 from featcore._images import Box
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import StoredArray
-from featpipe._data.formats.instruments.base import InstrumentReader
+from featpipe._data.formats.giving_way import SecondaryReader
 from featpipe._data.formats.instruments.recording import Recording, Signal, choose_signals
 
 _EDF, _BDF = b"0       ", b"\xffBIOSEMI"
@@ -141,4 +141,4 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     return [EdfRecording(path, shape, dtype, chosen[0].rate, numbers, labels, per_record, records.is_bdf)]
 
 
-EDF = InstrumentReader("EDF", describe, "sound")
+EDF = SecondaryReader("EDF", describe, "sound")

@@ -12,8 +12,8 @@ from featcore._images import Box, Geometry, in_millimetres
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import StoredArray
 from featpipe._data.formats.flat import FlatArray
-from featpipe._data.formats.instruments.base import (
-    InstrumentReader,
+from featpipe._data.formats.giving_way import SecondaryReader
+from featpipe._data.formats.instruments.gzipped import (
     check_gzip_end,
     gzipped_chunks,
     is_gzipped,
@@ -112,4 +112,4 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     return [(GzippedMrcArray if is_gzipped(path) else MrcArray)(path, shape, dtype, offset)]
 
 
-MRC = InstrumentReader("MRC", describe, "photos")
+MRC = SecondaryReader("MRC", describe, "photos")

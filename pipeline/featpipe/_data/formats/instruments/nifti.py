@@ -12,8 +12,8 @@ from featpipe._config import ReadOptions
 from featpipe._data.formats.base import StoredArray
 from featpipe._data.formats.chunked import ChunkedArray
 from featpipe._data.formats.flat import flat_chunks
-from featpipe._data.formats.instruments.base import (
-    InstrumentReader,
+from featpipe._data.formats.giving_way import SecondaryReader
+from featpipe._data.formats.instruments.gzipped import (
     check_gzip_end,
     gzipped_chunks,
     is_gzipped,
@@ -87,4 +87,4 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     return [NiftiArray(path, shape, read_as, "", chunks, _AXES[: len(shape)], packing, on_disk, offset)]
 
 
-NIFTI = InstrumentReader("NIfTI", describe, "photos")
+NIFTI = SecondaryReader("NIfTI", describe, "photos")

@@ -19,7 +19,7 @@ from featcore._images import Box
 from featpipe._config import ReadOptions
 from featpipe._data.formats.base import Reader, StoredArray
 from featpipe._data.formats.copying import copy_file
-from featpipe._data.formats.instruments.base import InstrumentReader
+from featpipe._data.formats.giving_way import SecondaryReader
 from featpipe._data.formats.instruments.recording import Recording, Signal, choose_signals
 
 _STORED_BITS = {"8": 8, "80": 8, "310": 10, "311": 10, "212": 12, "16": 16, "61": 16, "160": 16, "24": 24, "32": 32}
@@ -160,7 +160,7 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     return [WfdbRecording(path, shape, dtype, chosen[0].rate, numbers, labels, per_frame, is_seekable)]
 
 
-class _WfdbReader(InstrumentReader):
+class _WfdbReader(SecondaryReader):
     def grouped(self, paths: Sequence[str]) -> list[tuple[Reader, tuple[str, ...]]]:
         """Give each header its files. A segment of another record is no record of its own."""
         members = {path: list[str]() for path in paths}

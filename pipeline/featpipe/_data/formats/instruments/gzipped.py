@@ -1,4 +1,4 @@
-"""What the instruments' readers share: their place among a folder's files, and gzip."""
+"""Reading the gzipped files of instruments."""
 
 import gzip
 import math
@@ -9,16 +9,9 @@ from typing import IO, cast
 import numpy as np
 
 from featcore import _files
-from featpipe._data.formats.base import Reader
 
 _SLAB_BYTES = 2**27
 """To read any part of a gzipped file, all before it is decoded. So the parts are this large."""
-
-
-class InstrumentReader(Reader):
-    """Gives way to other formats, since a stray ``.map`` or ``.nii`` among them is seldom the data."""
-
-    gives_way = True
 
 
 def is_gzipped(path: str) -> bool:
