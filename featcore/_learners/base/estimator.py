@@ -266,7 +266,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Check rows against scikit-learn's conventions. With ``reset``, note their width and their columns' names."""
         refuse_stream(X)
         if np.ma.is_masked(X):  # scikit-learn would drop the mask without a word
-            refuse_masked(X, "X", self._takes_mask(~X.mask, reset))
+            refuse_masked(X, "X", self._takes_mask(reset))
         if not is_read_in_parts(X):
             array = validate_data(self, X, reset=reset, ensure_all_finite=False, ensure_min_samples=int(reset))
             return replace(ArrayRows.of(array, mask), column_dtypes=plain_dtypes(X, array.dtype))
@@ -277,8 +277,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         validate_data(self, empty, reset=reset, skip_check_array=True)
         return rows
 
-    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
-        """Say whether `fit`, or else `transform`, takes this ``mask``."""
+    def _takes_mask(self, fitting: bool) -> bool:
+        """Say whether `fit`, or else `transform`, takes a ``mask``."""
         return False
 
     def _columns(self) -> list[str]:

@@ -33,6 +33,11 @@ def can_warm_start(estimator: Estimator) -> bool:
     return type(estimator).continue_from is not Estimator.continue_from
 
 
+def learns_with_gaps(estimator: Estimator) -> bool:
+    """Say whether a built-in estimator takes rows with missing values."""
+    return estimator._takes_mask(fitting=True)
+
+
 def model_files(estimator: Estimator) -> dict[str, str | os.PathLike[str]]:
     """Return the arguments that name a model file."""
     return estimator._model_files()

@@ -149,7 +149,7 @@ class DictionaryLearning(CodingEstimator):
     def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Any:
         return self.fit(X, mask=mask).transform(X, mask=mask)
 
-    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
+    def _takes_mask(self, fitting: bool) -> bool:
         return True
 
     def _given_coder(self) -> Coder:

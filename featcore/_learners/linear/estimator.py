@@ -147,7 +147,7 @@ class CovarianceEstimator(LinearEstimator):
     def _covariance_learner(self, shape: tuple[int, int]) -> CovarianceLearner:
         return CovarianceLearner(shape, bool(self.center) and self._start is None, int(self.ddof), self._is_diagonal)
 
-    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
+    def _takes_mask(self, fitting: bool) -> bool:
         return True
 
 

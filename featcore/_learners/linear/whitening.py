@@ -118,11 +118,11 @@ class Whitening(CovarianceEstimator):
             self._affine = replace(self._affine, imputer=_imputer(state))
 
     def _affine_with_gaps(self) -> Affine:
-        if not self._takes_mask(np.empty(0), fitting=False):
+        if not self._takes_mask(fitting=False):
             raise InputError("this whitening was fitted without a mask, so it cannot fill values in; give fit one too")
         return self._affine
 
-    def _takes_mask(self, observed: np.ndarray, fitting: bool) -> bool:
+    def _takes_mask(self, fitting: bool) -> bool:
         return fitting or not self._affine.forward.ndim or self._affine.imputer is not None
 
     @property

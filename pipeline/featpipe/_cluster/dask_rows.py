@@ -45,7 +45,7 @@ class DaskRows(GivenRows):
     mask: da.Array | np.ndarray | None = None  # a NumPy one is a single row
     column_dtypes: tuple[np.dtype, ...] = ()
     marks_missing: bool = False  # whether the array's own NaN stand for missing values
-    _expected: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, init=False)
+    expected: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, X: Any, mask: Any = None) -> Self:
@@ -85,13 +85,13 @@ class DaskRows(GivenRows):
         return check_workers(Workers(client), []) if isinstance(client, Client) else None
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        if (start, stop) not in self._expected:
+        if (start, stop) not in self.expected:
             self.expect([(start, stop)])
-        return self._expected.pop((start, stop))
+        return self.expected.pop((start, stop))
 
     def expect(self, spans: Sequence[tuple[int, int]]) -> None:
         """Compute them all at once, so that no chunk is computed for each."""
-        self._expected.update(zip(spans, dask.compute(*(self.span(*each) for each in spans)), strict=True))
+        self.expected.update(zip(spans, dask.compute(*(self.span(*each) for each in spans)), strict=True))
 
     def engine(self, n_jobs: int | None) -> Engine:
         return DaskArrayEngine(self, n_jobs)

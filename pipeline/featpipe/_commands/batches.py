@@ -11,9 +11,8 @@ from scipy import sparse
 from featcore._base import InputError, add_context
 from featcore._engine import refuse_masked
 from featpipe._base import abbreviate, shape_text
-from featpipe._data.formats.table import as_labels
-from featpipe._storage import LABELS
-from featpipe._storage.row_parts import LabelledRows
+from featpipe._data import as_labels
+from featpipe._storage import LABELS, LabelledRows
 
 _BAND_VALUES, _MOST_BAND_VALUES = 2**22, 2**25
 """An array is read in bands of about so many values; up to the most, if that reads its chunks only once."""

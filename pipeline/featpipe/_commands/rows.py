@@ -11,9 +11,8 @@ from featcore import _files
 from featcore._base import InputError, check_flag, warn_of
 from featcore._engine import checked
 from featpipe._commands.batches import labelled_batches
-from featpipe._data.rows.shards import _MOST_IN_PLACE
-from featpipe._storage.row_folder import RowFolder, has_parts
-from featpipe._storage.row_parts import LabelledRows, RowSchema, in_blocks, read_parts
+from featpipe._data import MOST_IN_PLACE
+from featpipe._storage import LabelledRows, RowFolder, RowSchema, has_parts, in_blocks, read_parts
 
 
 def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = False) -> str:
@@ -51,10 +50,10 @@ def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = Fals
     blocks = chain([next(blocks)], blocks)  # so that most refusals come before anything is written
     if not append:
         folder.replace(schema, blocks, merged)
-    elif folder.append(schema, blocks) == _MOST_IN_PLACE + 1:
+    elif folder.append(schema, blocks) == MOST_IN_PLACE + 1:
         warn_of(
             [
-                f"{folder.location} has had over {_MOST_IN_PLACE:,} appends, so each run will first copy it. "
+                f"{folder.location} has had over {MOST_IN_PLACE:,} appends, so each run will first copy it. "
                 "write_rows(folder, folder) merges its parts."
             ]
         )

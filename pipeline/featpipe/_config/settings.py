@@ -14,7 +14,16 @@ from pydantic import Field, ValidationError
 from featcore import _files
 from featcore._base import InputError, MissingEntryError, add_context, unknown_key
 from featcore._coding import CODERS, coder_from_run_file
-from featcore._learners import DEFAULT_LEARNER, LEARNERS, Estimator, Whitening, can_warm_start, fills_in, model_files
+from featcore._learners import (
+    DEFAULT_LEARNER,
+    LEARNERS,
+    Estimator,
+    Whitening,
+    can_warm_start,
+    fills_in,
+    learns_with_gaps,
+    model_files,
+)
 from featpipe._config.methods import NOT_IN_RUN_FILES, accepted_keys, choose_method, make_estimator
 from featpipe._config.reading import ReadOptions, ReadSettings
 from featpipe._config.sections import (
@@ -33,8 +42,6 @@ from featpipe._config.sections import (
 )
 
 _NOT_WITH_PATCHES = "is for a source of rows, and cannot go with [patches]"
-
-_TAKING_MISSING = (DEFAULT_LEARNER, "pca")
 
 
 class Settings(Section):
@@ -190,7 +197,7 @@ def learner_of(settings: Settings) -> Estimator:
 def refused_settings(settings: Settings) -> list[str]:
     """List the settings that a reader may advise, and that this run's whitening or learner would then refuse."""
     method, whitening = learner_method(settings), whitening_of(settings)
-    takes_missing = method in _TAKING_MISSING or not LEARNERS.is_built_in(method)
+    takes_missing = not LEARNERS.is_built_in(method) or learns_with_gaps(learner_of(settings))
     is_filled_in = whitening is not None and fills_in(whitening)
     return [] if takes_missing or is_filled_in else ["mask_nan"]
 

@@ -13,6 +13,7 @@ from .formats import (
     StoredArray,
     StoredTable,
     as_integers,
+    as_labels,
     colour_profile,
     read_box,
     read_headers,
@@ -22,11 +23,12 @@ from .formats import (
 )
 from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, PatchSpec, RowInput, load_in_stages
 from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
-from .rows import RowFilter, ShardRows, filter_rows, shards_of, side_files
+from .rows import MOST_IN_PLACE, RowFilter, ShardRows, filter_rows, shards_of, side_files
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
 
 __all__ = [
     "CHANNEL_NAMES",
+    "MOST_IN_PLACE",
     "NO_ROWS",
     "PLANES",
     "UNKNOWN_ROWS",
@@ -52,6 +54,7 @@ __all__ = [
     "StoredArray",
     "StoredTable",
     "as_integers",
+    "as_labels",
     "colour_profile",
     "filter_rows",
     "find_files",

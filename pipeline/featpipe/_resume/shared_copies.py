@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 from featcore import _files
 from featpipe._base import log
-from featpipe._storage import DIGEST, STATE, entries_named, writing_to
-from featpipe._storage.lock import holding, is_held
+from featpipe._storage import DIGEST, STATE, entries_named, holding, is_held, writing_to
 
 KEPT_SECONDS = 30 * 86_400
 """A copy that no run has asked for in so long is removed."""

@@ -30,7 +30,7 @@ from .dataset import (
     label_arrays,
 )
 from .fingerprints import digest, list_files, stamp, to_json_value
-from .lock import output_lock
+from .lock import holding, is_held, output_lock
 from .moving import move_store
 from .origins import move_origins, read_origins
 from .output_folder import (
@@ -54,6 +54,8 @@ from .output_folder import (
     writing_to,
 )
 from .ownership import ATTEMPT, DIGEST, draft_of, entries_named, remove_if_empty, remove_named
+from .row_folder import RowFolder, has_parts, schema_of_part
+from .row_parts import LabelledRows, RowSchema, in_blocks, read_parts
 from .source_state import SourceState, blaming_changes, short_hash, unchanged_meanwhile
 from .zarr_stores import (
     MARKERS,
@@ -86,6 +88,9 @@ __all__ = [
     "VERSIONS",
     "ConditionalFile",
     "FileCounts",
+    "LabelledRows",
+    "RowFolder",
+    "RowSchema",
     "SourceState",
     "add_codes",
     "attributes_of",
@@ -106,8 +111,12 @@ __all__ = [
     "entries_named",
     "forget_codes",
     "has_codes",
+    "has_parts",
+    "holding",
+    "in_blocks",
     "is_codes",
     "is_dataset",
+    "is_held",
     "is_output",
     "is_zarr",
     "keep_only",
@@ -128,10 +137,12 @@ __all__ = [
     "read_codes",
     "read_labels",
     "read_origins",
+    "read_parts",
     "remove_if_empty",
     "remove_named",
     "remove_store",
     "restore_index",
+    "schema_of_part",
     "scratch_beside",
     "short_hash",
     "stamp",

@@ -8,6 +8,7 @@ folder is veiled in the same way.
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -157,6 +158,11 @@ class RowFolder:
 
 def has_parts(folder: str) -> bool:
     return bool(entries_named(folder, _PART))
+
+
+def schema_of_part(path: str) -> RowSchema | None:
+    """Describe the rows of one of a source's files, if it is such a part."""
+    return RowSchema.load(path) if re.fullmatch(_PART, os.path.basename(path)) else None
 
 
 def _is_ours(folder: str) -> bool:

@@ -86,6 +86,11 @@ def test_a_network_in_format_1_still_opens():
     assert_allclose(model.decode(expected["codes"]), expected["decoded"], atol=1e-4)
 
 
+def test_format_4_still_opens_and_fills_values_in():
+    model, stored = fc.load(FIXTURES / "v4" / "model.safetensors"), np.load(FIXTURES / "v4" / "expected.npz")
+    assert_allclose(model.encode(stored["rows"], mask=stored["observed"]).toarray(), stored["codes"], atol=1e-4)
+
+
 def test_damaged_foreign_and_newer_files_are_refused(path):
     with pytest.raises(fc.InputError, match="no model at"):
         fc.load(path)

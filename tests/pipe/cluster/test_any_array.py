@@ -171,7 +171,8 @@ def test_the_bands_of_a_lost_worker_are_staged_again(tmp_path, monkeypatch):
     with local_cluster(2) as client, dask.config.set(scheduler=client):
         engine = rows_of(counted(tmp_path)).engine(None)
         sample, before = engine.sample(100, 0), engine.reduce(Moments.of, [8, 1, 4, 0, 2, 3, 5, 6, 7])
-        client.restart_workers([engine._bands[0].worker])
+        with dask.config.set(scheduler=None):  # a new worker is sent the configuration
+            client.restart_workers([engine._bands[0].worker])
         assert_array_equal(engine.reduce(Moments.of, [8, 1, 4, 0, 2, 3, 5, 6, 7]).scatter, before.scatter)
         assert_array_equal(engine.sample(100, 0), sample)
         assert max(computed(tmp_path).values()) == 2

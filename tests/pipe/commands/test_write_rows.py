@@ -1,6 +1,7 @@
 """`write_rows`: what it takes, and what it refuses. Its folder's guarantees are in ``storage/test_row_folder.py``."""
 
 import shutil
+import tomllib
 import tracemalloc
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import featcore as fc
 import featpipe
 from featcore._base import DamagedFileError, FormatVersionError
 from featpipe._commands import batches
+from featpipe._commands.init.run_file import suggest
 from files import flip_a_bit, snapshot
 
 X = np.random.default_rng(0).normal(size=(60, 5)).astype(np.float32)
@@ -218,7 +220,7 @@ def test_replacing_keeps_a_users_notes_and_merging_keeps_the_rows(out):
 
 
 def test_the_append_past_which_runs_copy_warns(out, monkeypatch):
-    monkeypatch.setattr("featpipe._commands.rows._MOST_IN_PLACE", 1)
+    monkeypatch.setattr("featpipe._commands.rows.MOST_IN_PLACE", 1)
     featpipe.write_rows(X, out, append=True)
     with pytest.warns(fc.FeatcoreWarning, match="merges its parts"):
         featpipe.write_rows(X, out, append=True)
@@ -269,3 +271,8 @@ def test_the_first_format_is_still_read_and_appended_to(out, read):
     notes.write_text(notes.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(FormatVersionError):
         featpipe.write_rows((np.arange(3), "g"), out, append=True)
+
+
+def test_init_knows_the_rows_and_their_labels(out):
+    featpipe.write_rows((np.random.default_rng(0).normal(size=(4, 100)), {"word": list("abcd"), "n": range(4)}), out)
+    assert tomllib.loads(suggest(str(out)))["rows"] == {"labels": ["n", "word"]}

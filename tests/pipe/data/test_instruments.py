@@ -157,8 +157,16 @@ def test_stray_files_beside_arrays_are_passed_over(patches, tmp_path, caplog):
     nifti(tmp_path / "mask.nii"), series(tmp_path / "ct", name="{}")
     source = find_source([str(tmp_path)], patches, "")
     assert [file.path for file in source.files] == [str(tmp_path / "a.npy")] and len(source.passed_over) == 11
-    assert ("also holds WFDB files" in caplog.text) == patches
+    assert "also holds WFDB files" in caplog.text
     assert_array_equal(volumes_in(tmp_path / "*.nii")[0], VOLUME)
+
+
+def test_a_table_stays_the_source_of_rows_beside_a_model_or_a_scan(tmp_path):
+    (tmp_path / "a.csv").write_text("1,2\n3,4\n")
+    (tmp_path / "model.pt").write_text("something else")
+    assert [file.path for file in find_source([str(tmp_path)], False, "").files] == [str(tmp_path / "a.csv")]
+    (tmp_path / "model.pt").unlink(), nifti(tmp_path / "scan.nii")
+    assert [file.path for file in find_source([str(tmp_path)], True, "").files] == [str(tmp_path / "scan.nii")]
 
 
 def test_another_packages_reader_comes_first(tmp_path, monkeypatch):

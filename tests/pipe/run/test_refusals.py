@@ -149,7 +149,7 @@ def test_settings_that_the_data_makes_impossible(refused, photos, rows):
     Image.new("RGB", (250, 250)).save(photos / "large.png")
     refused(r"\[whitening\] 187,500 features .* 261.9 GiB", photos, patches={"size": 250, "color": True}, whitening={})
     refused(r"\[whitening\] n_components .*12", rows, whitening={"n_components": 13})
-    refused("missing values", rows, whitening={}, mask_nan=True)
+    refused("missing values", rows, learner={"method": "ica"}, coder=None, mask_nan=True)
     refused("in memory", rows, learner={"update": "ksvd"})
 
 

@@ -168,7 +168,7 @@ def _reading(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, 
             _OUTLYING,
             f"learn without outlying rows; {comment}",
         )
-        if isinstance(found.headers[0], StoredArray):
+        if isinstance(found.headers[0], StoredArray) and kind != "rows":
             keys["# transpose"] = True, "if each column is a sample. For one image, add [patches] instead"
     n_files = len({header.path for header in found.headers}) - len(
         rows.too_small if isinstance(rows, PatchInput) else ()

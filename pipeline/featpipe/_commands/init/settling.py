@@ -8,6 +8,7 @@ from featpipe._base import shape_text
 from featpipe._commands.init.caches import as_activations, as_positions
 from featpipe._commands.init.kinds import KINDS, Guess, Kind, band_axis, check_kind, recognise
 from featpipe._commands.init.preview import SourcePreview, choose_options
+from featpipe._storage import schema_of_part
 
 Ask = Callable[[str, dict[str, str]], str | None]
 """Gets a question, and what each answer means, the likeliest first. Returns one, or None to leave it a guess."""
@@ -15,6 +16,8 @@ Ask = Callable[[str, dict[str, str]], str | None]
 
 def settle_kind(found: SourcePreview, kind: str | None, ask: Ask | None) -> Guess:
     """Say what the source is: as the user says, or as it seems."""
+    if kind is None and schema_of_part(found.files[0].path):
+        return Guess("rows", "write_rows wrote it")
     if kind is None:
         guess = _recognised(found)
         if not (guess.kind and guess.others and ask and (stored := found.largest)):
@@ -40,6 +43,8 @@ def read_as(found: SourcePreview, kind: Kind | None) -> None:
     """Set the keys of ``[rows]`` that a kind needs. A cube that cannot be flattened is cut into single pixels."""
     if kind == "activations":
         as_activations(found)
+    elif kind == "rows" and (schema := schema_of_part(found.files[0].path)) and schema.labels:
+        choose_options(found, replace(found.options, labels=[*schema.labels]), as_rows=True)
     elif kind == "columns":
         choose_options(found, replace(found.options, transpose=True), as_rows=True)
     elif kind == "cube" and found.family == "arrays" and found.largest and (axis := band_axis(found.largest)) != 1:

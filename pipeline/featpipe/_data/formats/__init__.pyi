@@ -10,7 +10,7 @@ from .photo import Photo, colour_profile
 from .record_rows import RecordTable
 from .record_sequences import NestedTable
 from .registry import format_names, read_headers, reader_for, reader_packages
-from .table import SeekableTable, SequencesError, StoredTable
+from .table import SeekableTable, SequencesError, StoredTable, as_labels
 from .zarr_arrays import ZARR
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "StoredTable",
     "array_table",
     "as_integers",
+    "as_labels",
     "as_table",
     "colour_profile",
     "format_names",

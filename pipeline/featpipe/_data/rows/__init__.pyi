@@ -1,12 +1,13 @@
 from .copying import FeatureRange, spool_rows
 from .shard_source import shards_of, side_files
-from .shards import ShardRows, can_stay, coarsest
+from .shards import MOST_IN_PLACE, ShardRows, can_stay, coarsest
 from .spool import Spool, SpoolFile, SpoolWriter, count_rows, pack, scratch_for
 from .stratified import MAX_DRAWS, StratifiedDraw
 from .subsets import RowFilter, filter_rows
 
 __all__ = [
     "MAX_DRAWS",
+    "MOST_IN_PLACE",
     "FeatureRange",
     "RowFilter",
     "ShardRows",

@@ -16,7 +16,7 @@ from featpipe._config import ReadOptions
 from featpipe._data.formats import ZARR, SeekableTable, StoredArray, StoredTable, array_table, read_headers
 from featpipe._storage import ORIGINS, label_arrays
 
-_MOST_IN_PLACE = 1_024
+MOST_IN_PLACE = 1_024
 """Shards. Every task carries the header of each."""
 
 
@@ -98,6 +98,8 @@ def checked_rows(
             is_bad = (np.abs(values) > np.finfo(dtype).max) | (np.isnan(values) & (not has_missing))
             index = origins()[is_bad.any(axis=1).argmax()].tolist()
             add_hint(error, Hint("rows", f"that is at {index} in the file; if it is padding, name a mask in [rows]"))
+        if not has_missing and np.isnan(values).any():
+            add_hint(error, Hint("mask_nan", "mask_nan = true takes NaN as missing"))
         raise
 
 
@@ -112,4 +114,4 @@ def can_stay(tables: list[StoredTable], options: ReadOptions) -> bool:
     Damage shows only when a file is read, so skipping needs a pass before any row has its number.
     """
     seekable = all(isinstance(table, SeekableTable) and table.seekable for table in tables)
-    return seekable and len(tables) <= _MOST_IN_PLACE and not options.skip_unreadable
+    return seekable and len(tables) <= MOST_IN_PLACE and not options.skip_unreadable

@@ -24,7 +24,7 @@ _N_RECORDS, _N_SIGNALS = slice(236, 244), slice(252, 256)
 _BATCH_BYTES = 2**20
 
 
-class _Records:
+class _DataRecords:
     """Reads a file's records, each of which holds a stretch of every signal."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -80,7 +80,7 @@ class EdfRecording(Recording):
         first, past, numbers = box[0].start // self.per_record, -(-box[0].stop // self.per_record), self.numbers[box[1]]
         values = np.empty(((past - first) * self.per_record, len(numbers)))
         with _files.open_file(self.path, 2**16) as file:
-            records = _Records(file)
+            records = _DataRecords(file)
             for start in range(first, past, records.batch):
                 signals = records.parsed(start, min(start + records.batch, past)).signals
                 part = np.column_stack([signals[number].data for number in numbers])
@@ -99,7 +99,7 @@ class EdfRecording(Recording):
         """The header, the annotations and the other signals stay as they are."""
         count = self.shape[0] // self.per_record
         with _files.open_file(self.path) as file, open(path, "wb") as copy:
-            records = _Records(file)
+            records = _DataRecords(file)
             copy.write(records.header[: _N_RECORDS.start] + b"%-8d" % count + records.header[_N_RECORDS.stop :])
             for start in range(0, count, records.batch):
                 part = records.parsed(start, stop := min(start + records.batch, count))
@@ -119,7 +119,7 @@ def _replace_samples(signal: Any, values: np.ndarray) -> None:
 
 def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     with _files.open_file(path, 2**16) as file:
-        records = _Records(file)
+        records = _DataRecords(file)
         if not (count := records.count()):
             raise ValueError("it holds no record")
         first = records.parsed(0, 1)
