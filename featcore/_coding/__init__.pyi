@@ -1,6 +1,6 @@
 from .advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from .atoms import checked_atoms, norms_of, reciprocal, writable_view
-from .batches import concatenate_codes, residuals_of, take_rows, to_csr
+from .batches import concatenate_codes, residuals_of, subtract_sparse, take_rows, to_csr, zeros_beside
 from .coder import Coder, check_coder, check_coder_class, working_bytes
 from .encoding import TASK_ROWS, RowCoder, encode, encode_lazily, encode_rows, prepare_for
 from .gram_encoder import GramEncoder
@@ -9,7 +9,7 @@ from .lasso import Lasso
 from .lp import Lp
 from .mp import MP
 from .neighbours import nearest_atoms
-from .network import ACTIVATIONS, Layer, Network, apply_layers, dense
+from .network import ACTIVATIONS, Layer, Network, apply_layers, dense, largest_in_rows
 from .omp import OMP
 from .prepared import PreparedCache, PreparedCoder
 from .registry import CODERS, coder_from_run_file, package_of_coder
@@ -49,6 +49,7 @@ __all__ = [
     "encode_rows",
     "gram_limit_for",
     "is_worth_screening",
+    "largest_in_rows",
     "limiting_gram",
     "nearest_atoms",
     "nearly_empty",
@@ -59,9 +60,11 @@ __all__ = [
     "residuals_of",
     "slow_message",
     "spread_sample",
+    "subtract_sparse",
     "take_rows",
     "to_csr",
     "unfinished_message",
     "working_bytes",
     "writable_view",
+    "zeros_beside",
 ]

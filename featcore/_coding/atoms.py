@@ -5,20 +5,20 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from featcore import _torch
 from featcore._base import TOO_LARGE, InputError
 from featcore._engine import as_matrix, checked, working_dtype
-from featcore._kernels import MissingValues, aligned, row_norms, staggered
-
-UNSEEN = 1e-12
-"""An atom with less than this share of its energy on a row's observed entries is out of that row's sight."""
+from featcore._kernels import UNSEEN, MissingValues, aligned, row_norms, staggered
 
 _GRAM_BAND = 1_024
 
 
 def norms_of(rows: np.ndarray) -> np.ndarray:
     """Return each row's Euclidean norm, in float64."""
-    norms = np.empty(len(rows))
-    row_norms(writable_view(rows), norms)
+    if _torch.is_on_device(rows):
+        norms = _torch.row_norms(rows)
+    else:
+        row_norms(writable_view(rows), norms := np.empty(len(rows)))
     if rows.dtype == np.float64 and np.isinf(norms).any():
         raise InputError(TOO_LARGE)
     return norms

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from featcore import _torch
 from featcore._kernels import CodeBatch, subtract_products
 
 
@@ -57,9 +58,22 @@ def take_rows(batch: CodeBatch, rows: np.ndarray) -> CodeBatch:
 
 def residuals_of(rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> np.ndarray:
     """Return what the codes leave of the rows."""
-    left = np.array(rows, order="C")
-    subtract_products(codes.indptr, codes.indices, codes.data, atoms, left)
+    left = rows.copy() if _torch.is_on_device(rows) else np.array(rows, order="C")
+    subtract_sparse(left, codes.indptr, codes.indices, codes.data, atoms)
     return left
+
+
+def subtract_sparse(out: np.ndarray, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, table: Any) -> None:
+    """Subtract a CSR matrix times a table from ``out``, wherever that is."""
+    if _torch.is_on_device(out):
+        out -= _torch.sparse_product(indptr, indices, data, table, out)
+    else:
+        subtract_products(indptr, indices, data, np.asarray(table), out)
+
+
+def zeros_beside(other: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Make zeros of another array's type, on its device."""
+    return _torch.zeros_beside(other, shape) if _torch.is_on_device(other) else np.zeros(shape, other.dtype)
 
 
 def times_matrix(codes: Any, matrix: np.ndarray) -> np.ndarray:
@@ -67,7 +81,8 @@ def times_matrix(codes: Any, matrix: np.ndarray) -> np.ndarray:
     if matrix.dtype != codes.dtype and sparse.issparse(codes) and codes.format == "csr" and codes.nnz < len(matrix):
         used, places = np.unique(codes.indices, return_inverse=True)
         codes, matrix = sparse.csr_array((codes.data, places, codes.indptr), (codes.shape[0], len(used))), matrix[used]
-    return np.asarray(codes @ matrix.astype(codes.dtype, copy=False))
+    product = codes @ matrix.astype(codes.dtype, copy=False)
+    return product if _torch.is_on_device(product) else np.asarray(product)
 
 
 def to_csr(batch: CodeBatch, n_atoms: int) -> sparse.csr_array:

@@ -102,6 +102,11 @@ class Coder(ABC):
         """Rebuild a coder from a model file, and take its own tensors out of ``tensors``."""
         return construct(cls, {name: from_stored(value, tensors) for name, value in arguments.items()})
 
+    @property
+    def _format_version(self) -> int:
+        """The first version of the model file that can hold it, if it is built in."""
+        return 1
+
     def _check_atoms(self, atoms: np.ndarray) -> None:
         """Refuse atoms that this coder cannot be used with."""
         return

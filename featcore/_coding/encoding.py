@@ -17,6 +17,7 @@ from featcore._coding.gram_limit import LEAST_LIMIT, gram_fits, limiting_gram
 from featcore._coding.prepared import PreparedCoder
 from featcore._engine import CheckedRows, ChunkMap, GivenRows, Rows, as_matrix, checked, refuse_masked, rows_of
 from featcore._kernels import CUT_SHORT, CodeBatch
+from featcore._torch import NATIVE, batch_rows, wanted_device
 
 TASK_ROWS = 4_096
 
@@ -32,6 +33,7 @@ def encode(
     mask: ArrayLike | None = None,
     n_jobs: int | None = None,
     lazy: bool = False,
+    device: str = "cpu",
 ) -> Any:
     """Find a sparse code for each row, so that ``X ≈ codes @ atoms``.
 
@@ -50,6 +52,9 @@ def encode(
         Threads; all cores by default. The codes do not depend on it.
     lazy
         Return a Dask array, with a ``csr_array`` for each chunk of rows, and compute nothing yet.
+    device
+        ``"cpu"`` is the native kernels. ``"cuda"``, ``"cuda:1"`` and ``"mps"`` need PyTorch, and ``"torch:cpu"`` runs
+        their code on the CPU. Another package's coder stays where it is.
 
     Returns
     -------
@@ -64,18 +69,25 @@ def encode(
             f"not {dictionary.shape}"
         )
     prepared = prepare_for(rows, checked(dictionary, rows.dtype, "atoms", 0), coder)
-    if lazy:
-        return encode_lazily(rows, _unchanged, prepared)
     # Without a Gram matrix, each step of a row costs as much as making two of that matrix's rows.
-    is_brief = 2 * rows.shape[0] * prepared.usual_nonzeros < len(dictionary) and rows.shape[0] < 1_024
-    with limiting_gram(LEAST_LIMIT if is_brief and gram_fits(len(dictionary), rows.dtype) else None):
+    is_brief = not lazy and 2 * rows.shape[0] * prepared.usual_nonzeros < len(dictionary) and rows.shape[0] < 1_024
+    limit = LEAST_LIMIT if is_brief and gram_fits(len(dictionary), rows.dtype) else None
+    with rows.working_on(device, lazy), limiting_gram(limit):
+        if lazy:
+            return encode_lazily(rows, _unchanged, prepared)
         return encode_rows(rows, _unchanged, prepared, n_jobs)
+
+
+def _task_rows(n_features: int) -> int:
+    """Return the rows that are coded at once. On a device it is a multiple of the usual."""
+    return TASK_ROWS << max((batch_rows(n_features) // TASK_ROWS).bit_length() - 1, 0) * (wanted_device() != NATIVE)
 
 
 def encode_rows(raw: GivenRows, view: View, prepared: PreparedCoder, n_jobs: int | None) -> sparse.csr_array:
     """Code all rows where they are, as the ``view`` gives them, and warn if the codes look wrong."""
     warn_of([slow_message(prepared.coder, len(prepared.atoms), rows := view(raw))])
-    found = collect_codes(raw.map(RowCoder(view, prepared, raw.has_missing).code, TASK_ROWS, n_jobs), rows.shape[0])
+    coder = RowCoder(view, prepared, raw.has_missing)
+    found = collect_codes(raw.map(coder.code, _task_rows(raw.shape[1]), n_jobs), rows.shape[0])
     messages = [unfinished_message(prepared.coder, int((found.status == CUT_SHORT).sum()))]
     if nearly_empty(np.count_nonzero(np.diff(found.indptr)), rows.shape[0]):
         messages.append(empty_message(prepared, spread_sample(rows), rows.has_missing))
@@ -104,7 +116,8 @@ class RowCoder:
         return self.prepared.code(rows.read(0, len(raw)), rows.has_missing)
 
     def to_sparse(self, raw: np.ndarray) -> sparse.csr_array:
-        parts = (self.code(raw[start : start + TASK_ROWS]) for start in range(0, max(len(raw), 1), TASK_ROWS))
+        size = _task_rows(raw.shape[1])
+        parts = (self.code(raw[start : start + size]) for start in range(0, max(len(raw), 1), size))
         return to_csr(collect_codes(parts, len(raw)), len(self.prepared.atoms)).astype(raw.dtype, copy=False)
 
     def to_dense(self, raw: np.ndarray) -> np.ndarray:

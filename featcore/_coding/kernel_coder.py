@@ -11,13 +11,16 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from featcore import _torch
 from featcore._base import InputError, check_count, check_number
 from featcore._coding.atoms import checked_atoms, norms_of, reciprocal, typical_norm
 from featcore._coding.coder import Coder, EncodeFunction
+from featcore._coding.device_encoder import SearchEncoder
 from featcore._coding.encoding import encode
 from featcore._coding.gram_encoder import GramEncoder
 from featcore._coding.gram_limit import gram_bytes, gram_fits
 from featcore._coding.memory import CoderBytes, gram_encoder_bytes
+from featcore._coding.prepared import Encoder
 from featcore._coding.solver import KernelSolver
 from featcore._engine import Rows
 from featcore._kernels import CodeBatch, StoppingRule
@@ -28,13 +31,25 @@ Total = Callable[[np.ndarray], Any]
 
 @dataclass(frozen=True)
 class KernelCoder(Coder, KernelSolver):
-    """Codes with a Numba kernel, through a `GramEncoder`."""
+    """Codes with a Numba kernel, through a `GramEncoder`; or on a device, with a search in PyTorch."""
 
     def prepare(self, atoms: np.ndarray) -> EncodeFunction:
-        atoms = checked_atoms(atoms)
+        device = _torch.current_device()
+        atoms = atoms if device and _torch.is_on_device(atoms) else checked_atoms(atoms)
         if self._open_arguments:  # which `encode` settles from the rows of each call
             return lambda rows, mask=None: encode(rows, atoms, self, mask=mask, n_jobs=1)
-        return GramEncoder(atoms, self._with_defaults(atoms.shape[1]))
+        settled = self._with_defaults(atoms.shape[1])
+        return settled._device_encoder(atoms) if device else settled._native_encoder(atoms)
+
+    def _native_encoder(self, atoms: np.ndarray) -> Encoder:
+        return GramEncoder(atoms, self)
+
+    def _device_encoder(self, atoms: np.ndarray) -> Encoder:
+        return SearchEncoder(atoms, self._search(*atoms.shape))
+
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+        """Return its counterpart in PyTorch."""
+        raise NotImplementedError
 
     def cost(self, codes: sparse.csr_array) -> np.ndarray:
         codes = sparse.csr_array(codes, copy=True)
@@ -56,7 +71,8 @@ class KernelCoder(Coder, KernelSolver):
         return min(n_atoms, n_features, 32) if self._uses_gram else n_atoms
 
     def _working_bytes(self, n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
-        return gram_encoder_bytes(n_atoms, rows, n_rows, lean=not self._uses_gram)
+        is_lean = not self._uses_gram or _torch.wanted_device() != _torch.NATIVE
+        return gram_encoder_bytes(n_atoms, rows, n_rows, is_lean)
 
     def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
         found = np.nan_to_num(sample) @ (atoms * reciprocal(norms_of(atoms))[:, None]).T
@@ -107,7 +123,7 @@ class GreedyCoder(KernelCoder):
         return "Raise tol, or set n_nonzero"
 
     def _advice_when_wide(self, n_atoms: int, dtype: np.dtype) -> str | None:
-        if gram_fits(n_atoms, dtype):
+        if gram_fits(n_atoms, dtype) or _torch.wanted_device() != _torch.NATIVE:
             return None
         return (
             f"{self} is slow with {n_atoms:,} atoms, because their Gram matrix of "

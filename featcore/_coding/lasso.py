@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from featcore import _torch
 from featcore._base import check_flag, check_number
 from featcore._coding.kernel_coder import PenalisedCoder, Total
 from featcore._coding.solver import empty_active_set, empty_batch
@@ -55,6 +56,11 @@ class Lasso(PenalisedCoder):
     def _weights(self, scales: np.ndarray) -> np.ndarray:
         """Return what ``alpha`` is multiplied by, for atoms that these factors have brought to unit norm."""
         return scales
+
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+        return _torch.ActiveSetLasso(
+            self._alpha(), self._budget(n_atoms, n_features), self._ridge(), bool(self.positive)
+        )
 
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         n_atoms = problems.gram.shape[1]

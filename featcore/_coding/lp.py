@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from featcore import _torch
 from featcore._base import InputError, check_number
 from featcore._coding.kernel_coder import PenalisedCoder, Total
 from featcore._coding.lasso import Lasso
@@ -57,12 +58,16 @@ class Lp(PenalisedCoder):
     def _alpha_for(self, threshold: float, atom_norm: float) -> float:
         return float((threshold / self._threshold(1.0)) ** (2 - self.p) * atom_norm**self.p)
 
-    def _first_lasso(self) -> Lasso:
+    def _first_lasso(self) -> _Proposal:
         """Return the lasso that reweighting starts from. That can only drop atoms, so this one takes a few too many."""
         return _Proposal(alpha=0.7 * self._threshold(self._alpha()), power=float(self.p / (2 - self.p)))
 
     def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
         return self._alpha() * total(np.abs(coefficients.astype(np.float64)) ** self.p)
+
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+        first, budget = self._first_lasso(), self._budget(n_atoms, n_features)
+        return _torch.ReweightedLasso(first._alpha(), budget, power=first.power, weight=self._alpha(), p=float(self.p))
 
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         capacity = min(problems.gram.shape[1], n_features)

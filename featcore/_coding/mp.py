@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from featcore import _torch
 from featcore._coding.kernel_coder import GreedyCoder
 from featcore._coding.solver import empty_batch
 from featcore._coding.working_set import WorkingSets, pursue
@@ -27,6 +28,9 @@ class MP(GreedyCoder):
 
     def _budget(self, n_atoms: int, n_features: int) -> int:
         return self._stop().n_nonzero if self.n_nonzero else 1_000 * n_features
+
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+        return _torch.MatchingPursuit(self._stop(), self._budget(n_atoms, n_features))
 
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         stop, n_atoms = self._stop(), problems.gram.shape[1]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from featcore import _torch
 from featcore._base import cached_property
 from featcore._coding.atoms import norms_of, reciprocal
 from featcore._coding.screen import Screen, is_worth_screening
@@ -40,8 +41,17 @@ class _NeighbourSearch:
     def _screen(self) -> Screen:
         return Screen.of_unit_atoms(self._unit, np.ones(len(self._unit)))
 
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        return _torch.to_device(self._unit).T
+
     def __call__(self, start: int) -> np.ndarray:
         unit, band = self._unit, self._unit[start : start + _BAND_ATOMS]
+        if _torch.current_device():
+            cosines = band @ self._columns
+            cosines = np.abs(cosines) if self._signed else cosines
+            cosines[np.arange(len(band)), np.arange(start, start + len(band))] = -2
+            return np.asarray(_torch.top_k(cosines, 1)[1], np.int32)
         if len(unit) >= _SCREENED_ATOMS and is_worth_screening(*unit.shape):
             lists = np.sort(self._screen.best(band, _LISTED, by_size=self._signed))
             some_products(band, unit, lists, cosines := np.empty(lists.shape, np.float32))

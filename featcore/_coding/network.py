@@ -1,19 +1,25 @@
 """Feed-forward encoders and decoders: how ICA, RICA and the autoencoders code a row."""
 
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from featcore import _torch
 from featcore._base import InputError
 from featcore._coding.batches import concatenate_codes, from_csr, times_matrix, trim_codes
 from featcore._coding.coder import Coder, EncodeFunction
+from featcore._coding.device_encoder import DenseEncoder
 from featcore._coding.prepared import Encoder
 from featcore._kernels import CodeBatch, soft_threshold, top_k
 
-ACTIVATIONS = ("sigmoid", "relu", "identity")
+ACTIVATIONS = ("sigmoid", "relu", "identity", "signed")
+"""The last is the identity too, but its values are kept for their size, whatever their sign."""
+
+_SIDES = ("encoder", "decoder")
 
 
 def activate(name: str, values: np.ndarray) -> np.ndarray:
@@ -30,26 +36,52 @@ def activate(name: str, values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Computes ``activation(rows @ weight + bias)``, and keeps only each row's ``k`` largest values if that is set."""
+    """Computes ``activation(rows @ weight + bias)``.
+
+    With ``k``, only each row's k largest inputs to the activation count. With a ``threshold``, only those above it do.
+    """
 
     weight: np.ndarray  # (n_inputs, n_outputs)
     bias: np.ndarray
     activation: str = "identity"
     k: int | None = None
+    threshold: np.ndarray | None = None  # for each output
 
     def __call__(self, rows: Any) -> Any:
         """Apply the layer.
 
-        With ``k``, the result is a CSR array of exactly k entries a row, unordered and perhaps zero.
+        With ``k`` on the host, the result is a CSR array of exactly k entries a row, unordered and perhaps zero.
         """
         values = times_matrix(rows, self.weight)
         values += self.bias.astype(rows.dtype, copy=False)
-        if self.k is None:
+        if self.k is None and self.threshold is None:
             return activate(self.activation, values)
-        kept, indices = np.empty((len(values), self.k), values.dtype), np.empty((len(values), self.k), np.int32)
-        top_k(values, kept, indices)
-        starts = np.arange(0, kept.size + 1, self.k, dtype=np.int32)
-        return sparse.csr_array((activate(self.activation, kept).ravel(), indices.ravel(), starts), values.shape)
+        scores = np.abs(values) if self.activation == "signed" else values
+        if self.k is None:
+            is_kept = scores > self.threshold
+            return activate(self.activation, values) * is_kept
+        owners, units = largest_in_rows(scores, self.k)
+        kept = activate(self.activation, values[owners, units])
+        if self.threshold is not None:
+            kept *= scores[owners, units] > self.threshold[units]
+        if _torch.is_on_device(values):
+            values[...] = 0
+            values[owners, units] = kept
+            return values
+        return sparse.csr_array((kept, units, np.arange(0, len(kept) + 1, self.k, dtype=np.int32)), values.shape)
+
+    def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """Return the layer with each of its arrays converted."""
+        arrays = {name: convert(each) for name, each in vars(self).items() if hasattr(each, "shape") and name != "k"}
+        return replace(self, **arrays)
+
+
+def largest_in_rows(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Find each row's k largest scores, in any order. Returns the rows' numbers and the columns', flat."""
+    if _torch.is_on_device(scores):
+        return _torch.top_k(scores, k)
+    top_k(scores, np.empty((len(scores), k), scores.dtype), columns := np.empty((len(scores), k), np.int32))
+    return np.repeat(np.arange(len(scores), dtype=np.int32), k), columns.ravel()
 
 
 def apply_layers(layers: tuple[Layer, ...], rows: Any) -> Any:
@@ -86,7 +118,8 @@ class Network(Coder):
     def __repr__(self) -> str:
         widths = [len(self.encoder[0].weight), *(len(layer.bias) for layer in self.encoder)]
         last = self.encoder[-1]
-        return f"Network({'-'.join(map(str, widths))}, {last.activation}{f', k={last.k}' if last.k else ''})"
+        rules = f", k={last.k}" * bool(last.k) + ", with thresholds" * (last.threshold is not None)
+        return f"Network({'-'.join(map(str, widths))}, {last.activation}{rules})"
 
     def prepare(self, atoms: np.ndarray) -> EncodeFunction:
         self._check_atoms(atoms)
@@ -115,6 +148,8 @@ class Network(Coder):
         for side, layers in (("encoder", self.encoder), ("decoder", self.decoder)):
             for number, layer in enumerate(layers):
                 tensors |= {f"{side}.{number}.weight": layer.weight, f"{side}.{number}.bias": layer.bias}
+                if layer.threshold is not None:
+                    tensors[f"{side}.{number}.threshold"] = layer.threshold
         if len(self.decoder) == 1:
             del tensors["decoder.0.weight"]  # it is stored as the atoms
         return arguments, tensors
@@ -123,23 +158,31 @@ class Network(Coder):
     def _from_stored(cls, arguments: dict[str, Any], tensors: dict[str, np.ndarray]) -> Self:
         tensors.setdefault("decoder.0.weight", tensors["atoms"])
 
-        def layers(side: str) -> tuple[Layer, ...]:
-            return tuple(
-                Layer(tensors.pop(f"{side}.{number}.weight"), tensors.pop(f"{side}.{number}.bias"), **rest)
-                for number, rest in enumerate(arguments[side])
-            )
+        def layer(name: str, rest: dict[str, Any]) -> Layer:
+            arrays = {part: tensors.pop(f"{name}.{part}") for part in ("weight", "bias")}
+            return Layer(**arrays, threshold=tensors.pop(f"{name}.threshold", None), **rest)
 
-        return cls(layers("encoder"), layers("decoder"))
+        sides = ([layer(f"{side}.{at}", rest) for at, rest in enumerate(arguments[side])] for side in _SIDES)
+        return cls(*map(tuple, sides))
+
+    @property
+    def _format_version(self) -> int:
+        return 5 if any(each.threshold is not None or each.activation == "signed" for each in self.encoder) else 1
 
 
 class _NetworkEncoder(Encoder):
     def __init__(self, atoms: np.ndarray, layers: tuple[Layer, ...]) -> None:
         super().__init__(atoms)
-        self._layers = layers
+        self._layers, self._on_device = layers, None
+        if _torch.current_device():
+            there = partial(apply_layers, tuple(layer.converted(_torch.to_device) for layer in layers))
+            self._on_device = DenseEncoder(atoms, there, max(len(layer.bias) for layer in layers))
 
     def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
         if has_missing:
             raise InputError("a network mixes all features of a row as it codes, so it cannot take missing values")
+        if self._on_device:
+            return self._on_device.code(rows)
         height = max(2**18 // max(len(layer.bias) for layer in self._layers), 256)
         starts = range(0, max(len(rows), 1), height)
         return concatenate_codes([_compressed(apply_layers(self._layers, rows[at : at + height])) for at in starts])

@@ -5,12 +5,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from featcore import _torch
 from featcore._base import InputError, check_choice, check_count, check_flag, check_number
-from featcore._coding.atoms import checked_atoms
-from featcore._coding.coder import EncodeFunction
 from featcore._coding.kernel_coder import GreedyCoder, Total
 from featcore._coding.memory import CoderBytes, rounds_bytes
-from featcore._coding.rounds_encoder import USUAL_ROUNDS, RoundsEncoder
+from featcore._coding.prepared import Encoder
+from featcore._coding.rounds_encoder import USUAL_ROUNDS, RoundsEncoder, plan_rounds
 from featcore._coding.solver import empty_active_set, empty_batch
 from featcore._coding.working_set import WorkingSets, pursue
 from featcore._engine import Rows
@@ -74,12 +74,16 @@ class OMP(GreedyCoder):
         if self.rounds and self.n_nonzero is None and (self.tol is not None or self.penalty is not None):
             raise InputError("rounds share out the steps up to n_nonzero, so set that as well as tol or penalty")
 
-    def prepare(self, atoms: np.ndarray) -> EncodeFunction:
+    def _native_encoder(self, atoms: np.ndarray) -> Encoder:
         if self.rounds is None:
-            return super().prepare(atoms)
-        atoms = checked_atoms(atoms)
-        stop = self._with_defaults(atoms.shape[1])._stop()
-        return RoundsEncoder(atoms, stop, int(self.rounds), bool(self.positive))
+            return super()._native_encoder(atoms)
+        return RoundsEncoder(atoms, self._stop(), int(self.rounds), bool(self.positive))
+
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+        stop, budget = self._stop(), self._budget(n_atoms, n_features)
+        stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
+        rounds = plan_rounds(min(stop.n_nonzero, n_atoms), int(self.rounds), n_atoms) if self.rounds else ()
+        return _torch.OrthogonalPursuit(stop, budget, bool(self.positive), self.selection == "residual", rounds)
 
     def _working_bytes(self, n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
         return rounds_bytes(n_atoms, rows) if self.rounds else super()._working_bytes(n_atoms, rows, n_rows)

@@ -13,6 +13,7 @@ from featcore._coding.batches import from_csr, to_csr
 from featcore._coding.coder import Coder, EncodeFunction
 from featcore._engine import ArrayRows
 from featcore._kernels import CodeBatch
+from featcore._torch import is_on_device, wanted_device
 
 
 class Encoder(ABC):
@@ -75,7 +76,7 @@ class PreparedCoder:
     """
 
     def __init__(self, atoms: np.ndarray, coder: Coder) -> None:
-        self.atoms, self.coder = writable_view(atoms), coder
+        self.atoms, self.coder = atoms if is_on_device(atoms) else writable_view(atoms), coder
         self._encoder: Encoder | None = None
         self._locks = ProcessLocks()
 
@@ -91,7 +92,7 @@ class PreparedCoder:
         """Return what the coder has prepared."""
         with self._locks.mine():
             if self._encoder is None:
-                made = self.coder.prepare(self.atoms if self.coder._is_built_in else self.atoms.copy())
+                made = self.coder.prepare(self.atoms if self.coder._is_built_in else np.array(self.atoms))
                 if not callable(made):
                     raise InputError(
                         f"{type(self.coder).__name__}.prepare must return a function encode(rows, mask=None)"
@@ -120,7 +121,7 @@ class PreparedCoder:
 
 
 class PreparedCache:
-    """Keeps the latest `PreparedCoder` for as long as its coder and its atoms' values stay the same.
+    """Keeps the latest `PreparedCoder` for as long as its coder, its device and its atoms' values stay the same.
 
     Atoms may be changed in place, as when one is switched off to see its effect. A copy or a pickle of this is empty.
     """
@@ -137,6 +138,7 @@ class PreparedCache:
             return new
         with serial_blas(), np.errstate(all="ignore"):
             mark = (new.atoms @ np.cos(np.arange(new.atoms.shape[1], dtype=new.atoms.dtype))).tobytes()
+        mark += wanted_device().encode()
         latest = self._latest
         if latest is None or latest[0] != mark or latest[1].coder != new.coder:
             latest = self._latest = mark, PreparedCoder(new.atoms.copy(), new.coder)  # which nobody else can change

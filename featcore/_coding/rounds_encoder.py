@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from featcore._coding.atoms import UNSEEN, norms_of, reciprocal, stretch_to_unit
+from featcore._coding.atoms import norms_of, reciprocal, stretch_to_unit
 from featcore._coding.kernel_encoder import KernelEncoder
 from featcore._coding.memory import TILE_BYTES
 from featcore._coding.screen import Screen, is_worth_screening
 from featcore._coding.solver import empty_active_set
-from featcore._kernels import CodeBatch, StoppingRule, aligned, padded, rounds, top_k
+from featcore._kernels import UNSEEN, CodeBatch, StoppingRule, aligned, padded, rounds, top_k
 
 USUAL_ROUNDS = 6
 
@@ -22,6 +22,13 @@ def round_ends(n_nonzero: int, n_rounds: int) -> list[int]:
     """Return the number of atoms after each round."""
     count = min(n_rounds, n_nonzero)
     return [max(round(n_nonzero * (number / count) ** _LENGTHENING), number) for number in range(1, count + 1)]
+
+
+def plan_rounds(n_nonzero: int, n_rounds: int, n_atoms: int) -> tuple[tuple[int, int], ...]:
+    """Return each round's steps, and the length of its lists."""
+    each = max(_LISTED_A_STEP, n_atoms // _ATOMS_A_LISTED)
+    steps = np.diff([0, *round_ends(n_nonzero, n_rounds)]).tolist()
+    return tuple((count, min(_LEAST_LISTED + each * count, n_atoms)) for count in steps)
 
 
 class RoundsEncoder(KernelEncoder):
@@ -46,8 +53,7 @@ class RoundsEncoder(KernelEncoder):
     def _code_tile(self, rows: np.ndarray, has_missing: bool, resolution: float) -> CodeBatch:
         (n_atoms, n_features), dtype, capacity = self.atoms.shape, rows.dtype, self._stop.n_nonzero
         pursuits, scales = _start(rows, capacity, has_missing, resolution), self._once(self._scales)
-        each = max(_LISTED_A_STEP, n_atoms // _ATOMS_A_LISTED)
-        counts = [min(_LEAST_LISTED + each * steps, n_atoms) for steps in np.diff([0, *self._ends]).tolist()]
+        counts = [count for _, count in plan_rounds(capacity, len(self._ends), n_atoms)]
         n_places = capacity + max(counts) + 1
         near = rounds.Candidates(
             aligned((n_places, pursuits.rows.shape[1]), dtype, np.zeros),

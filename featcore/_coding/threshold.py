@@ -5,7 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from featcore import _torch
+from featcore._coding.device_encoder import DenseEncoder
 from featcore._coding.kernel_coder import PenalisedCoder, Total
+from featcore._coding.prepared import Encoder
 from featcore._coding.solver import empty_batch
 from featcore._kernels import CodeBatch, CodingProblems, soft_threshold
 
@@ -27,6 +30,15 @@ class SoftThreshold(PenalisedCoder):
 
     def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
         return self._alpha() * total(np.abs(coefficients))
+
+    def _device_encoder(self, atoms: np.ndarray) -> Encoder:
+        columns, alpha = _torch.to_device(atoms).T, self._alpha()
+
+        def shrink(rows: np.ndarray) -> np.ndarray:
+            correlations = rows @ columns.astype(rows.dtype, copy=False)
+            return correlations - np.clip(correlations, -alpha, alpha)
+
+        return DenseEncoder(atoms, shrink, len(atoms))
 
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         out = empty_batch(problems, problems.correlations.shape[1])

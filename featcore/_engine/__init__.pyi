@@ -1,4 +1,4 @@
-from .blocks import MergeTree, Task, all_blocks, block_rows, merge_tree, reduce_blocks
+from .blocks import MergeTree, Task, all_blocks, block_rows, in_batches, merge_tree, reduce_blocks
 from .engine import Engine, Selection, SelectionCache, ThreadEngine
 from .gathered import Gathered, Part, RowsAtHand, in_parts
 from .given import (
@@ -79,6 +79,7 @@ __all__ = [
     "generator",
     "given_below",
     "given_held_out",
+    "in_batches",
     "in_parts",
     "is_dask",
     "is_read_in_parts",

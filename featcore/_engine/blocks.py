@@ -5,12 +5,14 @@ over one fixed binary tree, so the result does not depend on who computed which 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from featcore._base import threaded_map
 from featcore._engine.rows import Rows
+from featcore._torch import batch_rows, current_device
 
 S = TypeVar("S")
 
@@ -51,7 +53,32 @@ def merge_tree(parts: Iterable[S]) -> S:
     tree = MergeTree[S]()
     for part in parts:
         tree.add(part)
-    return tree.total()
+    return total.finished() if isinstance(total := tree.total(), _WaitingRows) else total
+
+
+def in_batches(function: Callable[[np.ndarray], S], rows: np.ndarray) -> S:
+    """Call a function whose results add up over rows, for `merge_tree` to add.
+
+    A block is too little for a device. So there the rows wait until that has merged them into a batch, while other
+    threads read on.
+    """
+    return cast(S, _WaitingRows(function, (rows,), ())) if current_device() else function(rows)
+
+
+@dataclass(frozen=True)
+class _WaitingRows:
+    function: Callable[[np.ndarray], Any]
+    waiting: tuple[np.ndarray, ...]
+    sums: tuple[Any, ...]  # of the rows that have had their turn: one, or none
+
+    def __add__(self, other: "_WaitingRows") -> "_WaitingRows":
+        sums = self.sums + other.sums
+        both = _WaitingRows(self.function, self.waiting + other.waiting, sums and (merge_tree(sums),))
+        is_enough = both.waiting and 2 * sum(map(len, both.waiting)) > batch_rows(both.waiting[0].shape[1])
+        return _WaitingRows(self.function, (), (both.finished(),)) if is_enough else both
+
+    def finished(self) -> Any:
+        return merge_tree([*self.sums, *([self.function(np.concatenate(self.waiting))] if self.waiting else [])])
 
 
 def reduce_blocks(rows: Rows, task: Task[S], blocks: Sequence[int], threads: int = 1) -> S:
@@ -61,4 +88,4 @@ def reduce_blocks(rows: Rows, task: Task[S], blocks: Sequence[int], threads: int
         start = block * size
         return task(rows.read(start, min(start + size, rows.shape[0])), start)
 
-    return merge_tree(threaded_map(one, blocks, threads))
+    return merge_tree(threaded_map(one, blocks, max(threads, 2) if current_device() else threads))

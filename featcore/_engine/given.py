@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self, TypeVar
@@ -13,6 +14,7 @@ from featcore._base import InputError, thread_count, threaded_map
 from featcore._engine.adapters import Adapter, SparseAdapter, adapter_for, is_adapted
 from featcore._engine.engine import Engine, ThreadEngine
 from featcore._engine.rows import Rows, RowsView, as_matrix, checked, working_dtype
+from featcore._torch import using_device
 
 T = TypeVar("T")
 
@@ -72,6 +74,10 @@ class GivenRows(ABC):
     @abstractmethod
     def complete_columns(self, numbers: np.ndarray) -> Self:
         """Return only these columns, in which the mask hides nothing."""
+
+    def working_on(self, device: object, lazy: bool = False) -> AbstractContextManager[None]:
+        """Choose the device for work on them. This process needs to have it only if that work is done here."""
+        return using_device(device, here=not lazy)
 
     def expect(self, spans: Sequence[tuple[int, int]]) -> None:
         """Hear that these short ranges of rows will be read next."""

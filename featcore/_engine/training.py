@@ -7,6 +7,7 @@ import numpy as np
 
 from featcore._base import InputError, serial_blas
 from featcore._engine.engine import Engine
+from featcore._torch import is_on_device, to_host
 
 State = dict[str, Any]
 """All that a learner carries from one step to the next."""
@@ -24,7 +25,7 @@ class StateRecord:
         return cls(**{name: value if value.ndim else value.item() for name, value in state.items()})
 
     def state(self) -> State:
-        return {name: np.asarray(value) for name, value in vars(self).items()}
+        return {name: value if is_on_device(value) else np.asarray(value) for name, value in vars(self).items()}
 
 
 class Learner(Protocol):
@@ -67,7 +68,7 @@ def train(
                 if watch:
                     watch(done, planned)
                 if done >= planned:
-                    return state
+                    return {name: to_host(value) for name, value in state.items()}
             method = "start" if state is None else "step"
             state = learner.start(engine) if state is None else learner.step(engine, state)
             if not isinstance(state, dict):

@@ -6,7 +6,19 @@ from .centring import centre
 from .dictionary import accumulate, descend
 from .greedy import StoppingRule, least_distance
 from .optimizer import adam
-from .parts import CUT_SHORT, DOUBTFUL, CodeBatch, CodingProblems, MissingValues, row_norms, soft_threshold
+from .parts import (
+    CANCELLATION,
+    CUT_SHORT,
+    DOUBTFUL,
+    FAINT,
+    UNSEEN,
+    WEAK_PIVOT,
+    CodeBatch,
+    CodingProblems,
+    MissingValues,
+    row_norms,
+    soft_threshold,
+)
 from .patches import gather_patches, scatter_patches
 from .pooling import largest_coefficients, pool
 from .selection import top_k
@@ -15,10 +27,14 @@ from .sparse_products import some_products, subtract_products
 from .top_k_layer import SparseProduct
 
 __all__ = [
+    "CANCELLATION",
     "CUT_SHORT",
     "DOUBTFUL",
+    "FAINT",
     "GROUP_ROWS",
     "PANEL_ATOMS",
+    "UNSEEN",
+    "WEAK_PIVOT",
     "ActiveSet",
     "CodeBatch",
     "CodingProblems",

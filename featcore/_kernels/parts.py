@@ -20,6 +20,9 @@ WEAK_PIVOT = 1e-3
 CANCELLATION = 30.0
 """Nor trust coefficients whose sizes add up to this many times the row's norm."""
 
+UNSEEN = 1e-12
+"""An atom with less than this share of its energy on a row's observed entries is out of that row's sight."""
+
 
 class MissingValues(NamedTuple):
     """Holds the working memory for rows with missing values, each of which has a Gram matrix of its own.

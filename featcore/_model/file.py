@@ -15,8 +15,11 @@ from featcore._base import DamagedFileError, InputError, cached_property, check_
 from featcore._model.array_files import READERS, read_variables
 from featcore._model.importing import bare_model, exported_description, exported_tensors
 
-FORMAT_VERSION = 4
-"""Version 2 adds ``contrast``, 3 other packages' coders, and 4 an imputer. A model takes the lowest that fits."""
+FORMAT_VERSION = 5
+"""A model is written in the lowest that holds it.
+
+Version 2 adds ``contrast``, 3 other packages' coders, 4 an imputer, and 5 thresholds and signed units in a network.
+"""
 
 _UNREAD = (".onnx", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".csv", ".txt")
 """Suffixes under which people keep models, in formats that are not read."""

@@ -123,7 +123,13 @@ class Model:
             return np.array(rows.read(0, rows.shape[0]))
 
     def encode(
-        self, X: ArrayLike, *, mask: ArrayLike | None = None, n_jobs: int | None = None, lazy: bool = False
+        self,
+        X: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        n_jobs: int | None = None,
+        lazy: bool = False,
+        device: str = "cpu",
     ) -> Any:
         """Preprocess raw rows, (n_samples, n_features), and code them, as a ``csr_array``. See `featcore.encode`.
 
@@ -133,9 +139,10 @@ class Model:
         """
         refuse_masked(X, "X", takes_missing(self))
         raw = rows_by_name(X, mask, self.columns)
-        if lazy:
-            return encode_lazily(raw, self.preprocessing.view, prepared_coder(self, raw))
-        codes = encode_rows(raw, self.preprocessing.view, reused_coder(self, raw), n_jobs)
+        with raw.working_on(device, lazy):
+            if lazy:
+                return encode_lazily(raw, self.preprocessing.view, prepared_coder(self, raw))
+            codes = encode_rows(raw, self.preprocessing.view, reused_coder(self, raw), n_jobs)
         if norms := self.norm_range:
             count = sum(raw.map(partial(count_outliers, norms), TASK_ROWS, n_jobs))
             warn_of([outlier_message(norms, count, raw.shape[0])])
@@ -262,8 +269,9 @@ def to_file(model: Model) -> ModelFile:
         tensors.update(zip(_AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
     if imputer := affine and affine.imputer:
         tensors.update(zip(_IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
+    version = 4 if imputer else 3 if not CODERS.is_built_in(method) else 2 if contrast else 1
     description = {
-        "format_version": 4 if imputer else 3 if not CODERS.is_built_in(method) else 2 if contrast else 1,
+        "format_version": max(version, model.coder._format_version),
         **({"contrast": dataclasses.asdict(contrast)} if contrast else {}),
         "coder": model._stored_coder or {"method": method, **arguments},
         "settings": model.settings,

@@ -73,6 +73,8 @@ class SparseAutoencoder(CodingEstimator):
         Whether `transform` returns a ``csr_array``.
     random_state, n_jobs
         A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+    device
+        Where it learns and codes, as in `encode`.
 
     Attributes
     ----------
@@ -95,6 +97,8 @@ class SparseAutoencoder(CodingEstimator):
     _stream: AutoencoderStream | None = None
     _fitted_rows: tuple[int, State | None] = (0, None)
     """The number of the rows that `fit` took, and their moments. An older pickle lacks them."""
+
+    _has_device = True
 
     def __init__(
         self,
@@ -122,6 +126,7 @@ class SparseAutoencoder(CodingEstimator):
         sparse_output: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_components = n_components
         self.penalty = penalty
@@ -146,6 +151,7 @@ class SparseAutoencoder(CodingEstimator):
         self.sparse_output = sparse_output
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     def check_arguments(self) -> None:
         arguments.check(self)

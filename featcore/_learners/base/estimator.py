@@ -34,6 +34,7 @@ from featcore._engine import (
 from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
 from featcore._model import Model, prepared_coder, with_cache, with_preprocessing, with_rows
+from featcore._torch import NATIVE
 
 
 class LearnerTraits(NamedTuple):
@@ -173,6 +174,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _cache: PreparedCache | None = None
     """What its models have prepared, if they may share that."""
 
+    _has_device = False
+    """Whether it takes the argument ``device``."""
+
     _in_run = False
     """Whether it is worth some time or memory to keep what a run reports, such as a curve of held-out scores."""
 
@@ -184,6 +188,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     _unrecorded: tuple[str, ...] = ("n_jobs",)
     """The arguments that a model file leaves out."""
+
+    @property
+    def _device(self) -> str:
+        """Its argument ``device``, if that is featcore's own. Another package may mean something else by the name."""
+        return getattr(self, "device", NATIVE) if self._has_device else NATIVE
 
     @classmethod
     def _traits(cls, model: Model) -> LearnerTraits:
@@ -228,15 +237,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         model = self.to_model()
         rows: Any = self._rows(X, reset=False, mask=mask)
         if lazy:
-            return encode_lazily(rows, model.preprocessing.view, prepared_coder(model, rows), as_sparse)
-        codes = model.encode(rows, n_jobs=self.n_jobs)
+            with rows.working_on(self._device, lazy):
+                return encode_lazily(rows, model.preprocessing.view, prepared_coder(model, rows), as_sparse)
+        codes = model.encode(rows, n_jobs=self.n_jobs, device=self._device)
         return codes if as_sparse else codes.toarray()
 
     def _fit_rows(self, rows: GivenRows) -> Self:
         self.check_arguments()
-        warn_of([self._advice_beforehand(rows)])
-        with closing(rows.engine(self.n_jobs)) as engine:
-            return self._fit_on(engine)
+        with rows.working_on(self._device):
+            warn_of([self._advice_beforehand(rows)])
+            with closing(rows.engine(self.n_jobs)) as engine:
+                return self._fit_on(engine)
 
     def _fit_on(
         self, engine: Engine, watch: Callable[[int, int], None] | None = None, store: CheckpointStore | None = None
@@ -287,7 +298,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _recorded_arguments(self) -> dict[str, Any]:
         """Return the arguments that a model file records: plain values that bear on the result."""
-        values = {name: value for name, value in self.get_params(deep=False).items() if name not in self._unrecorded}
+        left_out = (*self._unrecorded, *["device"] * self._has_device)
+        values = {name: value for name, value in self.get_params(deep=False).items() if name not in left_out}
         values = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
         return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
 

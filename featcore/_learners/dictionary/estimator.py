@@ -30,6 +30,7 @@ from featcore._learners.dictionary.learner import DictionaryLearner
 from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
 from featcore._learners.dictionary.schedule import Schedule
 from featcore._model import Model, load
+from featcore._torch import to_host, using_device
 
 MAX_ATOMS = 2**18
 
@@ -76,6 +77,8 @@ class DictionaryLearning(CodingEstimator):
         Whether `transform` returns a ``csr_array``.
     random_state, n_jobs
         A seed, and a number of threads (all cores by default). The atoms do not depend on ``n_jobs``.
+    device
+        Where it learns and codes, as in `encode`.
 
     Attributes
     ----------
@@ -88,6 +91,8 @@ class DictionaryLearning(CodingEstimator):
     n_components_, n_iter_, n_replaced_ : int
         Atoms, steps taken, and atoms replaced or split.
     """
+
+    _has_device = True
 
     def __init__(
         self,
@@ -107,6 +112,7 @@ class DictionaryLearning(CodingEstimator):
         sparse_output: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_components = n_components
         self.coder = coder
@@ -123,6 +129,7 @@ class DictionaryLearning(CodingEstimator):
         self.sparse_output = sparse_output
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
         """Learn from ``X``, (n_samples, n_features). ``mask`` is True where a value was observed."""
@@ -141,7 +148,7 @@ class DictionaryLearning(CodingEstimator):
         if fitted and learner.schedule.n_atoms != self.n_components_:
             raise InputError(f"the stream began with n_components={self.n_components_}; use fit to start again")
         state, new_coder = (self._state, self._coder != learner.rules.coder) if fitted else (None, False)
-        with serial_blas():
+        with serial_blas(), using_device(self._device):
             state = learner.stream(state, rows, thread_count(self.n_jobs), new_coder)
         self.set_fitted(learner, state, rows)
         return self
@@ -277,7 +284,7 @@ class DictionaryLearning(CodingEstimator):
     def set_fitted(self, learner: DictionaryLearner, state: State, rows: Rows) -> None:
         now = DictionaryState.of(state)
         self._state, self._seed, self._cache = state, learner.schedule.seed, PreparedCache()
-        self.components_ = now.atoms.astype(rows.dtype)
+        self.components_ = to_host(now.atoms.astype(rows.dtype))
         self._coder, self.coder_ = learner.rules.coder, learner.rules.settled_coder(now)
         self.n_components_, self.n_iter_, self.n_replaced_ = len(now.atoms), len(now.steps), now.replaced
         names = "rows", "objective", "n_nonzero", "held_out_rows", "held_out_objective"

@@ -9,8 +9,18 @@ from typing import Self
 
 import numpy as np
 
-from featcore._coding import concatenate_codes, norms_of, reciprocal, residuals_of, take_rows, to_csr
-from featcore._kernels import CodeBatch, subtract_products
+from featcore._coding import (
+    concatenate_codes,
+    norms_of,
+    reciprocal,
+    residuals_of,
+    subtract_sparse,
+    take_rows,
+    to_csr,
+    zeros_beside,
+)
+from featcore._kernels import CodeBatch
+from featcore._torch import is_on_device
 
 MAX_QUADRATIC_ATOMS = 1_024
 """Dictionaries of up to this many atoms keep all of ZᵀZ."""
@@ -21,11 +31,11 @@ OVER_RELAXATION = 1.5
 _PROBE_ROWS = 2_048
 
 _BAND_VALUES = 2**16
-"""Arithmetic on a large matrix goes a band at a time, which stays in cache."""
+"""Arithmetic on a large matrix goes a band at a time, which stays in cache. On a device it is one band."""
 
 
 def bands_of(matrix: np.ndarray) -> list[slice]:
-    height = max(_BAND_VALUES // matrix.shape[1], 1)
+    height = len(matrix) if is_on_device(matrix) else max(_BAND_VALUES // matrix.shape[1], 1)
     return [slice(start, start + height) for start in range(0, len(matrix), height)]
 
 
@@ -67,8 +77,8 @@ class GradientStatistics:
         codes, left = zip(*self.factors, strict=True)
         by_atom, residuals = to_csr(concatenate_codes(codes), len(self.usage)).tocsc(), np.concatenate(left)
         weights = (by_atom.data * np.repeat(-reciprocal(self.usage), np.diff(by_atom.indptr))).astype(residuals.dtype)
-        product = np.zeros((len(self.usage), residuals.shape[1]), residuals.dtype)
-        subtract_products(by_atom.indptr, by_atom.indices, weights, residuals, product)
+        product = zeros_beside(residuals, (len(self.usage), residuals.shape[1]))
+        subtract_sparse(product, by_atom.indptr, by_atom.indices, weights, residuals)
         return product
 
     def _compacted(self) -> Self:
@@ -96,7 +106,11 @@ class GradientStatistics:
             )
             np.subtract(best_move[band], some, out=turn[band])
         alone = _usage(self.probe, len(atoms)) @ np.square(norms_of(turn))
-        together = np.square(norms_of(to_csr(self.probe, len(atoms)) @ turn)).sum()
+        if is_on_device(turn):
+            moved = residuals_of(zeros_beside(turn, (len(self.probe.status), turn.shape[1])), self.probe, turn)
+        else:
+            moved = to_csr(self.probe, len(atoms)) @ turn
+        together = np.square(norms_of(moved)).sum()
         return float(together / alone) if together > alone > 0 else 1.0
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from featcore._base import InputError, warn_of
-from featcore._coding import empty_message, unfinished_message
+from featcore._coding import PreparedCoder, empty_message, unfinished_message
 from featcore._engine import (
     CHAIN_WORK,
     BlockWindow,
@@ -25,6 +25,7 @@ from featcore._engine import (
 from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
 from featcore._learners.dictionary.schedule import Schedule
 from featcore._learners.dictionary.statistics import BlockTask, StatisticsMapper, StepStatistics
+from featcore._torch import to_host
 
 _CHAIN_ROWS = 2**17
 """Steps on gathered rows are chained in one job until they have coded this many, or done `CHAIN_WORK`."""
@@ -250,5 +251,5 @@ def _refuse_blank(rows: np.ndarray, which: str) -> None:
 
 
 def _advise(mapper: StatisticsMapper, n_unfinished: int, rows: np.ndarray, threads: int) -> list[str | None]:
-    prepared = mapper.prepared
+    prepared = PreparedCoder(to_host(mapper.prepared.atoms), mapper.prepared.coder)
     return [empty_message(prepared, rows[:4_096], mapper.has_missing), unfinished_message(prepared.coder, n_unfinished)]

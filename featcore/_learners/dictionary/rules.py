@@ -16,6 +16,7 @@ from featcore._learners.dictionary import replacement, updates
 from featcore._learners.dictionary.gradient_statistics import OVER_RELAXATION, GradientStatistics
 from featcore._learners.dictionary.initial_atoms import from_rows
 from featcore._learners.dictionary.statistics import Score, StatisticsMapper, StepStatistics
+from featcore._torch import to_device, to_host
 
 _REVIEW_ROWS = 16
 """Rows for each atom that pass before the first review, and that a review looks at."""
@@ -32,7 +33,7 @@ def review_rows(n_atoms: int) -> int:
 class DictionaryState(StateRecord):
     """Holds the learner's state. Arrays are replaced, never changed in place, so a shallow copy is a safe one."""
 
-    atoms: np.ndarray  # float64
+    atoms: np.ndarray  # float64; with `GradientStatistics`, they stay on the device if there is one
     A: np.ndarray  # ZᵀZ and ZᵀX, with older rows faded; with `GradientStatistics`, only the diagonal of A, and no B
     B: np.ndarray
     born: np.ndarray  # for each atom, the reviews that had been held when it was made
@@ -127,10 +128,10 @@ class UpdateRules:
             return now
         weight = kept * now.weight + found.n_rows
         if isinstance(found.sums, GradientStatistics):
-            A, B = kept * now.usage() + found.sums.usage, np.empty(0)
-            atoms = updates.all_at_once(now.atoms, *found.sums.moves(now.atoms, A), self.bounds, self.positive_atoms)
+            A, B, old = kept * now.usage() + found.sums.usage, np.empty(0), to_device(now.atoms)
+            atoms = updates.all_at_once(old, *found.sums.moves(old, A), self.bounds, self.positive_atoms)
         else:
-            A, B = found.sums.quadratic()
+            (A, B), now = found.sums.quadratic(), dataclasses.replace(now, atoms=to_host(now.atoms))
             if len(now.B):
                 A, B = kept * now.A + A, kept * now.B + B
             else:  # a stream's arguments have changed
@@ -196,16 +197,16 @@ class UpdateRules:
         if final:
             return {}
         settled = now.born < now.reviews - 1  # a new atom is spared one review
-        nearest, cosines = nearest_atoms(now.atoms, not self.coder._is_nonnegative, rows.map)
+        nearest, cosines = nearest_atoms(atoms := to_host(now.atoms), not self.coder._is_nonnegative, rows.map)
         standing = replacement.Standing(
-            now.atoms, now.usage() / now.weight, settled, nearest, cosines, now.split_gain_factor
+            atoms, now.usage() / now.weight, settled, nearest, cosines, now.split_gain_factor
         )
         return rows.run(partial(_propose, standing, places, concatenate_codes(found.codes)))
 
     def replace(self, now: DictionaryState, proposal: dict[int, np.ndarray]) -> DictionaryState:
         """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
         changed = list(proposal)
-        atoms, A, born = now.atoms.copy(), now.A.copy(), now.born.copy()
+        atoms, A, born = np.array(now.atoms), now.A.copy(), now.born.copy()
         if len(B := now.B):
             B = B - A[:, changed] @ atoms[changed]
             A[:, changed], B[changed] = 0, 0

@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from featcore._coding import PreparedCoder, norms_of, residuals_of, to_csr, writable_view
-from featcore._engine import Gathered, RowsAtHand, Sample, in_parts
+from featcore._coding import PreparedCoder, norms_of, residuals_of, to_csr, writable_view, zeros_beside
+from featcore._engine import Gathered, RowsAtHand, Sample, in_batches, in_parts
 from featcore._kernels import CUT_SHORT, CodeBatch, accumulate, aligned, padded
 from featcore._learners.dictionary.gradient_statistics import GradientStatistics
+from featcore._torch import batch_rows, current_device, is_on_device, rows_that_fit, to_device, to_host
 
 _SCORED_ROWS = 1_024
 
@@ -24,6 +25,11 @@ class QuadraticStatistics:
 
     @classmethod
     def of(cls, rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> Self:
+        if is_on_device(rows):  # the update takes one atom after another, so its sums go back to the host
+            X = rows.astype(np.float64)
+            Z = zeros_beside(X, (len(rows), len(atoms)))
+            Z[np.repeat(np.arange(len(rows)), np.diff(codes.indptr)), codes.indices] = codes.data
+            return cls(np.tril(np.asarray(Z.T @ Z, np.float64)), np.asarray(Z.T @ X, np.float64), float(np.vdot(X, X)))
         width = padded(rows.shape[1], np.float64)
         lower, B = np.zeros((len(atoms), len(atoms))), aligned((len(atoms), width), np.float64, np.zeros)
         energy = accumulate(writable_view(rows), codes, lower, B, aligned((width,), np.float64, np.zeros))
@@ -83,27 +89,37 @@ class StatisticsMapper:
     diagonal: bool = False  # `GradientStatistics`, in place of `QuadraticStatistics`
 
     def __call__(self, rows: np.ndarray) -> StepStatistics:
+        if current_device() and len(rows) > (size := self._device_rows):
+            return RowsAtHand(rows, 1).reduce(self, in_parts(range(len(rows)), size))
         codes, atoms = self.prepared.code(rows, self.has_missing), self.prepared.atoms
         if self.has_missing:
-            rows = np.where(np.isnan(rows), to_csr(codes, len(atoms)) @ atoms, rows).astype(rows.dtype)
-        sums = (GradientStatistics if self.diagonal else QuadraticStatistics).of(rows, codes, atoms)
+            rows = np.where(np.isnan(rows), to_csr(codes, len(atoms)) @ to_host(atoms), rows).astype(rows.dtype)
+        sums = (GradientStatistics if self.diagonal else QuadraticStatistics).of(to_device(rows), codes, atoms)
         penalty, unfinished = self.prepared.total_cost(codes), int((codes.status == CUT_SHORT).sum())
         return StepStatistics(len(rows), sums, penalty, len(codes.data), unfinished)
 
     def score(self, rows: np.ndarray, keep_codes: bool = False) -> Score:
         """Code rows and sum their objective, which is all that a check needs."""
         codes = self.prepared.code(rows, self.has_missing)
-        left = residuals_of(rows, codes, self.prepared.atoms)
+        left = residuals_of(to_device(rows), codes, self.prepared.atoms)
         error = np.square(norms_of(np.nan_to_num(left) if self.has_missing else left)).sum()
         return Score(len(rows), float(error) / 2 + self.prepared.total_cost(codes), [codes] * keep_codes)
 
     def threaded(self, rows: np.ndarray, threads: int) -> StepStatistics:
         """Code rows that are in memory on threads, and sum their statistics."""
+        if current_device():
+            return self(rows)
         size = 2_048 if self.diagonal else max(1_024, 8 * len(self.prepared.atoms))  # large beside the cost of a merge
         return RowsAtHand(rows, threads).reduce(self, in_parts(range(len(rows)), size))
 
     def score_some(self, rows: Gathered, places: range | np.ndarray, keep_codes: bool = False) -> Score:
-        return rows.reduce(partial(self.score, keep_codes=keep_codes), in_parts(places, _SCORED_ROWS))
+        size = self._device_rows if current_device() else _SCORED_ROWS
+        return rows.reduce(partial(self.score, keep_codes=keep_codes), in_parts(places, size))
+
+    @property
+    def _device_rows(self) -> int:
+        n_atoms, n_features = self.prepared.atoms.shape
+        return min(batch_rows(n_features), rows_that_fit(1 if self.diagonal else 8 * n_atoms))
 
 
 @dataclass(frozen=True)
@@ -115,4 +131,4 @@ class BlockTask:
     reuse_sample: bool
 
     def __call__(self, rows: np.ndarray, start: int) -> StepStatistics:
-        return self.mapper(self.sample.without(rows, start, held=self.reuse_sample))
+        return in_batches(self.mapper, self.sample.without(rows, start, held=self.reuse_sample))

@@ -8,7 +8,7 @@ import numpy as np
 
 from featcore._base import TOO_LARGE, InputError, check_square
 from featcore._engine import Engine, Rows, State
-from featcore._learners.linear.moments import Float32Scatter, Moments, square
+from featcore._learners.linear.moments import Float32Scatter, Moments, square, whole_moments
 from featcore._learners.linear.spectrum import NULL_SPREAD, rounding_variances, spectrum
 
 
@@ -44,7 +44,10 @@ class CovarianceLearner:
 
     def step(self, engine: Engine, state: State) -> State:
         moments = Float32Scatter(**state).moments(engine, NULL_SPREAD**2 / 100) if state else None
-        return self.decompose(engine.rows, moments or engine.reduce(partial(Moments.of, diagonal=self.diagonal)))
+        return self.decompose(engine.rows, moments or self.moments(engine))
+
+    def moments(self, engine: Engine) -> Moments:
+        return engine.reduce(partial(Moments.of, diagonal=True) if self.diagonal else whole_moments)
 
     def decompose(self, rows: Rows, moments: Moments) -> State:
         """Return the last state, given the moments of these rows."""

@@ -1,7 +1,6 @@
 """What PCA and whitening share: learning from a covariance, also of a stream or of rows with missing values."""
 
 from abc import abstractmethod
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -69,15 +68,15 @@ class CovarianceEstimator(LinearEstimator):
                 "give all rows to partial_fit of a new estimator"
             )
         check_components(self.n_components, rows.shape[1])
-        CovarianceLearner((2, rows.shape[1]), ddof=0, diagonal=self._is_diagonal)  # which refuses too many features
+        plain = CovarianceLearner(
+            (2, rows.shape[1]), ddof=0, diagonal=self._is_diagonal
+        )  # which refuses too many features
         if before and (before.center, before.moments.scatter.ndim == 1) != (self.center, self._is_diagonal):
             raise InputError("the stream began with other arguments; use fit to start again")
         if not rows.shape[0]:
             return self
-        moments, dtypes = (
-            rows.engine(self.n_jobs).reduce(partial(Moments.of, diagonal=self._is_diagonal)),
-            column_dtypes(rows),
-        )
+        with rows.working_on(self._device):
+            moments, dtypes = plain.moments(rows.engine(self.n_jobs)), column_dtypes(rows)
         if before:
             moments = before.moments + moments
             dtypes = tuple(max(pair, key=rounding_of) for pair in zip(before.column_dtypes, dtypes, strict=True))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from featcore import _torch
 from featcore._coding import reciprocal, writable_view
-from featcore._engine import Engine, all_blocks, block_rows
+from featcore._engine import Engine, all_blocks, block_rows, in_batches
 from featcore._kernels import aligned, centre
 
 _WEAK = 1e-3
@@ -51,6 +52,17 @@ class Moments:
         return Moments(count, self.mean + share * shift, scatter)
 
 
+def whole_moments(rows: np.ndarray, start: int) -> Moments:
+    """Sum a block's mean and whole scatter, on the current device if that has float64."""
+    if _torch.current_device() in (None, "mps"):
+        return Moments.of(rows)
+    return in_batches(_moments_on_device, rows)
+
+
+def _moments_on_device(rows: np.ndarray) -> Moments:
+    return Moments(len(rows), *_torch.moments(_torch.to_device(rows))) if len(rows) else Moments.of(rows)
+
+
 def square(vector: np.ndarray, ndim: int) -> np.ndarray:
     return np.einsum("i,j->ij", vector, vector) if ndim == 2 else np.square(vector)
 
@@ -72,6 +84,8 @@ class Float32Scatter:
         (_, width), blocks = engine.rows.shape, all_blocks(engine.rows.shape)
         count = max(2, -(-4 * width // block_rows(width)))
         if engine.rows.dtype != np.float32 or len(blocks) < _PILOT_SHARE * count:
+            return None
+        if _torch.wanted_device() != _torch.NATIVE:
             return None
         pilot = engine.reduce(Moments.of, blocks[:: len(blocks) // count][:count])
         spread = np.sqrt(np.diag(pilot.scatter))

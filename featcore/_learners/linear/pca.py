@@ -37,6 +37,8 @@ class PCA(CovarianceEstimator):
         Unused, since the result needs no seed. Every estimator accepts it.
     n_jobs
         Threads; all cores by default. The result does not depend on it.
+    device
+        Where the covariance is summed, as in `encode`.
 
     Attributes
     ----------
@@ -51,6 +53,8 @@ class PCA(CovarianceEstimator):
 
     mean_: np.ndarray
 
+    _has_device = True
+
     def __init__(
         self,
         n_components: float | None = None,
@@ -59,12 +63,14 @@ class PCA(CovarianceEstimator):
         ddof: int = 1,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.n_components = n_components
         self.center = center
         self.ddof = ddof
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
         """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored.

@@ -37,6 +37,8 @@ class Whitening(CovarianceEstimator):
         ε, in the units of a variance. By default, 1e-5 of the mean eigenvalue.
     center, ddof, random_state, n_jobs
         As for `PCA`.
+    device
+        Where the covariance is summed, as in `encode`.
 
     Attributes
     ----------
@@ -49,6 +51,8 @@ class Whitening(CovarianceEstimator):
     n_components_ : int
     """
 
+    _has_device = True
+
     def __init__(
         self,
         method: Literal["zca", "pca", "scale"] = "zca",
@@ -59,6 +63,7 @@ class Whitening(CovarianceEstimator):
         ddof: int = 1,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self.method = method
         self.n_components = n_components
@@ -67,6 +72,7 @@ class Whitening(CovarianceEstimator):
         self.ddof = ddof
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     @property
     def components_(self) -> np.ndarray:  # type: ignore[override]

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
@@ -92,6 +93,9 @@ class DaskRows(GivenRows):
     def expect(self, spans: Sequence[tuple[int, int]]) -> None:
         """Compute them all at once, so that no chunk is computed for each."""
         self.expected.update(zip(spans, dask.compute(*(self.span(*each) for each in spans)), strict=True))
+
+    def working_on(self, device: object, lazy: bool = False) -> AbstractContextManager[None]:
+        return super().working_on(device, lazy or self.workers is not None)
 
     def engine(self, n_jobs: int | None) -> Engine:
         return DaskArrayEngine(self, n_jobs)

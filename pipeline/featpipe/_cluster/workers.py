@@ -16,6 +16,7 @@ from distributed.protocol.pickle import dumps
 from featcore import _files
 from featcore._base import InputError, serial_blas
 from featcore._coding import limiting_gram
+from featcore._torch import using_device, wanted_device
 from featpipe._cluster.limits import exhausted_limit
 from featpipe._cluster.memory import MemoryNeed, WorkerSize
 from featpipe._cluster.requirements import WorkerRequirements
@@ -166,18 +167,23 @@ class Workers:
 
 
 class WorkerTask:
-    """Wraps a call that Dask passes on whole. It would search a list, a dict or a tuple for tasks of its own."""
+    """Wraps a call that Dask passes on whole. It would search a list, a dict or a tuple for tasks of its own.
+
+    It runs on the device that was wanted when it was made.
+    """
 
     def __init__(
         self, call: Callable[..., Any], requirements: WorkerRequirements | None, gram_limit: int | None
     ) -> None:
         self._call, self._requirements, self._gram_limit = call, requirements, gram_limit
+        self._device = wanted_device()
 
     def run(self, *inputs: Any) -> Any:
         with _reporting_limits(), serial_blas(), _files.reporting_outage(), limiting_gram(self._gram_limit):
             if self._requirements:
                 self._requirements.check_here(get_worker().address)
-            return self._call(*inputs)
+            with using_device(self._device):
+                return self._call(*inputs)
 
 
 @contextmanager

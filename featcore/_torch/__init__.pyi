@@ -1,0 +1,50 @@
+from .arrays import DeviceArray, tensor_on
+from .devices import (
+    NATIVE,
+    batch_rows,
+    check_device,
+    count_gpus,
+    current_device,
+    import_torch,
+    is_on_device,
+    rows_that_fit,
+    to_host,
+    using_device,
+    wanted_device,
+)
+from .greedy import MatchingPursuit, OrthogonalPursuit
+from .kernels import adam, kth_largest, moments, paired_products, row_norms, sparse_product, top_k, zeros_beside
+from .penalised import ActiveSetLasso, ReweightedLasso
+from .placing import to_device
+from .search import Search, UnitAtoms
+
+__all__ = [
+    "NATIVE",
+    "ActiveSetLasso",
+    "DeviceArray",
+    "MatchingPursuit",
+    "OrthogonalPursuit",
+    "ReweightedLasso",
+    "Search",
+    "UnitAtoms",
+    "adam",
+    "batch_rows",
+    "check_device",
+    "count_gpus",
+    "current_device",
+    "import_torch",
+    "is_on_device",
+    "kth_largest",
+    "moments",
+    "paired_products",
+    "row_norms",
+    "rows_that_fit",
+    "sparse_product",
+    "tensor_on",
+    "to_device",
+    "to_host",
+    "top_k",
+    "using_device",
+    "wanted_device",
+    "zeros_beside",
+]

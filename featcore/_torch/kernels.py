@@ -1,0 +1,68 @@
+"""The counterparts of the Numba kernels that learners use. Each takes arrays of which one or more is on a device."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import embedding_bag
+
+from featcore._torch.arrays import DeviceArray, tensor_on, tensor_type
+from featcore._torch.devices import rows_that_fit
+
+
+def _tensors(*arrays: Any) -> list[torch.Tensor]:
+    device = next(each.tensor.device for each in arrays if isinstance(each, DeviceArray))
+    return [tensor_on(device, each) for each in arrays]
+
+
+def row_norms(rows: DeviceArray) -> np.ndarray:
+    """Return each row's norm to the host. It is summed in float64 where the device has that."""
+    precise = tensor_type(np.float64, rows.tensor.device)
+    return np.asarray(DeviceArray(torch.linalg.vector_norm(rows.tensor, dim=1, dtype=precise)), np.float64)
+
+
+def moments(rows: DeviceArray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' mean and their centred scatter to the host."""
+    centred = rows.tensor.to(torch.float64, copy=True)
+    centred -= (mean := centred.mean(0))
+    centred -= (rest := centred.mean(0))  # or the first sum's rounding would pass for variance
+    return (mean + rest).cpu().numpy(), (centred.T @ centred).cpu().numpy()
+
+
+def zeros_beside(other: Any, shape: tuple[int, ...]) -> Any:
+    return DeviceArray(other.tensor.new_zeros(shape))
+
+
+def sparse_product(indptr: Any, indices: Any, data: Any, table: Any, beside: Any) -> Any:
+    """Multiply a CSR matrix by a table, on the device of another array."""
+    starts, picks, weights, rows = (tensor_on(beside.tensor.device, each) for each in (indptr, indices, data, table))
+    options = {"mode": "sum", "per_sample_weights": weights.to(rows.dtype), "include_last_offset": True}
+    return DeviceArray(embedding_bag(picks.long(), rows.contiguous(), starts.long(), **options))
+
+
+def paired_products(rows: Any, owners: Any, atoms: Any, units: Any) -> Any:
+    """Compute ``rows[owners[i]] · atoms[units[i]]`` for each i."""
+    left, firsts, right, seconds = _tensors(rows, owners, atoms, units)
+    size = rows_that_fit(3 * left.shape[1] * left.itemsize, left.device)
+    pairs = zip(firsts.split(size), seconds.split(size), strict=True)
+    return DeviceArray(torch.cat([(left[i] * right[j]).sum(1) for i, j in pairs]))
+
+
+def top_k(scores: DeviceArray, k: int) -> tuple[Any, Any]:
+    """Find each row's k largest scores, in any order. Returns the rows' numbers and the columns', flat."""
+    columns = scores.tensor.topk(k, sorted=False).indices
+    owners = torch.arange(len(columns), device=columns.device).repeat_interleave(k)
+    return DeviceArray(owners), DeviceArray(columns.reshape(-1))
+
+
+def kth_largest(values: DeviceArray, k: int) -> float:
+    return float(values.tensor.topk(k, sorted=False).values.min())
+
+
+def adam(gradient: Any, mean: Any, square: Any, rate: float, count: int) -> None:
+    """Update the running means, and turn the gradient into Adam's step, all in place."""
+    slope, first, second = gradient.tensor, mean.tensor, square.tensor
+    first.lerp_(slope, 0.1)
+    second.mul_(0.999).addcmul_(slope, slope, value=0.001)
+    torch.div(first, second.sqrt().add_(1e-10), out=slope).mul_(-rate * math.sqrt(1 - 0.999**count) / (1 - 0.9**count))
