@@ -154,6 +154,10 @@ class Coder(ABC):
         """Reconstruct rows from their sparse or dense codes."""
         return times_matrix(codes, atoms)
 
+    def _to_torch(self, atoms: np.ndarray) -> Any:
+        """Return a module with ``encode`` and ``decode``, or None if it can code only in NumPy."""
+        return None
+
     def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
         """Say what to change when nearly every code is zero."""
         return "Are these rows in the units that the model was trained in?"

@@ -47,6 +47,11 @@ class KernelCoder(Coder, KernelSolver):
     def _device_encoder(self, atoms: np.ndarray) -> Encoder:
         return SearchEncoder(atoms, self._search(*atoms.shape))
 
+    def _to_torch(self, atoms: np.ndarray) -> Any:
+        if type(self).prepare is not KernelCoder.prepare:  # a subclass codes in a way of its own
+            return None
+        return _torch.SearchingCoder(atoms, self._search(*atoms.shape))
+
     def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
         """Return its counterpart in PyTorch."""
         raise NotImplementedError

@@ -139,6 +139,10 @@ class Network(Coder):
     def _decode(self, codes: Any, atoms: np.ndarray) -> np.ndarray:
         return apply_layers(self.decoder, codes)
 
+    def _to_torch(self, atoms: np.ndarray) -> Any:
+        sides = ([_torch.LayerModule(**vars(layer)) for layer in layers] for layers in (self.encoder, self.decoder))
+        return _torch.NetworkCoder(*sides)
+
     def _to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arguments = {
             "encoder": [{"activation": layer.activation, "k": layer.k} for layer in self.encoder],

@@ -40,6 +40,9 @@ class SoftThreshold(PenalisedCoder):
 
         return DenseEncoder(atoms, shrink, len(atoms))
 
+    def _to_torch(self, atoms: np.ndarray) -> Any:
+        return _torch.ShrinkingCoder(atoms, self._alpha())
+
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
         out = empty_batch(problems, problems.correlations.shape[1])
         soft_threshold(problems.correlations, self._alpha(), out)

@@ -23,7 +23,7 @@ from .patches import gather_patches, scatter_patches
 from .pooling import largest_coefficients, pool
 from .selection import top_k
 from .simd import aligned, padded, staggered
-from .sparse_products import some_products, subtract_products
+from .sparse_products import paired_products, some_products, subtract_products
 from .top_k_layer import SparseProduct
 
 __all__ = [
@@ -54,6 +54,7 @@ __all__ = [
     "least_distance",
     "nominate",
     "padded",
+    "paired_products",
     "pool",
     "refitting",
     "rounded_gram",

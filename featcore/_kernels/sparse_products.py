@@ -45,3 +45,13 @@ def some_products(rows: np.ndarray, others: np.ndarray, indices: np.ndarray, out
         for i in range(count):
             fetch_ahead(others[np.uint32(indices[row, min(i + 2, count - 1)])])
             out[row, i] = dot(rows[row], others[np.uint32(indices[row, i])])
+
+
+@kernel
+def paired_products(
+    rows: np.ndarray, owners: np.ndarray, others: np.ndarray, indices: np.ndarray, out: np.ndarray
+) -> None:
+    """Compute ``rows[owners[i]] · others[indices[i]]`` for each i."""
+    for i in range(len(out)):
+        fetch_ahead(others[np.uint32(indices[min(i + 2, len(out) - 1)])])
+        out[i] = dot(rows[np.uint32(owners[i])], others[np.uint32(indices[i])])

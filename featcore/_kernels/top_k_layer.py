@@ -9,7 +9,7 @@ from featcore._kernels.jit import kernel
 from featcore._kernels.screening import RoundedAtoms, Rounding, round_atom
 from featcore._kernels.sparse_products import fetch_ahead, take_away
 
-_LONGEST = 10.0
+LONGEST = 10.0
 """A unit that seldom fires takes long steps when it does, but no longer than so many usual ones."""
 
 
@@ -72,7 +72,7 @@ def move_units(
             step[f] = (step[f] - along * row[f]) * rule.columns[f]
         square = dot(step, step) / len(step)
         rule.squares[j] += 0.001 * square
-        pace = real(rule.rate / (max(np.sqrt(rule.squares[j] * correction), np.sqrt(square) / _LONGEST) + 1e-10))
+        pace = real(rule.rate / (max(np.sqrt(rule.squares[j] * correction), np.sqrt(square) / LONGEST) + 1e-10))
         for f in range(len(step)):
             row[f] -= pace * step[f]
         if rule.keeps_length:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from featcore import _files
+from featcore import _files, _torch
 from featcore._base import InputError, serial_blas, warn_of
 from featcore._coding import (
     CODERS,
@@ -18,6 +18,7 @@ from featcore._coding import (
     Coder,
     PreparedCache,
     PreparedCoder,
+    RowCoder,
     SoftThreshold,
     check_coder,
     check_coder_class,
@@ -169,6 +170,26 @@ class Model:
         if (raw := as_matrix(like, "like")[:, order or slice(None)]).shape != rows.shape:
             raise InputError(f"like must have the shape {rows.shape}, one raw row for each code, not {raw.shape}")
         return rows if contrast is None else contrast.undo(rows, raw)
+
+    def to_torch(self, *, pass_outliers: bool = False) -> Any:
+        """Return a ``torch.nn.Module`` with ``encode``, ``decode`` and ``forward``, for any leading axes and device.
+
+        Its codes are dense, and it includes the preprocessing. Gradients flow through decoding, and through encoding
+        with the chosen atoms held fixed. Its weights are a copy, and are frozen until ``requires_grad_()``.
+        With ``pass_outliers``, ``forward`` leaves rows outside `norm_range` unchanged.
+        """
+        _torch.import_torch("to_torch")
+        if pass_outliers and not self.norm_range:
+            raise InputError("pass_outliers needs a model whose run set [rows] norm_ratio, and this one has no range")
+        contrast, affine = self.preprocessing.contrast, self.preprocessing.affine
+        in_numpy = RowCoder(Preprocessing().view, PreparedCoder(self.atoms.copy(), self.coder), False).to_dense
+        return _torch.ModelModule(
+            (len(self.atoms), self.n_features),
+            self.coder._to_torch(self.atoms) or _torch.HostCoder(self.atoms, in_numpy),
+            affine and _torch.AffineModule(affine.mean, affine.forward, affine.backward, self.atoms.dtype),
+            (contrast.remove_mean, contrast.epsilon) if contrast else (False, None),
+            self.norm_range if pass_outliers else None,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, to a path or a URL. A reader finds the old file or the new one, whole."""

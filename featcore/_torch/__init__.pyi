@@ -14,6 +14,7 @@ from .devices import (
 )
 from .greedy import MatchingPursuit, OrthogonalPursuit
 from .kernels import adam, kth_largest, moments, paired_products, row_norms, sparse_product, top_k, zeros_beside
+from .modules import AffineModule, HostCoder, LayerModule, ModelModule, NetworkCoder, SearchingCoder, ShrinkingCoder
 from .penalised import ActiveSetLasso, ReweightedLasso
 from .placing import to_device
 from .search import Search, UnitAtoms
@@ -21,11 +22,18 @@ from .search import Search, UnitAtoms
 __all__ = [
     "NATIVE",
     "ActiveSetLasso",
+    "AffineModule",
     "DeviceArray",
+    "HostCoder",
+    "LayerModule",
     "MatchingPursuit",
+    "ModelModule",
+    "NetworkCoder",
     "OrthogonalPursuit",
     "ReweightedLasso",
     "Search",
+    "SearchingCoder",
+    "ShrinkingCoder",
     "UnitAtoms",
     "adam",
     "batch_rows",

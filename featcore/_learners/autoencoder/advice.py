@@ -39,7 +39,9 @@ def about_rows(model: Model, problem: AutoencoderProblem, sample: np.ndarray, th
     if error < 0.97 * spread or len(rows) < 20:
         return []
     changes = []
-    if architecture.alpha:
+    if architecture.alpha and architecture.has_thresholds:
+        changes.append("lower alpha, or give k in its place")
+    elif architecture.alpha:
         changes.append(f"leave alpha out for a default of {problem.suited_alpha():.2g}")
     changes += [f"lower {name}" for name in ("beta", "weight_decay") if getattr(architecture, name)]
     change = ", or ".join(changes) or "try more steps, a wider code, or for Adam a lower learning_rate"

@@ -12,6 +12,9 @@ from featcore._coding import Layer, apply_layers, dense
 from featcore._engine import Engine, Sample, State
 from featcore._learners.linear import Moments
 
+SELECTING = ("topk", "batchtopk", "jumprelu")
+"""The penalties that choose which units count."""
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -32,11 +35,18 @@ class Architecture:
     k: int | None
     weight_decay: float | None
     revive: bool
+    nested: tuple[int, ...] = ()  # the sizes of the smaller dictionaries
+    freeze_atoms: bool = False
+
+    @property
+    def has_thresholds(self) -> bool:
+        return self.penalty in ("batchtopk", "jumprelu")
 
     @property
     def unit_atoms(self) -> bool:
         """Whether atoms are held at unit norm. If not, an untied network dodges ℓ1 by short codes and long atoms."""
-        return self.activation != "sigmoid" and (self.penalty == "topk" or (self.penalty == "l1" and not self.tied))
+        is_needed = self.penalty in SELECTING or (self.penalty == "l1" and not self.tied)
+        return self.activation != "sigmoid" and is_needed and not self.freeze_atoms
 
     def of_layer(self, number: int) -> Self:
         """Return the autoencoder of one layer of a stack."""

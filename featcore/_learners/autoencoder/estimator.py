@@ -1,6 +1,7 @@
 """`SparseAutoencoder`: the arguments, and the fitted attributes."""
 
 import math
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Self, cast
@@ -13,15 +14,17 @@ from featcore._coding import Network
 from featcore._engine import Engine, Learner, Rows, Sample, State, given_held_out, seed_of
 from featcore._learners.autoencoder import arguments
 from featcore._learners.autoencoder.advice import about_rows, not_converged
-from featcore._learners.autoencoder.architecture import Architecture
+from featcore._learners.autoencoder.architecture import SELECTING, Architecture
 from featcore._learners.autoencoder.layerwise import LayerwiseTraining
 from featcore._learners.autoencoder.objective import AutoencoderProblem
+from featcore._learners.autoencoder.sparse_problem import has_sparse_steps, judged_rows
+from featcore._learners.autoencoder.starting import FirstWeights, check_start, first_weights
 from featcore._learners.autoencoder.stream import AutoencoderStream, FittedNetwork
-from featcore._learners.autoencoder.top_k import is_wide_top_k, judged_rows
 from featcore._learners.autoencoder.weights import check_layers, count_parameters, network_as_type
 from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
 from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes, shares_wide_steps
-from featcore._model import Affine, Model, Preprocessing
+from featcore._model import Affine, Model, Preprocessing, as_model
+from featcore._torch import using_device
 
 _MANY_WEIGHTS, _COPIES = 2**28, 4
 """Past so many, the least that the driver needs is checked too: a few copies of them, some in float64."""
@@ -39,13 +42,24 @@ class SparseAutoencoder(CodingEstimator):
         The width of the code; by default, of a row. A tuple of widths stacks layers, the code's last.
     penalty
         ``None`` is plain compression. ``"kl"`` adds ``beta·Σ KL(rho ‖ mean of h_j)``. ``"l1"`` adds
-        ``alpha‖h‖₁``. ``"topk"`` keeps each row's ``k`` largest activations.
+        ``alpha‖h‖₁``. ``"topk"`` keeps each row's ``k`` largest activations. ``"batchtopk"`` keeps ``k`` a row on
+        average over a batch, and then codes by one threshold. ``"jumprelu"`` learns a threshold for each unit: under
+        the penalty ``alpha‖h‖₀``, or else for ``k`` non-zeros on average.
     rho, beta, alpha, k
         Each for its own penalty. By default ``rho`` is 0.05, and ``k`` a tenth of the features.
+    nested
+        Sizes, such as ``(256, 1024)``. The first so many units must also reconstruct by themselves (Matryoshka), and
+        the error is the mean over all sizes. It needs one of the three penalties that take ``k``.
+    init
+        Any model, its path or a fitted estimator, for the same raw rows. Training starts from its network if that has
+        units of this kind, and otherwise from its atoms.
+    freeze_atoms
+        Keep the atoms of ``init``, and train only the encoder and the biases.
     tied
         Whether W is ``Dᵀ``. For sigmoid units and an unbounded output, that over the rows' mean variance.
     activation
-        ``"sigmoid"``, ``"relu"`` or ``"identity"``. By default, ReLU for ``"l1"`` and ``"topk"``, else sigmoid.
+        ``"sigmoid"``, ``"relu"``, ``"identity"``, or ``"signed"``: the identity, with units kept for their size. By
+        default sigmoid without a penalty and for ``"kl"``, signed for frozen atoms whose codes were, and else ReLU.
     output_activation
         ``"identity"``; or ``"sigmoid"`` for rows within 0 and 1, or ``"relu"`` for rows that are never negative.
     bias
@@ -104,13 +118,16 @@ class SparseAutoencoder(CodingEstimator):
         self,
         n_components: int | Sequence[int] | None = None,
         *,
-        penalty: Literal["kl", "l1", "topk", "none"] | None = None,
+        penalty: Literal["kl", "l1", "topk", "batchtopk", "jumprelu", "none"] | None = None,
         rho: float | None = None,
         beta: float | None = None,
         alpha: float | None = None,
         k: int | None = None,
+        nested: Sequence[int] | None = None,
+        init: Any = None,
+        freeze_atoms: bool = False,
         tied: bool = False,
-        activation: Literal["sigmoid", "relu", "identity"] | None = None,
+        activation: Literal["sigmoid", "relu", "identity", "signed"] | None = None,
         output_activation: Literal["identity", "sigmoid", "relu"] = "identity",
         bias: bool = True,
         weight_decay: float | None = None,
@@ -134,6 +151,9 @@ class SparseAutoencoder(CodingEstimator):
         self.beta = beta
         self.alpha = alpha
         self.k = k
+        self.nested = nested
+        self.init = init
+        self.freeze_atoms = freeze_atoms
         self.tied = tied
         self.activation = activation
         self.output_activation = output_activation
@@ -168,8 +188,8 @@ class SparseAutoencoder(CodingEstimator):
         if rows.shape[0] == 0:
             return self
         earlier = FittedNetwork(self._network, self.mean_, *self._fitted_rows) if fitted else None
-        stream = self._stream or AutoencoderStream(seed_of(self.random_state), earlier)
-        with serial_blas():
+        stream = self._stream or AutoencoderStream(seed_of(self.random_state), earlier, self._init_model)
+        with serial_blas(), using_device(self._device):
             if stream.learn(self, rows, thread_count(self.n_jobs)):
                 self._set_network(*stream.result())
                 self.history_, self.n_iter_, self.n_revived_ = stream.progress()
@@ -181,24 +201,52 @@ class SparseAutoencoder(CodingEstimator):
         refuse_missing(rows, "an autoencoder")
         if rows.shape[0] < 2:
             raise InputError(f"an autoencoder needs at least 2 rows, and there is {rows.shape[0]} sample to learn from")
-        architecture = arguments.architecture_of(self, rows.shape[1])
+        architecture, first = self._settled(rows)
         adam = arguments.solver_of(self, architecture, rows.shape) == "adam"
         if (count := count_parameters(architecture, rows.shape[1])) > _MANY_WEIGHTS:
             check_own_memory(_COPIES * count * rows.dtype.itemsize, f"{count:,} weights")
         held = 0.1 * adam if self.validation_fraction is None else self.validation_fraction
         seed = seed_of(self.random_state)
         n_units = max(architecture.widths)
-        if is_wide_top_k(architecture):  # one worker holds the sample, so it has no more rows than reviving needs
+        if has_sparse_steps(architecture):  # one worker holds the sample, so it has no more rows than reviving needs
             n_units = judged_rows(architecture, rows.shape[1]) // 32
         sample = Sample.for_learner(rows.shape, seed, n_units, held, given_held_out(rows))
         solver = partial(self._adam if adam else self._lbfgs, sample, rows.dtype)
-        start = cast(Network, self._start.coder) if self._start else None
-        return LayerwiseTraining(architecture, sample, bool(self.fine_tune), solver, start)
+        return LayerwiseTraining(architecture, sample, bool(self.fine_tune), solver, *first)
+
+    def _settled(self, rows: Rows) -> tuple[Architecture, FirstWeights]:
+        """Return the architecture for such rows, and the weights that it starts from, if they are given."""
+        if self._start:
+            network = cast(Network, self._start.coder)
+            return arguments.architecture_of(self, rows.shape[1], self._init_model and self._start), FirstWeights(
+                network
+            )
+        architecture = arguments.architecture_of(self, rows.shape[1], model := self._init_model)
+        if model is None:
+            return architecture, FirstWeights()
+        check_start(model, architecture, rows)
+        return architecture, first_weights(model, architecture, rows)
+
+    @property
+    def _init_model(self) -> Model | None:
+        return None if self.init is None else as_model(self.init)
+
+    def _model_files(self) -> dict[str, str | os.PathLike[str]]:
+        return {"init": self.init} if isinstance(self.init, str | os.PathLike) else {}
+
+    def _recorded_arguments(self) -> dict[str, Any]:
+        """Leave out the later arguments unless they are set, so that models without them keep their ids."""
+        found = {
+            name: value for name, value in super()._recorded_arguments().items() if value or name != "freeze_atoms"
+        }
+        return found if self.nested is None else found | {"nested": [int(size) for size in np.ravel(self.nested)]}
 
     def continue_from(self, model: Model, replace_atoms: bool) -> None:
         self._start_from(model)
         self.revive, n_features = replace_atoms, model.atoms.shape[1]
-        check_layers(cast(Network, model.coder), arguments.architecture_of(self, n_features))
+        check_layers(
+            cast(Network, model.coder), arguments.architecture_of(self, n_features, self._init_model and model)
+        )
 
     def memory_needed(self, learner: LayerwiseTraining, rows: Rows) -> int:
         architecture, sample, width = learner.architecture, learner.sample, rows.shape[1]
@@ -206,7 +254,7 @@ class SparseAutoencoder(CodingEstimator):
         n_rows = min(judged_rows(architecture, width), sample.size - sample.n_held)
         starting = n_rows * (4 * width + 2 * n_units) * rows.dtype.itemsize
         if arguments.solver_of(self, architecture, rows.shape) == "adam":
-            if is_wide_top_k(architecture):  # its codes are never dense
+            if has_sparse_steps(architecture):  # its codes are never dense
                 shares = shares_wide_steps(*self._budget_and_batch(architecture, sample))
                 return adam_bytes(rows, sample, count, 3 * n_rows * width * rows.dtype.itemsize, True, shares)
             return adam_bytes(rows, sample, count, starting)
@@ -230,7 +278,7 @@ class SparseAutoencoder(CodingEstimator):
 
     def _adam(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
         budget, size = self._budget_and_batch(problem.architecture, sample)
-        rate = arguments.learning_rate_of(self, len(problem.scaling.mean), self._start is not None)
+        rate = arguments.learning_rate_of(self, len(problem.scaling.mean), problem.start is not None)
         tol = 0.01 if self.tol is None else self.tol
         return MiniBatchAdam(problem, sample, dtype, budget, size, self.batch_size is None, rate, tol)
 
@@ -274,4 +322,4 @@ class SparseAutoencoder(CodingEstimator):
 
     @classmethod
     def _traits(cls, model: Model) -> LearnerTraits:
-        return LearnerTraits(seeks_sparse_atoms=model.settings["learner"].get("penalty") == "topk")
+        return LearnerTraits(seeks_sparse_atoms=model.settings["learner"].get("penalty") in SELECTING)

@@ -9,7 +9,7 @@ from featcore._coding import Network
 from featcore._engine import Learner, Phases, Sample, State
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling
 from featcore._learners.autoencoder.objective import AutoencoderProblem
-from featcore._learners.autoencoder.top_k import TopKProblem, is_wide_top_k
+from featcore._learners.autoencoder.sparse_problem import SparseProblem, has_sparse_steps
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class LayerwiseTraining(Phases):
     fine_tune: bool
     solver: Callable[[AutoencoderProblem], Learner]
     trained: Network | None = None  # to start from: after one survey, it is only tuned
+    atoms: np.ndarray | None = None  # or else, for one layer to start from
 
     @property
     def count(self) -> int:
@@ -36,7 +37,8 @@ class LayerwiseTraining(Phases):
             start = self.trained or self.network(before)
             return problem_for(architecture, self._moments([]), self._outer_scaling(before), start)
         own = architecture.of_layer(layer)
-        return problem_for(own, self._moments(before[:-1]), Scaling.of(own, before[-1], outermost=layer == 0))
+        scaling = Scaling.of(own, before[-1], outermost=layer == 0)
+        return problem_for(own, self._moments(before[:-1]), scaling, atoms=self.atoms)
 
     def trainings(self, states: Sequence[State]) -> list[tuple[AutoencoderProblem, State]]:
         """List each phase that trained, with its last state."""
@@ -46,7 +48,7 @@ class LayerwiseTraining(Phases):
         """Return what these phases have made, for rows in their own units, less the `origin`."""
         whole = Network((), ())
         for problem, state in self.trainings(states):
-            part = problem.weights(state["x"]).unscaled(problem.scaling)
+            part = problem.weights(np.asarray(state["x"])).unscaled(problem.scaling)
             whole = part if problem.start else Network(whole.encoder + part.encoder, part.decoder + whole.decoder)
         return whole
 
@@ -62,6 +64,11 @@ class LayerwiseTraining(Phases):
 
 
 def problem_for(
-    architecture: Architecture, moments: InputMoments, scaling: Scaling, start: Network | None = None
+    architecture: Architecture,
+    moments: InputMoments,
+    scaling: Scaling,
+    start: Network | None = None,
+    atoms: np.ndarray | None = None,
 ) -> AutoencoderProblem:
-    return (TopKProblem if is_wide_top_k(architecture) else AutoencoderProblem)(architecture, moments, scaling, start)
+    kind = SparseProblem if has_sparse_steps(architecture) else AutoencoderProblem
+    return kind(architecture, moments, scaling, start, atoms)

@@ -8,12 +8,22 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from featcore import _torch
 from featcore._base import cached_property
-from featcore._coding import Layer, Network, apply_layers, dense
+from featcore._coding import Layer, Network, apply_layers, dense, zeros_beside
 from featcore._kernels import some_products
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling
 from featcore._learners.autoencoder.weights import Weights
-from featcore._learners.descent import SMOOTHING, Average, Evaluation, Problem, along_spheres, smooth_abs, to_unit_rows
+from featcore._learners.descent import (
+    SMOOTHING,
+    Average,
+    Evaluation,
+    Problem,
+    along_spheres,
+    beside,
+    smooth_abs,
+    to_unit_rows,
+)
 
 _RARE = 0.1
 """A unit is revived if it fires less than this share as often as the average one."""
@@ -30,6 +40,9 @@ class AutoencoderProblem(Problem):
     moments: InputMoments
     scaling: Scaling
     start: Network | None = None  # for fine-tuning, in the rows' own units
+    atoms: np.ndarray | None = None  # or else, to start from
+
+    uses_device = True
 
     @property
     def width(self) -> int:
@@ -43,6 +56,8 @@ class AutoencoderProblem(Problem):
         if architecture.penalty == "kl":
             suited = 2 * scaling.variance * n_features / (n_units * architecture.rho)
             return suited if architecture.beta is None else architecture.beta / scaling.scale**2
+        if architecture.penalty == "jumprelu":
+            return (architecture.alpha or 0) / scaling.scale**2
         if architecture.penalty == "l1":
             alpha = self.suited_alpha() if architecture.alpha is None else architecture.alpha
             return alpha * scaling.hidden(architecture) / scaling.scale**2
@@ -84,9 +99,11 @@ class AutoencoderProblem(Problem):
     def first(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         weights = Weights.zeros(self.architecture, len(self.scaling.mean))
         if self.start is None:
-            weights.draw(rows, self._target(rows), random)
+            weights.draw(rows, self._target(rows), random, self.atoms)
         else:
             weights.take(self.start, self.scaling)
+            if self.start.encoder[0].threshold is None:
+                weights.calibrate(rows)
         return weights.x
 
     def moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -100,11 +117,14 @@ class AutoencoderProblem(Problem):
         architecture, penalty, push = self.architecture, 0.0, None
         if architecture.penalty == "kl":
             # KL is of each unit's mean over all rows of the step, so that mean takes a round of its own.
-            mean, rho = np.clip(average(partial(self._activity, x))[0], 1e-12, 1 - 1e-7), architecture.rho
+            mean, rho = (
+                np.clip(np.asarray(average(partial(self._activity, x))[0], np.float64), 1e-12, 1 - 1e-7),
+                architecture.rho,
+            )
             penalty = self.strength * (rho * np.log(rho / mean) + (1 - rho) * np.log((1 - rho) / (1 - mean))).sum()
             push = self.strength * ((1 - rho) / (1 - mean) - rho / mean)
         loss, flat = average(partial(self._loss_and_gradient, x, push))
-        weights, gradient = self.weights(x), self.weights(flat.astype(x.dtype, copy=False))
+        weights, gradient = self.weights(x), self.weights(beside(x, flat).astype(x.dtype, copy=False))
         sides = zip(
             self.decay, (weights.encoding, weights.decoding), (gradient.encoding, gradient.decoding), strict=True
         )
@@ -115,13 +135,15 @@ class AutoencoderProblem(Problem):
         if architecture.unit_atoms:
             for slope, atoms in zip(gradient.decoding, weights.decoding, strict=True):
                 along_spheres(slope, atoms)
+        if architecture.freeze_atoms:
+            gradient.decoding[0][...] = 0
         return Evaluation.of(loss + penalty, gradient.x)
 
     def revive(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if not self.architecture.revive or len(self.architecture.widths) > 1:
             return super().revive(x, rows)
         uses, left = self._uses_and_residuals(x, rows)
-        errors = np.einsum("ij,ij->i", left, left)
+        uses, errors = np.asarray(uses), np.asarray(np.einsum("ij,ij->i", left, left))
         worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
         rare = np.flatnonzero(uses <= _RARE * uses.mean())[: len(worst)]
         self.weights(x).restart(rare, to_unit_rows(left[worst[: len(rare)]]))
@@ -142,10 +164,10 @@ class AutoencoderProblem(Problem):
         return rows + (self.scaling.mean / self.scaling.scale).astype(rows.dtype)  # a bounded output cannot be centred
 
     def _activity(self, x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray]:
-        return (apply_layers(self.weights(x).network().encoder, rows).sum(axis=0, dtype=np.float64),)
+        return (apply_layers(self.weights(beside(rows, x)).network().encoder, rows).sum(axis=0, dtype=np.float64),)
 
     def _loss_and_gradient(self, x: np.ndarray, push: Any, rows: np.ndarray) -> tuple[float, np.ndarray]:
-        network, depth = self.weights(x).network(), len(self.architecture.widths)
+        network, depth = self.weights(beside(rows, x)).network(), len(self.architecture.widths)
         layers, values = network.encoder + network.decoder, [rows]
         for layer in layers:  # only the code itself is worth keeping sparse
             values.append(layer(values[-1]) if len(values) == depth else dense(layer(values[-1])))
@@ -154,11 +176,11 @@ class AutoencoderProblem(Problem):
         if self.architecture.penalty == "l1":
             size, push = self._l1(values[depth])
             loss += size
-        gradient = self.weights(np.zeros(len(x), rows.dtype))
+        gradient = self.weights(zeros_beside(rows, x.shape))
         for number in reversed(range(len(layers))):
             layer, inputs = layers[number], values[number]
             if number == depth - 1 and push is not None:
-                delta += np.asarray(push, rows.dtype)
+                delta += push if _torch.is_on_device(push) else np.asarray(push, rows.dtype)
             _times_slope(layer, values[number + 1], delta)
             gradient.add(number, inputs, delta)
             if number:

@@ -10,6 +10,7 @@ from featcore._base import InputError, add_context
 from featcore._coding import Network
 from featcore._engine import (
     MIXED_BLOCKS,
+    CheckedRows,
     Rows,
     Sample,
     State,
@@ -23,9 +24,11 @@ from featcore._learners.autoencoder import arguments
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling
 from featcore._learners.autoencoder.layerwise import problem_for
 from featcore._learners.autoencoder.objective import AutoencoderProblem
-from featcore._learners.autoencoder.top_k import is_wide_top_k, judged_rows
+from featcore._learners.autoencoder.sparse_problem import has_sparse_steps, judged_rows
+from featcore._learners.autoencoder.starting import check_start, first_weights
 from featcore._learners.autoencoder.weights import check_layers
 from featcore._learners.descent import MiniBatchAdam, Reservoir, StreamingAdam
+from featcore._model import Model
 
 _SETTLED_ROWS = 2_048
 """Fewer rows tell too little of the stream's mean and scale, so until then it starts again whenever it has doubled."""
@@ -39,20 +42,22 @@ class FittedNetwork(NamedTuple):
 
 
 class AutoencoderStream:
-    """Trains an autoencoder on rows as they come, from nothing or from a ``fitted`` network."""
+    """Trains an autoencoder on rows as they come: from a ``fitted`` network, from ``init``, or from nothing."""
 
     _problem: AutoencoderProblem
     _solver: StreamingAdam
 
-    def __init__(self, seed: int, fitted: FittedNetwork | None) -> None:
-        self._seed, self._fitted = seed, fitted
+    def __init__(self, seed: int, fitted: FittedNetwork | None, init: Model | None = None) -> None:
+        self._seed, self._fitted, self._init = seed, fitted, init
         self._earlier: Reservoir | None = None
         self._waiting: list[np.ndarray] = []  # too few for a step
         self._next_start: int | None = 0  # in rows; None once it has started for good
 
     def learn(self, given: Any, rows: Rows, threads: int) -> bool:
         """Take more rows, under the ``given`` estimator's arguments. Returns whether the `result` has changed."""
-        architecture = arguments.architecture_of(given, rows.shape[1])
+        architecture = arguments.architecture_of(given, rows.shape[1], self._init)
+        if self._init:
+            check_start(self._init, architecture, rows)
         self._check(architecture, bool(given.fine_tune))
         has_changed = False
         for window in _windows(rows, self._seed):
@@ -78,7 +83,7 @@ class AutoencoderStream:
 
     def result(self) -> tuple[Network, np.ndarray, np.dtype]:
         """Return the network, what is taken from the rows before they reach it, and the type that it was trained in."""
-        problem, average = self._problem, self._solver.average
+        problem, average = self._problem, np.asarray(self._solver.average)
         network = problem.weights(problem.moved(average, np.zeros((), average.dtype))).unscaled(problem.scaling)
         return network, problem.scaling.mean - problem.scaling.offset, average.dtype
 
@@ -108,13 +113,16 @@ class AutoencoderStream:
         moments, is_constant = inputs.measure(rows)
         scaling = Scaling.of(architecture, (fitted and fitted.moments) or moments, outermost=True)
         is_settled = fitted is not None or (earlier.n_given >= _SETTLED_ROWS and not is_constant)
-        start, n_before = None, 0
+        start, atoms, n_before = None, None, 0
         if fitted:
             scaling = replace(scaling, offset=scaling.mean - fitted.origin)
             start, n_before = fitted.network, fitted.n_rows or earlier.capacity
+        elif self._init:
+            start, atoms = first_weights(self._init, architecture, CheckedRows(rows))
+            scaling = replace(scaling, offset=scaling.mean) if start else scaling
         elif len(architecture.widths) > 1:
             start = _layer_by_layer(given, architecture, inputs, rows, scaling.mean - scaling.offset, threads)
-        self._solver = _solver_for(problem_for(architecture, inputs, scaling, start), rows, n_before)
+        self._solver = _solver_for(problem_for(architecture, inputs, scaling, start, atoms), rows, n_before)
         self._problem = problem_for(architecture, inputs, scaling)
         self._fitted, self._next_start = None, None if is_settled else 2 * earlier.n_given
 
@@ -141,15 +149,15 @@ def _layer_by_layer(
         problem = problem_for(own, inputs, Scaling.of(own, inputs.measure(rows)[0], outermost=layer == 0))
         solver, everyone = _solver_for(problem, rows), Reservoir(rows, len(rows), len(rows))
         solver.learn(_adam(given, problem, solver), rows, everyone, given.max_epochs, threads)
-        part = problem.weights(solver.average).unscaled(problem.scaling)
+        part = problem.weights(np.asarray(solver.average)).unscaled(problem.scaling)
         whole = Network(whole.encoder + part.encoder, part.decoder + whole.decoder)
     return whole
 
 
 def _form(architecture: Architecture) -> str:
     """Describe what cannot change in the course of a stream."""
-    names = "widths", "activation", "output_activation", "tied", "bias", "penalty"
-    decay = ", and no weight_decay" * is_wide_top_k(architecture)  # which has steps of its own
+    names = "widths", "activation", "output_activation", "tied", "bias", "penalty", "freeze_atoms"
+    decay = ", and no weight_decay" * has_sparse_steps(architecture)  # which has steps of its own
     return ", ".join(f"{name}={getattr(architecture, name)!r}" for name in names) + decay
 
 

@@ -8,12 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from featcore._base import InputError
-from featcore._coding import Layer, Network, norms_of
+from featcore._coding import Layer, Network, norms_of, reciprocal
 from featcore._learners.autoencoder.architecture import Architecture, Scaling
 from featcore._learners.descent import to_unit_rows
 
 _BAND_VALUES = 2**24
 """So many entries of the codes are held in float64 at once."""
+
+_FIRST_ROWS = 512
+"""So many tell which way an atom should point, and where a threshold should start."""
 
 
 class Weights:
@@ -29,6 +32,7 @@ class Weights:
         self.decoding = self.encoding if architecture.tied else [self._next(units, inputs) for inputs, units in sizes]
         self.code_biases = [self._next(units) for _, units in sizes]
         self.output_biases = [self._next(inputs) for inputs, _ in sizes]
+        self.thresholds = [self._next(architecture.widths[0])] if architecture.has_thresholds else []
 
     def _next(self, *shape: int) -> np.ndarray:
         start, self._used = self._used, self._used + math.prod(shape)
@@ -40,8 +44,9 @@ class Weights:
 
     def network(self) -> Network:
         architecture = self.architecture
+        rule = (None, *self.thresholds) if self.thresholds else (architecture.k,)
         encoder = [
-            Layer(matrix.T, bias, architecture.activation, architecture.k)
+            Layer(matrix.T, bias, architecture.activation, *rule)
             for matrix, bias in zip(self.encoding, self.code_biases, strict=True)
         ]
         decoder = [
@@ -65,10 +70,16 @@ class Weights:
         if self.architecture.bias:
             bias += np.ones(delta.shape[0], delta.dtype) @ delta
 
-    def draw(self, rows: np.ndarray, target: np.ndarray, random: np.random.Generator) -> None:
-        """Draw a start for one layer. The encoder is the decoder's copy, and the output is the mean row."""
+    def draw(self, rows: np.ndarray, target: np.ndarray, random: np.random.Generator, atoms: Any = None) -> None:
+        """Start one layer at these atoms, or at random ones. The encoder is their copy, and the output the mean row."""
         architecture, [encoding], [decoding] = self.architecture, self.encoding, self.decoding
-        decoding[:] = encoding[:] = to_unit_rows(random.standard_normal(decoding.shape))
+        decoding[:] = random.standard_normal(decoding.shape) if atoms is None else atoms
+        if not architecture.freeze_atoms:
+            to_unit_rows(decoding)
+        if atoms is not None and architecture.activation == "relu" and not architecture.freeze_atoms:
+            decoding *= np.where(np.power(rows[:_FIRST_ROWS] @ decoding.T, 3).sum(axis=0) < 0, -1, 1)[:, None]
+        encoding[:] = decoding if atoms is None else decoding * np.square(reciprocal(norms_of(decoding)))[:, None]
+        self.calibrate(rows)
         if architecture.penalty == "kl" and architecture.bias:
             self.code_biases[0][:] = _logit(np.array(architecture.rho))
         if architecture.activation != "sigmoid" and not (architecture.tied and architecture.unit_atoms):
@@ -77,6 +88,7 @@ class Weights:
             output = np.concatenate([self._codes(band) @ decoding for band in bands])
             gain = min(float(np.vdot(output, rows) / (np.vdot(output, output) or 1)), 1) or 1
             encoding *= math.sqrt(abs(gain)) if architecture.tied else abs(gain)
+            self.calibrate(rows)
         elif (
             architecture.output_activation == "sigmoid" and not architecture.tied
         ):  # such rows are not scaled to unit variance
@@ -85,6 +97,14 @@ class Weights:
             mean = target.mean(axis=0, dtype=np.float64)
             made = self._codes(rows).mean(axis=0) @ decoding
             self.output_biases[0][:] = (_logit(mean) if architecture.output_activation == "sigmoid" else mean) - made
+
+    def calibrate(self, rows: np.ndarray) -> None:
+        """Set all thresholds, if there are any, to the one under which these rows have k units on average."""
+        for thresholds in self.thresholds:
+            inputs = (rows[:_FIRST_ROWS] @ self.encoding[0].T + self.code_biases[0]).ravel()
+            scores = np.abs(inputs) if self.architecture.activation == "signed" else inputs
+            count = min(len(rows), _FIRST_ROWS) * (self.architecture.k or 1)
+            thresholds[:] = max(np.partition(scores, -count)[-count], 1e-6)
 
     def _codes(self, rows: np.ndarray) -> Any:
         return self.network().encoder[0](rows)
@@ -97,7 +117,10 @@ class Weights:
         others = np.delete(np.arange(len(biases)), units)
         for matrix in (encoding, decoding):
             matrix[units] = directions * (np.median(norms_of(matrix)[others]) if len(others) else 1)
-        biases[units] = np.median(biases[others]) if len(others) else 0
+        for each in (biases, *self.thresholds) if len(others) else ():
+            each[units] = np.median(each[others])
+        if not len(others):
+            biases[units] = 0
 
     def clear(self, units: np.ndarray) -> None:
         """Set all that belongs to these units of one layer to zero."""
@@ -117,6 +140,7 @@ class Weights:
         architecture, encoder, decoder = self.architecture, network.encoder, network.decoder[::-1]
         parts = [layer.weight.T for layer in encoder] + [layer.weight for layer in decoder]
         parts += [layer.bias for layer in encoder + decoder]
+        parts += [encoder[0].threshold if encoder[0].threshold is not None else each for each in self.thresholds]
         flat = np.concatenate([part.ravel() for part in parts], dtype=np.float64)
         copy = Weights(dataclasses.replace(architecture, tied=False), len(scaling.mean), flat)
         copy.code_biases[0] += copy.encoding[0] @ scaling.offset
@@ -127,7 +151,7 @@ class Weights:
             mine[:] = theirs
 
     def _parts(self) -> list[np.ndarray]:
-        return [*self.encoding, *self.decoding, *self.code_biases, *self.output_biases]
+        return [*self.encoding, *self.decoding, *self.code_biases, *self.output_biases, *self.thresholds]
 
     def _untied(self) -> np.ndarray:
         return np.concatenate([part.ravel() for part in self._parts()], dtype=np.float64)
@@ -137,12 +161,13 @@ class Weights:
         self.encoding[0] *= hidden / outer
         self.decoding[0] *= outer / hidden
         self.output_biases[0] *= outer
-        for bias in self.code_biases + self.output_biases[1:]:
+        for bias in self.code_biases + self.output_biases[1:] + self.thresholds:
             bias *= hidden
 
 
 def count_parameters(architecture: Architecture, n_features: int) -> int:
-    return sum((2 - architecture.tied) * a * b + a + b for a, b in pairwise((n_features, *architecture.widths)))
+    count = sum((2 - architecture.tied) * a * b + a + b for a, b in pairwise((n_features, *architecture.widths)))
+    return count + architecture.widths[0] * architecture.has_thresholds
 
 
 def check_layers(network: Network, architecture: Architecture) -> None:
@@ -157,10 +182,10 @@ def _describe_layers(network: Network) -> str:
 
 
 def network_as_type(network: Network, dtype: np.dtype) -> Network:
-    def converted(layer: Layer) -> Layer:
-        return dataclasses.replace(layer, weight=layer.weight.astype(dtype, order="C"), bias=layer.bias.astype(dtype))
-
-    return Network(tuple(map(converted, network.encoder)), tuple(map(converted, network.decoder)))
+    sides = network.encoder, network.decoder
+    return Network(
+        *(tuple(layer.converted(lambda each: each.astype(dtype, order="C")) for layer in side) for side in sides)
+    )
 
 
 def _logit(shares: np.ndarray) -> np.ndarray:

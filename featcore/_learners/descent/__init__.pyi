@@ -1,7 +1,7 @@
 from .full_batch import FullBatchLbfgs, LbfgsState
 from .memory import adam_bytes, lbfgs_bytes
 from .mini_batch import MiniBatchAdam, shares_wide_steps
-from .problem import AdamStep, Average, Evaluation, Problem, over_rows
+from .problem import AdamStep, Average, Evaluation, Problem, adam_step, beside, over_rows
 from .streaming import Reservoir, StreamingAdam
 from .terms import SMOOTHING, along_spheres, smooth_abs, to_unit_rows
 
@@ -17,7 +17,9 @@ __all__ = [
     "Reservoir",
     "StreamingAdam",
     "adam_bytes",
+    "adam_step",
     "along_spheres",
+    "beside",
     "lbfgs_bytes",
     "over_rows",
     "shares_wide_steps",

@@ -27,7 +27,8 @@ from featcore._engine import (
     generator,
     mixed_blocks,
 )
-from featcore._learners.descent.problem import FLOOR, AdamStep, Average, Problem, over_blocks, over_gathered
+from featcore._learners.descent.problem import FLOOR, AdamStep, Average, Problem, beside, over_blocks, over_gathered
+from featcore._torch import is_on_device
 
 _STEADY = 0.75
 """The share of training that is at full pace. Units are revived only in that part."""
@@ -175,6 +176,10 @@ class MiniBatchAdam:
 
     def update(self, now: AdamState, average: Average, n_rows: int, threads: int = 1) -> None:
         now.n_steps += 1
+        if not is_on_device(now.x) and is_on_device(x := self.problem.placed(now.x)):
+            now.x = x
+            now.kept.clear()
+        now.moments = beside(now.x, now.moments)
         pace = min(1, now.n_steps / _WARM_UP, (now.end - now.seen) / max(now.end - now.slowing_from, 1))
         now.x = self.problem.descend(
             now.x, average, AdamStep(now.moments, self.learning_rate * pace, now.n_steps, threads, now.kept)
@@ -190,7 +195,7 @@ class MiniBatchAdam:
             )
             units, x = rows.run(partial(_revived, self.problem, now.x, picks))
             if x is not None:
-                now.x = np.require(x, requirements="W")
+                now.x = x if is_on_device(x) else np.require(x, requirements="W")
                 self.problem.forget(now.moments, units)
                 now.kept.clear()
             now.revived, now.revived_at = now.revived + len(units), now.n_steps
@@ -240,7 +245,7 @@ def _revived(
     problem: Problem, x: np.ndarray, picks: np.ndarray, rows: np.ndarray, threads: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the units that start afresh and, if there are any, the new parameters."""
-    units = problem.revive(x := x.copy(), problem.prepare(rows[picks]))
+    units = problem.revive(x := problem.placed(x.copy()), problem.prepare(problem.placed(rows[picks])))
     return units, x if len(units) else None
 
 

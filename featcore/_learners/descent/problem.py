@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from featcore import _torch
 from featcore._base import threaded_map
-from featcore._engine import Engine, Gathered, RowsAtHand, Sample, in_parts, merge_tree
+from featcore._engine import Engine, Gathered, RowsAtHand, Sample, in_batches, in_parts, merge_tree
 from featcore._kernels import adam
 
 
@@ -67,6 +68,9 @@ class Problem:
     Its parameters are one flat vector, in units that make them about 1.
     """
 
+    uses_device = False
+    """Whether its arithmetic also takes arrays that are on a device."""
+
     @property
     def width(self) -> int:
         """The most values that are made of one row at a time."""
@@ -91,6 +95,10 @@ class Problem:
     def tile_rows(self) -> int:
         """The rows that are summed at a time, so that the working arrays stay in cache."""
         return min(max(2**16 // self.width, 256), 8_192)
+
+    def placed(self, values: np.ndarray) -> np.ndarray:
+        """Send rows or parameters to the current device, if this problem can work there."""
+        return _torch.to_device(values) if self.uses_device else values
 
     def prepare(self, rows: np.ndarray) -> np.ndarray:
         """Do to rows what does not depend on the parameters, so that rows in memory need it only once."""
@@ -120,7 +128,7 @@ class Problem:
     def descend(self, x: np.ndarray, average: Average, step: AdamStep) -> np.ndarray:
         """Return the parameters after one of Adam's steps. It may change ``x`` in place."""
         change = self.evaluate(x, average).gradient
-        adam(change, step.moments[0], step.moments[1], step.rate, step.number)
+        adam_step(change, step.moments, step.rate, step.number)
         return self.moved(x, change)
 
     def revive(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -136,6 +144,16 @@ class Problem:
         return tol
 
 
+def adam_step(gradient: np.ndarray, moments: np.ndarray, rate: float, number: int) -> None:
+    """Update the running means, and turn the gradient into Adam's step, all in place."""
+    (_torch.adam if _torch.is_on_device(gradient) else adam)(gradient, moments[0], moments[1], rate, number)
+
+
+def beside(x: np.ndarray, values: Any) -> Any:
+    """Bring an array to where ``x`` is. A task's sums come back on the host, or if it ran here, on its device."""
+    return _torch.to_device(values) if _torch.is_on_device(x) else _torch.to_host(values)
+
+
 WINDOW = 10
 """The iterations over which a fall in the objective is measured."""
 
@@ -145,11 +163,20 @@ FLOOR = 1e-3
 
 def tiles_of(problem: Problem, rows: np.ndarray, threads: int = 1) -> list[np.ndarray]:
     """Prepare rows, a tile at a time."""
-    pieces = [rows[part] for part in in_parts(range(len(rows)), problem.tile_rows)]
-    return list(threaded_map(problem.prepare, pieces, threads))
+    pieces = [rows[part] for part in in_parts(range(len(rows)), _tile_rows(problem))]
+    return list(threaded_map(lambda piece: problem.prepare(problem.placed(piece)), pieces, threads))
+
+
+def _is_for_device(problem: Problem) -> bool:
+    return problem.uses_device and _torch.wanted_device() != _torch.NATIVE
+
+
+def _tile_rows(problem: Problem) -> int:
+    return _torch.rows_that_fit(32 * problem.width) if _is_for_device(problem) else problem.tile_rows
 
 
 def over_rows(problem: Problem, rows: np.ndarray, threads: int) -> Average:
+    threads = 1 if _is_for_device(problem) else threads  # whose tiles each take its whole memory
     tiles = tiles_of(problem, rows, threads)
     return lambda summand: _sum(summand, tiles, threads).means()
 
@@ -159,7 +186,7 @@ def over_gathered(problem: Problem, rows: Gathered, places: range | np.ndarray) 
     if isinstance(rows, RowsAtHand):  # where a second round need not prepare them again
         return over_rows(problem, rows.rows[in_parts(places, max(len(places), 1))[0]], rows.threads)
     return lambda summand: rows.reduce(
-        partial(_sum_tile, problem, summand), in_parts(places, problem.tile_rows)
+        partial(_sum_tile, problem, summand), in_parts(places, _tile_rows(problem))
     ).means()
 
 
@@ -173,8 +200,12 @@ def _sum(summand: Summand, tiles: list[np.ndarray], threads: int) -> Sums:
 
 
 def _sum_tile(problem: Problem, summand: Summand, rows: np.ndarray) -> Sums:
-    return Sums(len(rows), summand(problem.prepare(rows)))
+    return Sums(len(rows), summand(problem.prepare(problem.placed(rows))))
 
 
 def _sum_block(problem: Problem, sample: Sample, summand: Summand, rows: np.ndarray, start: int) -> Sums:
-    return _sum(summand, tiles_of(problem, sample.without(rows, start, held=True) if sample.n_held else rows), 1)
+    def sum_rows(some: np.ndarray) -> Sums:
+        return _sum(summand, tiles_of(problem, some), 1)
+
+    rows = sample.without(rows, start, held=True) if sample.n_held else rows
+    return in_batches(sum_rows, rows) if problem.uses_device else sum_rows(rows)

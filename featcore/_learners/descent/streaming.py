@@ -13,7 +13,7 @@ import numpy as np
 
 from featcore._engine import RowsAtHand, generator
 from featcore._learners.descent.mini_batch import AdamState, MiniBatchAdam
-from featcore._learners.descent.problem import Problem, over_rows
+from featcore._learners.descent.problem import Problem, beside, over_rows
 
 _NEVER = 2**62
 
@@ -94,6 +94,7 @@ class StreamingAdam:
 
     def _average(self, n_steps: int) -> None:
         age = self.now.n_steps + (_FITTED_STEPS if self.n_before else 0)
+        self.average = beside(self.now.x, self.average)
         self.average += min(n_steps * _RECENCY / age, 1) * (self.now.x - self.average)
 
 

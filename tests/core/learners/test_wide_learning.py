@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import featcore as fc
 from featcore._base import memory
 from featcore._engine import ArrayRows, merge_tree
-from featcore._learners.autoencoder import top_k
 from featcore._learners.autoencoder.architecture import InputMoments, Scaling
+from featcore._learners.autoencoder.sparse_problem import SparseProblem
 from featcore._learners.descent import over_rows
 from featcore._learners.dictionary import estimator as dictionary_estimator
 from featcore._learners.dictionary.schedule import Schedule
@@ -66,10 +66,10 @@ def test_the_sparse_gradient_is_the_dense_one(activation, n_rows):
     X = random.standard_normal((n_rows, 20))
     learner = fc.SparseAutoencoder(1_100, penalty="topk", k=3, activation=activation).make_learner(ArrayRows(X))
     scaling = Scaling(np.zeros(20), 1.0, 1.0, np.zeros(20))
-    problem = top_k.TopKProblem(learner.architecture, InputMoments(learner.sample, (), None), scaling)
+    problem = SparseProblem(learner.architecture, InputMoments(learner.sample, (), None), scaling)
     x = problem.first(X, random) + 0.01 * random.standard_normal(2 * 1_100 * 20 + 1_120)
     loss, flat = over_rows(problem, X, 1)(lambda rows: problem._loss_and_gradient(x, None, rows))
-    *matrices, _, biases = over_rows(problem, X, 2)(top_k._Passes(problem, x).downhill)
+    *matrices, biases = over_rows(problem, X, 2)(problem._passes(x).downhill)[:3]
     whole = [
         [merge_tree([0 * each.table[0], *(each.data[a:b, None] * each.table[each.indices[a:b]])]) for a, b in spans]
         for each in matrices
