@@ -20,7 +20,8 @@ def encode(path: str, rows: np.ndarray) -> np.ndarray:
     coder, atoms = about["coder"], tensors["atoms"]
     if coder["method"] == "network":
         for number, layer in enumerate(coder["encoder"]):
-            rows = activate(rows @ tensors[f"encoder.{number}.weight"] + tensors[f"encoder.{number}.bias"], **layer)
+            values = rows @ tensors[f"encoder.{number}.weight"] + tensors[f"encoder.{number}.bias"]
+            rows = activate(values, tensors.get(f"encoder.{number}.threshold"), **layer)
         return rows
     if coder["method"] == "soft_threshold":
         return np.sign(found := rows @ atoms.T) * np.maximum(np.abs(found) - coder["alpha"], 0)
@@ -31,13 +32,16 @@ def preprocess(rows: np.ndarray, tensors: dict[str, np.ndarray], contrast: dict[
     if contrast and contrast["remove_mean"]:
         rows = rows - rows.mean(axis=1, keepdims=True)
     if contrast and contrast["epsilon"] is not None:
-        spread = np.sqrt(np.square(rows).mean(axis=1, keepdims=True) + contrast["epsilon"])
+        spread = np.sqrt(np.square(rows).mean(axis=1, keepdims=True) + contrast["epsilon"]) + contrast.get("offset", 0)
         rows = rows / np.where(spread > 0, spread, 1)
     return np.dot(rows - tensors["mean"], tensors["whiten"]) if "mean" in tensors else rows
 
 
-def activate(values: np.ndarray, activation: str, k: int | None) -> np.ndarray:
-    kept = np.argsort(np.argsort(-values, axis=1, kind="stable"), axis=1) < k if k else True
+def activate(values: np.ndarray, threshold: np.ndarray | None, activation: str, k: int | None) -> np.ndarray:
+    scores = np.abs(values) if activation == "signed" else values
+    kept = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1) < k if k else True
+    if threshold is not None:
+        kept = kept & (scores > threshold)
     if activation == "sigmoid":
         return kept * (1 + np.tanh(values / 2)) / 2
     return kept * (np.maximum(values, 0) if activation == "relu" else values)

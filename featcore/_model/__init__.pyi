@@ -1,5 +1,5 @@
 from .affine import DENSE_WIDTH, Affine, AffineRows, apply_to_all
-from .contrast import EPSILON_SHARE, ContrastNormalization, ContrastNormalizedRows
+from .contrast import EPSILON_SHARE, ContrastNormalization, ContrastNormalizedRows, OffsetNormalization
 from .exporting import export
 from .file import ModelFile
 from .imputation import Imputer, complete, posteriors, precision_of
@@ -21,6 +21,7 @@ from .model import (
     with_preprocessing,
 )
 from .preprocessing import Preprocessing
+from .saelens_writing import holds_saelens_export
 
 __all__ = [
     "DENSE_WIDTH",
@@ -33,6 +34,7 @@ __all__ = [
     "Imputer",
     "Model",
     "ModelFile",
+    "OffsetNormalization",
     "Preprocessing",
     "apply_to_all",
     "as_model",
@@ -42,6 +44,7 @@ __all__ = [
     "estimated_norms",
     "export",
     "from_file",
+    "holds_saelens_export",
     "load",
     "outlier_message",
     "patch_mismatch",

@@ -1,6 +1,7 @@
 """Taking away each patch's own brightness and contrast, and giving them back."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +22,9 @@ class ContrastNormalization:
     remove_mean: bool
     epsilon: float | None
 
+    format_version: ClassVar[int] = 2
+    """The first version of the model file that holds it."""
+
     def apply(self, rows: np.ndarray) -> np.ndarray:
         return self._measure(rows)[0].astype(rows.dtype, copy=False)
 
@@ -38,8 +42,28 @@ class ContrastNormalization:
             values -= (mean := _row_means(values))
         if self.epsilon is not None:
             spread = np.sqrt(_row_means(np.square(values)) + self.epsilon)
-            values /= np.where(spread > 0, spread, 1)
+            values /= self._divisor(spread)
         return values, mean, spread
+
+    def _divisor(self, spread: Any) -> Any:
+        return np.where(spread > 0, spread, 1)
+
+
+@dataclass(frozen=True)
+class OffsetNormalization(ContrastNormalization):
+    """Divides by ``√(s + ε) + offset``, as SAELens's layer norm does. `undo` multiplies by the root alone."""
+
+    offset: float  # above zero
+
+    format_version: ClassVar[int] = 5
+
+    def _divisor(self, spread: Any) -> Any:
+        return spread + self.offset
+
+
+def stored_contrast(fields: dict[str, Any]) -> ContrastNormalization:
+    """Rebuild the normalisation that a model file describes."""
+    return (OffsetNormalization if "offset" in fields else ContrastNormalization)(**fields)
 
 
 def _row_means(values: np.ndarray) -> np.ndarray:

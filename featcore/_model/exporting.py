@@ -3,28 +3,34 @@
 import dataclasses
 import io
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.io
 
 from featcore import _files
-from featcore._base import InputError
+from featcore._base import InputError, check_choice
 from featcore._coding import Coder, check_coder
 from featcore._model.loading import as_model
 from featcore._model.model import Model, to_file
+from featcore._model.saelens_writing import write_saelens
 
 
-def export(model: Any, path: str | os.PathLike[str], *, coder: Coder | None = None) -> None:
-    """Write a model as ``.npz``, ``.mat`` or ``.onnx``, by the suffix of a path or a URL.
+def export(model: Any, path: str | os.PathLike[str], *, coder: Coder | None = None, format: str | None = None) -> None:
+    """Write a model as ``.npz``, ``.mat`` or ``.onnx``, by the suffix of a path or a URL; or in another ``format``.
 
     The first two hold the model file's tensors, ``raw_atoms`` (the atoms in the input's space) and a
     ``description`` in JSON, and `load` reads them back. The ONNX graph goes from raw ``rows`` to dense ``codes``, and
     needs a coder that does not search. For a dictionary, ``coder=SoftThreshold(alpha)`` puts one in place of its own.
+
+    ``format="onnx-decoder"`` writes the graph from ``codes`` to ``rows``, for any coder. ``format="saelens"`` writes a
+    folder that SAELens loads, where signed codes z become [z⁺, z⁻] of twice the units. It replaces such a folder, and
+    refuses one that holds anything else.
     """
     target = _files.absolute(path)
-    if (suffix := os.path.splitext(target)[1].lower()) not in _WRITERS:
-        raise InputError(f"{target} must end in one of {', '.join(_WRITERS)}")
+    format = _format_of(target, format)
     model = as_model(model)
     if coder is not None:
         check_coder(coder)
@@ -35,9 +41,25 @@ def export(model: Any, path: str | os.PathLike[str], *, coder: Coder | None = No
                 f"{coder} needs its {coder._open_arguments[0]}, since there are no rows to choose one from"
             )
         model = dataclasses.replace(model, coder=coder._with_defaults(model.atoms.shape[1]))
-    content = _WRITERS[suffix](model)
+    if format == "saelens":
+        write_saelens(model, target)
+        return
+    content = _WRITERS[format](model)
     _files.make_folder(os.path.dirname(target))
     _files.write_bytes(target, content)
+
+
+def _format_of(target: str, format: str | None) -> str:
+    """Check a format against the target's suffix, or tell it from that."""
+    suffix = os.path.splitext(target)[1].lower()[1:]
+    if format is None:
+        if suffix not in ("npz", "mat", "onnx"):
+            raise InputError(f"{target} must end in one of .npz, .mat, .onnx; a folder needs the format saelens")
+        return suffix
+    check_choice("format", format, (*_WRITERS, "saelens"))
+    if format in _WRITERS and suffix != (wanted := format.partition("-")[0]):
+        raise InputError(f"{target} must end in .{wanted} for the format {format}")
+    return format
 
 
 def _arrays(model: Model) -> dict[str, Any]:
@@ -57,12 +79,17 @@ def _mat(model: Model) -> bytes:
     return file.getvalue()
 
 
-def _onnx(model: Model) -> bytes:
+def _onnx(model: Model, decodes: bool = False) -> bytes:
     try:
-        from featcore._model.onnx_graph import encoder_graph
+        from featcore._model.onnx_graph import decoder_graph, encoder_graph
     except ImportError:
         raise InputError("an .onnx file needs the onnx extra: pip install '.[onnx]'") from None
-    return encoder_graph(model, to_file(model).description_text())
+    return (decoder_graph if decodes else encoder_graph)(model, to_file(model).description_text())
 
 
-_WRITERS = {".npz": _npz, ".mat": _mat, ".onnx": _onnx}
+_WRITERS: dict[str, Callable[[Model], bytes]] = {
+    "npz": _npz,
+    "mat": _mat,
+    "onnx": _onnx,
+    "onnx-decoder": partial(_onnx, decodes=True),
+}

@@ -13,12 +13,15 @@ import safetensors.numpy
 from featcore import _files
 from featcore._base import DamagedFileError, InputError, cached_property, check_version
 from featcore._model.array_files import READERS, read_variables
+from featcore._model.foreign import CONFIG
 from featcore._model.importing import bare_model, exported_description, exported_tensors
+from featcore._model.recognising import FOLDER_READERS, autoencoder_among, autoencoder_in
 
 FORMAT_VERSION = 5
 """A model is written in the lowest that holds it.
 
-Version 2 adds ``contrast``, 3 other packages' coders, 4 an imputer, and 5 thresholds and signed units in a network.
+Version 2 adds ``contrast``, 3 other packages' coders, 4 an imputer, and 5 thresholds and signed units in a network,
+and a contrast's offset.
 """
 
 _UNREAD = (".onnx", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".csv", ".txt")
@@ -56,10 +59,13 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        """Read and verify a model file, or the one in a run's output folder; or read a file of arrays as one."""
-        file = _files.absolute(path)
-        file = _files.join(file, "model.safetensors") if _files.kind_of(file) == "folder" else file
+        """Read and verify a model file, or the one in a run's output folder; or read another program's model as one."""
+        kind = _files.kind_of(place := _files.absolute(path))
+        file = _files.join(place, "model.safetensors") if kind == "folder" else place
         if _files.kind_of(file) != "file":
+            # A web server may serve a folder's files, and answer 404 for the folder.
+            if (kind == "folder" or _files.is_web(place)) and (foreign := autoencoder_in(place)):
+                return cls(*foreign.stored())
             raise InputError(f"there is no model at {file}", path=file)
         suffix = os.path.splitext(file)[1].lower()
         if suffix not in (*READERS, *_UNREAD) or _is_safetensors(file):  # `save` takes any name
@@ -72,7 +78,8 @@ class ModelFile:
     def _from_arrays(cls, file: str, suffix: str) -> Self:
         variables = read_variables(file, suffix)
         if (description := exported_description(variables)) is None:
-            return cls(*bare_model(file, variables, suffix == ".mat"))
+            foreign = autoencoder_among(file, variables) if suffix == ".npz" else None
+            return cls(*(foreign.stored() if foreign else bare_model(file, variables, suffix == ".mat")))
         check_version(file, description["format_version"], FORMAT_VERSION)
         stored_id = description.pop("id")
         for tensors in exported_tensors(variables, description):
@@ -96,7 +103,8 @@ class ModelFile:
         except (safetensors.SafetensorError, OSError, ValueError) as error:
             raise DamagedFileError(file, f"is not a safetensors file, or is damaged: {error}") from None
         if not isinstance(description, dict):
-            raise InputError(f"{file} is a safetensors file, but not a featcore model", path=file)
+            advice = f"; name its folder, with the {CONFIG}" * (os.path.basename(file) in FOLDER_READERS)
+            raise InputError(f"{file} is a safetensors file, but not a featcore model{advice}", path=file)
         check_version(file, description.get("format_version"), FORMAT_VERSION)
         stored_id, found = description.pop("id", None), cls(description, tensors)
         if stored_id != found.id:

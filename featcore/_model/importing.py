@@ -39,7 +39,7 @@ def exported_tensors(variables: Variables, description: dict[str, Any]) -> Itera
     """
     dotted = {name.replace(".", "_"): name for name in _coder_tensors(description.get("coder"))}
     readings = {
-        dotted.get(name) or re.sub(r"^(encoder|decoder)_(\d+)_(weight|bias)$", r"\1.\2.\3", name): array
+        dotted.get(name) or re.sub(r"^(encoder|decoder)_(\d+)_(weight|bias|threshold)$", r"\1.\2.\3", name): array
         for name, array in variables.items()
         if name not in ("description", "raw_atoms") and array is not None and array.dtype.kind in "biuf"
     }
@@ -59,7 +59,7 @@ def _coder_tensors(stored: Any) -> Iterator[str]:
 
 def _earlier_forms(name: str, array: np.ndarray) -> list[np.ndarray]:
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    if name.endswith((".weight", ".bias")) or name == "mean":
+    if name.endswith((".weight", ".bias", ".threshold")) or name == "mean":
         return [array if name.endswith(".weight") else array.ravel()]
     shapes = [array.shape]
     if array.ndim == 2 and len(array) == 1 and name != "atoms":
@@ -77,6 +77,11 @@ def bare_model(path: str, variables: Variables, is_matlab: bool) -> tuple[dict[s
     atoms = values.T if _has_atoms_as_columns(path, name, matrix, is_matlab) else values
     description = {"format_version": 1, "coder": {"method": "omp", **OMP()._to_stored()[0]}, "settings": {}}
     return description, {"atoms": np.asarray(atoms, dtype if np.can_cast(dtype, values.dtype) else None, order="C")}
+
+
+def names_atoms(variables: Variables) -> bool:
+    """Say whether any variable is named as a dictionary is."""
+    return any(name.lower() in _NAMES for name in variables)
 
 
 def _dictionary_among(path: str, variables: Variables) -> tuple[str, np.ndarray]:

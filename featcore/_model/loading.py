@@ -43,6 +43,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     gives its atoms, with the coder ``OMP()``: the matrix that is named ``atoms``, ``components``, ``D`` or
     ``dictionary``, or else the only one. They are its rows, unless only its columns have unit norm.
 
+    A folder of SAELens or of sparsify, or Gemma Scope's ``params.npz``, gives a model with that autoencoder's codes
+    and reconstructions. A setting that cannot be reproduced is refused by its name.
+
     If its coder comes from a package that is not installed, a `MissingEntryError` names the entry.
     """
     file = ModelFile.read(path)

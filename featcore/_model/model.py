@@ -28,16 +28,16 @@ from featcore._coding import (
 )
 from featcore._engine import Rows, as_matrix, is_dask, refuse_masked, working_dtype
 from featcore._model.affine import Affine
-from featcore._model.contrast import ContrastNormalization
+from featcore._model.contrast import stored_contrast
 from featcore._model.file import ModelFile
 from featcore._model.imputation import Imputer
 from featcore._model.known_rows import column_order, count_outliers, outlier_message, rows_by_name
-from featcore._model.preprocessing import Preprocessing
+from featcore._model.preprocessing import AFFINE_TENSORS, Preprocessing
+from featcore._model.weights import network_of
 
 PROJECTION = SoftThreshold(alpha=0.0)
 """The coder of a linear model: ``z = xDᵀ``."""
 
-_AFFINE_TENSORS = ("mean", "whiten", "unwhiten")
 _IMPUTER_TENSORS = ("impute.mean", "impute.factors", "impute.noise")
 
 
@@ -86,13 +86,26 @@ class Model:
             )
         if not isinstance(self.settings, dict):
             raise InputError(f"settings must be a dict, not {self.settings!r}")
-        if taken := [name for name in self.extras if name in ("atoms", *_AFFINE_TENSORS) or "." in name]:
+        if taken := [name for name in self.extras if name in ("atoms", *AFFINE_TENSORS) or "." in name]:
             raise InputError(f"extras cannot be named {taken[0]!r}: such names are kept for the model's own tensors")
         given = np.asarray(self.atoms).dtype.newbyteorder("=")
         object.__setattr__(self, "_given_dtype", given if np.can_cast(given, atoms.dtype) else atoms.dtype)
         object.__setattr__(self, "atoms", atoms)
         object.__setattr__(self, "_given_coder", coder)
         object.__setattr__(self, "coder", coder._with_defaults(atoms.shape[1]))
+
+    @classmethod
+    def from_weights(
+        cls, W_enc: Any, b_enc: Any, W_dec: Any, b_dec: Any, k: int | None = None, threshold: Any = None
+    ) -> "Model":
+        """Make the autoencoder ``z = relu(x @ W_enc + b_enc)``, ``x ≈ z @ W_dec + b_dec``, from arrays or tensors.
+
+        ``W_enc`` is (n_features, n_components), and ``W_dec`` the reverse. With ``k``, only a row's k largest units
+        count. With a ``threshold``, one number or one for each unit, only those above it do. For an autoencoder
+        that first takes ``b_dec`` from its input, give ``b_enc - b_dec @ W_enc`` as ``b_enc``. The weights are copied.
+        """
+        network = network_of(W_enc, b_enc, W_dec, b_dec, k, threshold)
+        return cls(network._atoms(), network)
 
     @property
     def n_features(self) -> int:
@@ -266,12 +279,12 @@ def to_file(model: Model) -> ModelFile:
         raise InputError(f"{kind.__name__} cannot have an argument named method, since that key names the coder")
     tensors = {"atoms": model.atoms.astype(model._given_dtype, copy=False), **model.extras, **coder_tensors}
     if affine is not None:
-        tensors.update(zip(_AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
+        tensors.update(zip(AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
     if imputer := affine and affine.imputer:
         tensors.update(zip(_IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
-    version = 4 if imputer else 3 if not CODERS.is_built_in(method) else 2 if contrast else 1
+    version = 4 if imputer else 3 if not CODERS.is_built_in(method) else 1
     description = {
-        "format_version": max(version, model.coder._format_version),
+        "format_version": max(version, model.coder._format_version, contrast.format_version if contrast else 1),
         **({"contrast": dataclasses.asdict(contrast)} if contrast else {}),
         "coder": model._stored_coder or {"method": method, **arguments},
         "settings": model.settings,
@@ -285,8 +298,8 @@ def from_file(file: ModelFile) -> Model:
     arguments = dict(description["coder"])
     coder = CODERS.load(arguments.pop("method"))._from_stored(arguments, tensors)
     imputer = Imputer(*map(tensors.pop, _IMPUTER_TENSORS)) if _IMPUTER_TENSORS[0] in tensors else None
-    affine = Affine(*map(tensors.pop, _AFFINE_TENSORS), imputer=imputer) if "mean" in tensors else None
-    contrast = ContrastNormalization(**description["contrast"]) if "contrast" in description else None
+    affine = Affine(*map(tensors.pop, AFFINE_TENSORS), imputer=imputer) if "mean" in tensors else None
+    contrast = stored_contrast(description["contrast"]) if "contrast" in description else None
     atoms, preprocessing = tensors.pop("atoms"), Preprocessing(contrast, affine)
     model = Model(atoms, coder, settings=description["settings"], preprocessing=preprocessing, extras=tensors)
     object.__setattr__(model, "_stored_coder", description["coder"])

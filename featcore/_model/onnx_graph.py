@@ -1,4 +1,4 @@
-"""A feed-forward encoder as an ONNX graph. It stays in the model's own type, since many runtimes lack float64."""
+"""A feed-forward encoder or a decoder as an ONNX graph, in the model's own type, since many runtimes lack float64."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -11,7 +11,7 @@ import featcore
 from featcore._base import InputError
 from featcore._coding import Coder, Layer, Network, SoftThreshold
 from featcore._model.affine import Affine
-from featcore._model.contrast import ContrastNormalization
+from featcore._model.contrast import ContrastNormalization, OffsetNormalization
 from featcore._model.model import Model
 
 _OPSET, _IR_VERSION = 17, 8
@@ -47,11 +47,28 @@ def encoder_graph(model: Model, description: str) -> bytes:
     if model.preprocessing.affine is not None:
         rows = _mapped(graph, rows, model.preprocessing.affine)
     _CODERS[type(model.coder)](graph, rows, model.coder, model.atoms)
-    graph.nodes[-1].output[0] = "codes"
+    return _serialised(graph, "featcore_encoder", _ends(model), description)
+
+
+def decoder_graph(model: Model, description: str) -> bytes:
+    """Serialise the graph from dense ``codes`` to ``rows``, as `Model.decode` gives them without ``like``."""
+    graph, coder = _Graph(model.atoms.dtype), model.coder
+    if isinstance(coder, Network):
+        rows = reduce(partial(_layer, graph), coder.decoder, "codes")
+    else:
+        rows = graph("MatMul", "codes", model.atoms)
+    if (affine := model.preprocessing.affine) is not None:
+        graph("Add", graph("MatMul" if affine.backward.ndim else "Mul", rows, affine.backward), affine.mean)
+    return _serialised(graph, "featcore_decoder", _ends(model)[::-1], description)
+
+
+def _serialised(graph: _Graph, title: str, widths: list[tuple[str, int]], description: str) -> bytes:
+    """Finish a graph whose last node gives its output. ``widths`` names its input, and then that output."""
+    graph.nodes[-1].output[0] = widths[1][0]
     kind = helper.np_dtype_to_tensor_dtype(graph.dtype)
-    ends = [[helper.make_tensor_value_info(name, kind, ["n_rows", width])] for name, width in _ends(model)]
+    ends = [[helper.make_tensor_value_info(name, kind, ["n_rows", width])] for name, width in widths]
     whole = helper.make_model(
-        helper.make_graph(graph.nodes, "featcore_encoder", *ends, graph.constants),
+        helper.make_graph(graph.nodes, title, *ends, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="featcore",
@@ -71,6 +88,8 @@ def _contrast_normalized(graph: _Graph, rows: str, contrast: ContrastNormalizati
     if contrast.epsilon is None:
         return rows
     energy = graph("Add", graph("ReduceMean", graph("Mul", rows, rows), axes=[1]), contrast.epsilon)
+    if isinstance(contrast, OffsetNormalization):
+        return graph("Div", rows, graph("Add", graph("Sqrt", energy), contrast.offset))
     return graph("Div", rows, graph("Sqrt", graph("Max", energy, np.finfo(graph.dtype).tiny)))
 
 
@@ -82,14 +101,20 @@ def _mapped(graph: _Graph, rows: str, affine: Affine) -> str:
 
 def _layer(graph: _Graph, rows: str, layer: Layer) -> str:
     def activated(values: str) -> str:
-        return values if layer.activation == "identity" else graph(layer.activation.capitalize(), values)
+        return values if layer.activation in ("identity", "signed") else graph(layer.activation.capitalize(), values)
 
     values = graph("Add", graph("MatMul", rows, layer.weight), layer.bias)
-    if layer.k is None:
+    if layer.k is None and layer.threshold is None:
         return activated(values)
-    kept = graph("TopK", values, graph.constant(np.array([layer.k], np.int64)))
-    graph.nodes[-1].output.append(places := f"{kept}_places")
-    return graph("ScatterElements", graph("Sub", values, values), places, activated(kept), axis=1)
+    scores = graph("Abs", values) if layer.activation == "signed" else values
+    if layer.k is None:
+        codes = activated(values)
+    else:
+        kept = graph("TopK", scores, graph.constant(np.array([layer.k], np.int64)))
+        graph.nodes[-1].output.append(places := f"{kept}_places")
+        kept = kept if scores == values else graph("GatherElements", values, places, axis=1)
+        codes = graph("ScatterElements", graph("Sub", values, values), places, activated(kept), axis=1)
+    return codes if layer.threshold is None else graph("Where", graph("Greater", scores, layer.threshold), codes, 0)
 
 
 def _network(graph: _Graph, rows: str, coder: Network, atoms: np.ndarray) -> str:

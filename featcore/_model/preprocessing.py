@@ -9,6 +9,9 @@ from featcore._engine import Rows
 from featcore._model.affine import Affine, AffineRows
 from featcore._model.contrast import ContrastNormalization, ContrastNormalizedRows
 
+AFFINE_TENSORS = ("mean", "whiten", "unwhiten")
+"""What a model file calls the parts of an `Affine`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Preprocessing:

@@ -162,18 +162,34 @@ def features(
 
 def export(
     model: ModelPath,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="An .npz, .mat or .onnx file.")],
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="PATH", help="An .npz, .mat or .onnx file, or a folder for SAELens."),
+    ],
     soft_threshold: Annotated[
-        float | None, typer.Option(metavar="ALPHA", help="Put this coder in place of a dictionary's own, for ONNX.")
+        float | None, typer.Option(metavar="ALPHA", help="Put this coder in place of a dictionary's own.")
     ] = None,
     replace: Replace = False,
+    format: Annotated[
+        str | None, typer.Option("--format", metavar="saelens|onnx-decoder", help="Default: by the output's suffix.")
+    ] = None,
 ) -> None:
-    """Write a model for NumPy, MATLAB or ONNX Runtime."""
+    """Write a model for NumPy, MATLAB, ONNX Runtime or SAELens."""
     from featcore import _files
-    from featpipe._storage import check_new_file
+    from featcore._base import Hint
+    from featcore._model import holds_saelens_export
+    from featpipe._storage import check_new_file, check_place
 
-    check_new_file(_files.absolute(output), replace)
-    featcore.export(model, output, coder=None if soft_threshold is None else featcore.SoftThreshold(soft_threshold))
+    target = _files.absolute(output)
+    if format != "saelens":
+        check_new_file(target, replace)
+    elif holds_saelens_export(target) and not replace:
+        hint = Hint("replace", "name a new one, or set replace")
+        raise featcore.InputError(f"the output {target} already exists", path=target, hint=hint)
+    else:
+        check_place(target)
+    coder = None if soft_threshold is None else featcore.SoftThreshold(soft_threshold)
+    featcore.export(model, output, coder=coder, format=format)
     print(printable(f"The model is in {output}"))
 
 
