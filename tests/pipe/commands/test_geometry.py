@@ -154,6 +154,18 @@ def test_default_names_of_netcdf_and_hdf5(tmp_path):
         assert_array_equal(file["scan/raw"].attrs["element_size_um"], [3, 1, 1])
 
 
+@pytest.mark.parametrize("is_absolute", [True, False])
+def test_nothing_is_written_through_an_external_link(is_absolute, tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["scan/raw"] = VOLUME
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["raw"] = h5py.ExternalLink(tmp_path / "data.h5" if is_absolute else "data.h5", "scan/raw")
+    before = snapshot(tmp_path)
+    with pytest.raises(fc.InputError, match="only links to raw in another file"):
+        denoised(tmp_path / "a.h5", tmp_path / "b.h5")
+    assert snapshot(tmp_path) == before
+
+
 @pytest.mark.parametrize("name", ["a.edf", "a.bdf"])
 def test_edf_keeps_its_header_its_annotations_and_its_other_signals(name, tmp_path):
     source = edf(tmp_path / name, slow=True)

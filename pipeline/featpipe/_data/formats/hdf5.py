@@ -57,6 +57,10 @@ class Hdf5Array(ChunkedArray):
 
     def write_copy(self, path: str, values: Any) -> None:
         copy_file(self.path, path)
+        with _opened(path) as file:  # writing through an external link would change the file that it leads to
+            if (array := file.get(self.inner)) is None or array.file != file:
+                advice = "name that file as the source, or a .npy as the output"
+                raise InputError(f"{self.path} only links to {self.inner} in another file; {advice}", path=self.path)
         with h5py.File(path, "r+") as file:
             for box, packed in self._packed_tiles(values):
                 file[self.inner][box] = packed
