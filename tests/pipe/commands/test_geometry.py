@@ -65,6 +65,15 @@ def test_a_nifti_is_inpainted_under_a_mask_of_its_name(tmp_path):
     assert_array_equal(nibabel.load(tmp_path / "b.nii").dataobj, fc.inpaint(VOLUME, observed, "dct"))
 
 
+def test_a_mask_whose_axes_run_the_other_way_is_refused(tmp_path):
+    cube = VOLUME[:, :6, :6]
+    source, observed = mrc(tmp_path / "a.mrc", cube), (cube % 5 > 0).astype(np.uint8)
+    with pytest.raises(fc.InputError, match=r"has the axes z, y, x, and its mask .*mask\.nii has x, y, z"):
+        featpipe.inpaint(source, tmp_path / "b.mrc", nifti(tmp_path / "mask.nii", observed.T), "dct")
+    np.save(tmp_path / "mask.npy", observed.T)
+    featpipe.inpaint(nifti(tmp_path / "a.nii", cube.T), tmp_path / "b.nii", tmp_path / "mask.npy", "dct")
+
+
 @pytest.mark.parametrize("name", ["IM{}.dcm", "1.2.{}"])
 def test_a_dicom_series_becomes_a_derived_one(name, tmp_path):
     source = series(tmp_path / "ct", name=name, RescaleSlope=2, RescaleIntercept=-1024)
