@@ -127,6 +127,16 @@ def test_a_dicom_series_as_nifti_lies_where_it_did(tmp_path):
     assert denoised(tmp_path / "ct", tmp_path / "all", suffix=".nii") == str(tmp_path / "all" / "IM0.nii")
 
 
+def test_a_tilted_gantry_leaves_only_the_affine_that_can_hold_it(tmp_path):
+    for at, pixels in enumerate(VOLUME):
+        dicom(tmp_path / "tilted" / f"{at}.dcm", pixels, number=at, ImagePositionPatient=[0, 0, 2 * at])
+    found = nibabel.load(denoised(tmp_path / "tilted", tmp_path / "a.nii"))
+    assert found.get_qform(coded=True) == (None, 0)
+    assert_allclose(found.affine[:3, 1:3].T, [[0, -0.4, 0.3], [0, 0, 2]], atol=1e-6)
+    found = nibabel.load(denoised(series(tmp_path / "ct"), tmp_path / "b.nii"))
+    assert_allclose(found.get_qform(coded=True)[0], found.affine, atol=1e-5)
+
+
 @pytest.mark.parametrize(("name", "size"), [("a.mrc", None), ("a.map.gz", None), ("a.mrcs", (1, 8, 8))])
 def test_mrc_keeps_its_headers(name, size, tmp_path):
     source = mrc(tmp_path / name)

@@ -63,5 +63,7 @@ def _new_header(image: OutputImage, order: tuple[int, ...]) -> Any:
     affine, code = (steps, "aligned") if geometry.affine is None else (geometry.affine, "scanner")
     header.set_sform(affine, code)
     header.set_qform(affine, code)
+    if not np.allclose(header.get_qform(), affine, rtol=0.01, atol=0.01 * min(header["pixdim"][1:4])):
+        header["qform_code"] = 0  # it cannot hold the shear of a tilted gantry, so readers must take the sform
     header.set_xyzt_units("mm" if geometry.spacing else "unknown")
     return header
