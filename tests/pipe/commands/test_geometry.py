@@ -339,6 +339,7 @@ def test_a_niftis_slices_become_a_tiffs_pages(tmp_path):
         ("a.edf", "b.bdf", r"only from a source in BDF.*name a \.edf"),
         ("a.edf", "b.flac", "cannot hold"),
         ("a.edf", "b.tif", "cannot hold a signal"),
+        ("a.npy", "b.nii", "cannot hold 6×12×10 values of bool"),
         ("a.nii", "b.wav", "needs a sample rate"),
         ("a.edf", "a b.hea", "cannot name a WFDB record"),
         ("ct", "b.dcm", "the output is a folder"),
@@ -347,6 +348,7 @@ def test_a_niftis_slices_become_a_tiffs_pages(tmp_path):
 )
 def test_a_refusal_changes_no_file(source, target, message, tmp_path):
     nifti(tmp_path / "a.nii"), edf(tmp_path / "a.edf"), series(tmp_path / "ct"), (tmp_path / "old").mkdir()
+    np.save(tmp_path / "a.npy", VOLUME > 300)
     shutil.copy(tmp_path / "ct" / "IM3.dcm", tmp_path / "old")
     before = snapshot(tmp_path)
     with pytest.raises(fc.InputError, match=message):

@@ -20,7 +20,7 @@ class NiftiWriter(Writer):
 
     def check(self, target: str, image: OutputImage) -> None:
         super().check(target, image)
-        if len(image.shape) > _MOST_AXES or image.source.kind == "sound":
+        if len(image.shape) > _MOST_AXES or image.source.kind == "sound" or image.dtype == bool:
             self.refuse(target, image, "a .npy")
 
     @contextmanager
