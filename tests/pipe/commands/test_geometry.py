@@ -213,6 +213,16 @@ def test_wfdb_keeps_its_rate_units_names_and_gains(tmp_path):
     assert_array_equal(*(volumes_in(tmp_path / name, array="ABP") for name in ("c.hea", "d.hea")))
 
 
+def test_wfdb_with_a_negative_gain_and_with_no_length(tmp_path):
+    header = (source := record(tmp_path / "a.hea")).read_text()
+    source.write_text(header.replace("10.0(3)", "-10.0(3)"))
+    (old,), (new,) = volumes_in(source), volumes_in(denoised(source, tmp_path / "b.hea", 5))
+    assert_allclose(new, expected(old, 5, 1), atol=0.051)
+    source.write_text(header.replace("62.5 600", "62.5 0"))
+    with pytest.raises(fc.DamagedFileError, match="describes no samples"):
+        volumes_in(source)
+
+
 @pytest.mark.parametrize(
     ("name", "subtype", "step"),
     [("a.wav", "PCM_16", 2**-15), ("a.wav", "PCM_U8", 2**-7), ("a.wav", "FLOAT", 0), ("a.flac", "PCM_24", 2**-23)],

@@ -65,7 +65,9 @@ class WfdbRecording(Recording):
         form = own.pop() if len(own) == 1 and own <= _WRITTEN_BITS.keys() else "32"
         steps = {}
         if old.adc_gain and old.baseline and None not in (*old.adc_gain, *old.baseline):
-            steps = {"adc_gain": old.adc_gain, "baseline": old.baseline}
+            # wfdb writes no negative gain. Turning the steps round gives the same values.
+            baselines = [at if gain > 0 else -at for at, gain in zip(old.baseline, old.adc_gain, strict=True)]
+            steps = {"adc_gain": [abs(gain) for gain in old.adc_gain], "baseline": baselines}
             top = 2 ** (_WRITTEN_BITS[form] - 1) - 1  # one below −top marks a missing sample
             for number in self.numbers:
                 ends = sorted((end - old.baseline[number]) / old.adc_gain[number] for end in (-top, top))
@@ -154,6 +156,8 @@ def describe(path: str, options: ReadOptions) -> list[StoredArray]:
     if n_frames is None:
         with _local_record(path) as name:
             n_frames = wfdb.rdrecord(name, channels=[0], physical=False).sig_len
+    if not n_frames:
+        raise ValueError("its header describes no samples")
     per_frame = layout.samps_per_frame[chosen[0].number]
     numbers, labels = tuple(signal.number for signal in chosen), tuple(signal.label for signal in chosen)
     shape, dtype = (n_frames * per_frame, len(chosen)), np.dtype(np.float64)
