@@ -1,6 +1,7 @@
 """Where an image's values lie in space or in time, as its file says."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +48,9 @@ class Geometry:
 
 
 def in_millimetres(steps: Mapping[str, Any], unit: object) -> dict[str, float]:
-    """Convert the steps that are given, or return none if the unit is no known length."""
-    length = _MILLIMETRES.get(str(unit).lower())
-    return {axis: float(step) * length for axis, step in steps.items() if length and step and float(step) > 0}
+    """Convert the steps that are positive numbers, or return none if the unit is no known length."""
+    length, found = _MILLIMETRES.get(str(unit).lower(), 0), {}
+    for axis, step in steps.items():
+        with suppress(TypeError, ValueError):
+            found[axis] = float(step) * length
+    return {axis: step for axis, step in found.items() if 0 < step < np.inf}

@@ -268,6 +268,16 @@ def test_channels_where_imagej_and_ome_cannot_have_them(options, tmp_path):
     assert_array_equal(tifffile.imread(target), expected(STACK[:, 0], channel_axis=2))
 
 
+@pytest.mark.parametrize("options", [{"imagej": True}, {"ome": True}])
+@pytest.mark.parametrize("name", ["b.tif", "b.npy"])
+@pytest.mark.filterwarnings("ignore:The format of")
+def test_a_pixel_size_that_is_no_number_is_no_damage(options, name, tmp_path):
+    about = {"axes": "ZYX", "unit": "um", "spacing": 2.5, "PhysicalSizeZ": 2.5}
+    tifffile.imwrite(source := tmp_path / "a.tif", STACK[:, 0], metadata=about, **options)
+    source.write_bytes(source.read_bytes().replace(b"2.5", b"2,5"))
+    assert_array_equal(volumes_in(denoised(source, tmp_path / name))[0], expected(STACK[:, 0]))
+
+
 def test_ome_tiff_keeps_its_axes_sizes_channels_and_planes(tmp_path):
     sizes = {"PhysicalSizeX": 0.3, "PhysicalSizeY": 0.4, "PhysicalSizeZ": 900.0, "PhysicalSizeZUnit": "nm"}
     about = {"axes": "ZCYX", **sizes, "Channel": {"Name": ["DAPI", "α & β"]}, "Plane": {"PositionZ": [*range(12)]}}
