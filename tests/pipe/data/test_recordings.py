@@ -67,6 +67,17 @@ def test_windows_keep_their_channels_which_are_matched_by_name(cut, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_lone_channel_may_have_any_name_but_not_another_unit(cut, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    edf(folder / "a.edf", WAVES[:, :1], ["Cz"])
+    other = edf(folder / "b.edf", WAVES[:, :1], ["EEG"])
+    assert cut(folder, size=20, stride=20).shape == (60, 20)
+    other.write_bytes(other.read_bytes().replace(b"uV  ", b"mV  "))
+    with pytest.raises(fc.InputError, match=r"has EEG \(mV\) and lacks Cz \(uV\)"):
+        cut(folder, size=20, stride=20)
+
+
+@pytest.mark.slow
 def test_validation_and_features_match_channels_too(run, tmp_path, client):
     first, second = edf(tmp_path / "a.edf"), edf(tmp_path / "b.edf", WAVES[:, ::-1], LEADS[::-1])
     scores = [

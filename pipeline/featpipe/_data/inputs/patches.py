@@ -96,7 +96,7 @@ class PatchInput(Input):
     def _with_matched_channels(self) -> list[StoredArray]:
         """Put each recording's channels in one order, by name. A lone channel may have any name."""
         arrays: list[StoredArray] = self.headers.found
-        if not (first := next((stored for stored in arrays if len(stored.channel_names) > 1), None)):
+        if not (first := next((stored for stored in arrays if stored.channel_names), None)):
             return arrays
         names, whose = self.channel_order or (first.channel_names, first.path)
         return [stored.in_channel_order(names, whose) for stored in arrays]

@@ -52,9 +52,9 @@ class Recording(StoredArray):
         return self.labels
 
     def in_channel_order(self, names: Sequence[str], whose: str) -> Self:
-        """Order the channels as another file does, by name in any letter case. A lone channel may have any name."""
+        """Order the channels as another file does, by name in any letter case. A lone channel needs only its unit."""
         mine, theirs = (list(map(_plain, each)) for each in (self.labels, names))
-        if mine == theirs or len(mine) == len(theirs) == 1:
+        if mine == theirs or (len(mine) == len(theirs) == 1 and _unit(mine[0]) == _unit(theirs[0])):
             return self
         if sorted(mine) != sorted(theirs):
             extra = [name for name in self.labels if _plain(name) not in theirs]
@@ -77,6 +77,10 @@ class Recording(StoredArray):
 
 def _plain(label: str) -> str:
     return label.casefold().replace("μ", "u")
+
+
+def _unit(label: str) -> str:
+    return label.rpartition(" (")[2] if label.endswith(")") else ""
 
 
 def choose_signals(path: str, signals: Sequence[Signal], options: ReadOptions) -> list[Signal]:
