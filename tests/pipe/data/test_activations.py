@@ -124,6 +124,18 @@ def test_a_shard_never_takes_another_ones_mask(tmp_path):
         opened(tmp_path, rows={"flatten": True, "mask": "mask"})
 
 
+def test_another_number_in_a_name_is_not_taken_for_the_shards(tmp_path):
+    masks = [ONE.attention_mask, np.ones_like(ONE.attention_mask)]
+    for number, mask in enumerate(masks):
+        np.save(tmp_path / f"mask_{number}", mask)
+        for ending in ("layer_1", "seed_1"):
+            np.save(tmp_path / f"batch_{number}_{ending}", ONE.hidden)
+    expected = rows_of([ONE._replace(attention_mask=mask) for mask in masks], ())
+    assert_array_equal(rows_in(tmp_path / "*layer_1.npy", flatten=True, mask="mask")[0], expected)
+    with pytest.raises(fc.InputError, match=r"all shards would take .*mask_1.npy"):
+        opened(tmp_path / "*seed_1.npy", rows={"flatten": True, "mask": "mask"})
+
+
 @pytest.mark.parametrize("write", [caches.npz, caches.parquet])
 def test_what_is_refused(write, read, tmp_path):
     def refused(message, each=ONE, **rows):

@@ -19,6 +19,9 @@ _SINGLE = (".npy", ".pt", ".pth")
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 
+_BEFORE_OTHER_NUMBER = re.compile(r"(layers?|blocks?|\d[._-]of)[._-]?$", re.IGNORECASE)
+"""The number that follows this is not the shard's."""
+
 
 def companion_of(stored: StoredArray, key: str, name: str, options: ReadOptions, describe: Describe) -> StoredArray:
     """Find the array that a ``key`` of ``[rows]`` names. Integers stay so, since a float would round a long id."""
@@ -52,14 +55,18 @@ def side_file(path: str, name: str, exists: Callable[[str], object]) -> str | No
 
 
 def _side_files(path: str, name: str) -> Iterator[str]:
-    """Yield paths with the name added to a file's own, or in place of some of its words. Its last number stays."""
+    """Yield paths with the name added to a file's own, or in place of some of its words. The shard's number stays."""
     folder, _, own = path.rpartition("/")
     stem, suffix = os.path.splitext(own)
     name, words = name.removesuffix(suffix), list(_WORD.finditer(stem))
-    number = max((at for at, word in enumerate(words) if word[0].isdecimal()), default=-1)
+    numbers = [at for at, word in enumerate(words) if word[0].isdecimal()]
+    likely = [at for at in numbers if not _BEFORE_OTHER_NUMBER.search(stem[: words[at].start()])]
+    number = max(likely or numbers, default=-1)
     stems = [joined for mark in "_.-" for joined in (stem + mark + name, name + mark + stem)]
     for count in range(1, len(words) + 1):
         for first in range(len(words) - count + 1):
             if not first <= number < first + count:
                 stems.append(stem[: words[first].start()] + name + stem[words[first + count - 1].end() :])
-    return (_files.join(folder, each + suffix) for each in stems)
+    yield from (_files.join(folder, each + suffix) for each in stems)
+    if numbers and number != numbers[-1]:  # and without the numbers that follow the shard's
+        yield from _side_files(_files.join(folder, stem[: words[number].end()] + suffix), name)

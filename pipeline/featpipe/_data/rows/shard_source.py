@@ -1,9 +1,13 @@
 """The files among a source's that give no rows of their own, such as a shard's mask."""
 
+import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
 from featcore import _files
+from featcore._base import InputError
 from featpipe._config import ReadOptions
 from featpipe._data.formats import NO_ROWS, side_file
 from featpipe._data.sources import Source
@@ -28,8 +32,25 @@ def side_files(paths: list[str], options: ReadOptions) -> list[str]:
         folder, _, name = path.rpartition("/")
         return bool(_files.kind_of(path)) if _files.is_web(path) else name in children(folder)
 
-    found = (side_file(path, name, exists) for path in paths for name in options.companions)
-    return list(dict.fromkeys(filter(None, found)))
+    found = {(path, name): side_file(path, name, exists) for path in paths for name in options.companions}
+    files = dict.fromkeys(filter(None, found.values()))
+    for name in options.companions:
+        taken = [file for path in paths if path not in files and (file := found[path, name])]
+        if len(taken) > 1 and len(set(taken)) == 1 and not _files.is_web(taken[0]):
+            _refuse_one_of_several(taken[0], name, children(os.path.dirname(taken[0])))
+    return list(files)
+
+
+def _refuse_one_of_several(file: str, name: str, siblings: Iterable[str]) -> None:
+    """Refuse a side file that all shards would take, if there are others like it. Its number is then not theirs."""
+    pattern = re.compile(re.sub(r"\d+", r"\\d+", re.escape(own := os.path.basename(file))))
+    is_named_whole = name in (own, os.path.splitext(own)[0])
+    if not is_named_whole and sum(bool(pattern.fullmatch(each)) for each in siblings) > 1:
+        raise InputError(
+            f"all shards would take {file} as their {name!r}, though there are several such files; "
+            f"give each the name of its shard, followed by _{name}",
+            path=file,
+        )
 
 
 def shards_of(source: Source, options: ReadOptions) -> Source:
