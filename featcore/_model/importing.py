@@ -13,6 +13,7 @@ from featcore._base import InputError, warn_of
 from featcore._coding import OMP
 from featcore._engine import checked, working_dtype
 from featcore._model.array_files import Variables
+from featcore._model.imputation import IMPUTER_TENSORS
 
 _ROWS_NAMES = ("atoms", "components", "components_")
 """What featcore and scikit-learn call a matrix with an atom in each row."""
@@ -37,7 +38,7 @@ def exported_tensors(variables: Variables, description: dict[str, Any]) -> Itera
 
     An export has no dots in its names. A ``.mat`` file also has no vectors or single numbers, and no float16.
     """
-    dotted = {name.replace(".", "_"): name for name in _coder_tensors(description.get("coder"))}
+    dotted = {name.replace(".", "_"): name for name in (*_coder_tensors(description.get("coder")), *IMPUTER_TENSORS)}
     readings = {
         dotted.get(name) or re.sub(r"^(encoder|decoder)_(\d+)_(weight|bias)$", r"\1.\2.\3", name): array
         for name, array in variables.items()
@@ -59,8 +60,8 @@ def _coder_tensors(stored: Any) -> Iterator[str]:
 
 def _earlier_forms(name: str, array: np.ndarray) -> list[np.ndarray]:
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    if name.endswith((".weight", ".bias")) or name == "mean":
-        return [array if name.endswith(".weight") else array.ravel()]
+    if name.endswith((".weight", ".bias")) or name in ("mean", *IMPUTER_TENSORS):
+        return [array if name.endswith((".weight", ".factors")) else array.ravel()]
     shapes = [array.shape]
     if array.ndim == 2 and len(array) == 1 and name != "atoms":
         shapes = [()] * (array.size == 1) + [(array.size,), array.shape]

@@ -6,6 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+IMPUTER_TENSORS = ("impute.mean", "impute.factors", "impute.noise")
+"""The names of an imputer's arrays in a model file."""
+
 _SLAB_VALUES = 2**22
 """The most in one stack of small matrices."""
 

@@ -38,6 +38,7 @@ MODELS = {
     ),
     "pca": lambda: fc.PCA(4).fit(ROWS.astype(np.float32)).to_model(),
     "one component": lambda: fc.PCA(1).fit(ROWS).to_model(),
+    "gaps": lambda: fc.PCA(1).fit(ROWS, mask=np.arange(ROWS.size).reshape(ROWS.shape) % 7 > 0).to_model(),
     "ica": lambda: fc.ICA(max_iter=3).fit(ROWS).to_model(),
     "scaled": lambda: whitened("scale", fc.PCA(3)),
     "stack": lambda: whitened("zca", fc.SparseAutoencoder((6, 3, 1), max_iter=20)),
