@@ -11,6 +11,7 @@ from scipy import sparse
 
 from featcore._base import InputError, thread_count, threaded_map
 from featcore._engine.adapters import Adapter, SparseAdapter, adapter_for, is_adapted
+from featcore._engine.blocks import block_rows
 from featcore._engine.engine import Engine, ThreadEngine
 from featcore._engine.rows import Rows, RowsView, as_matrix, checked, working_dtype
 
@@ -67,7 +68,7 @@ class GivenRows(ABC):
 
     @abstractmethod
     def observed_columns(self) -> np.ndarray | None:
-        """Return the mask's one row, if it is known to be the same for all rows."""
+        """Return the mask's one row, if it is the same for all rows."""
 
     @abstractmethod
     def complete_columns(self, numbers: np.ndarray) -> Self:
@@ -134,9 +135,12 @@ class ArrayRows(GivenRows):
         return resolve_name(_DASK_ROWS).reading(self).map_lazily(chunk_map)
 
     def observed_columns(self) -> np.ndarray | None:
-        if not (isinstance(self.mask, np.ndarray) and len(self.mask)):
+        if (mask := self.mask) is None or not self.shape[0]:
             return None
-        return self.mask[0] if self.mask.strides[0] == 0 or (self.mask.all(0) == self.mask.any(0)).all() else None
+        first, height = _as_flags(mask[0:1])[0], block_rows(self.shape[1])
+        is_one_row = isinstance(mask, np.ndarray) and mask.strides[0] == 0
+        parts = (_as_flags(mask[at : at + height]) for at in range(0, self.shape[0], height))
+        return first if is_one_row or all((part == first).all() for part in parts) else None
 
     def complete_columns(self, numbers: np.ndarray) -> Self:
         return replace(self, mask=None, name="the observed part of X", column_dtypes=(), taken=numbers)

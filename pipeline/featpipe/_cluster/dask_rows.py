@@ -110,7 +110,12 @@ class DaskRows(GivenRows):
         return da.map_blocks(_call, rows, task, chunks=chunks, meta=meta, dtype=chunk_map.dtype, name=_name("encode"))
 
     def observed_columns(self) -> np.ndarray | None:
-        return ArrayRows.of(np.empty((1, self.shape[1])), self.mask).observed_columns() if self._has_row_mask else None
+        if self._has_row_mask:
+            return ArrayRows.of(np.empty((1, self.shape[1])), self.mask).observed_columns()
+        if not self.has_missing:
+            return None
+        ends = np.concatenate(list(self.map(_observed_ends, block_rows(self.shape[1]), None)))
+        return ends[0] if (ends == ends[0]).all() else None
 
     def complete_columns(self, numbers: np.ndarray) -> Self:
         return replace(self, array=self.array[:, numbers], mask=None, column_dtypes=())
@@ -145,8 +150,10 @@ class DaskRows(GivenRows):
 def _as_array(X: Any, name: str) -> da.Array:
     """Return a Dask array whose chunks' sizes are known. Finding them, as for a DataFrame, computes it once."""
     if hasattr(X, "to_dask_array"):
+        if X.ndim != 2:
+            raise InputError(f"{name} must have the shape (rows, features), and is a Series; call .to_frame() on it")
         dtypes = plain_dtypes(X, np.dtype(np.float64))
-        if odd := [column for column, dtype in getattr(X.dtypes, "items", tuple)() if dtype.kind not in "biuf"]:
+        if odd := [column for column, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
             raise InputError(f"{name} must hold real numbers, and its column {odd[0]!r} holds {X.dtypes[odd[0]]}")
         return (X.astype(_common_dtype(X, dtypes)) if dtypes else X).to_dask_array(lengths=True)
     if hasattr(X, "__dask_graph__") and not hasattr(X, "shape"):
@@ -180,6 +187,12 @@ def _checked(dtype: np.dtype, first_row: int, chunk: Any, mask: Any, block_info:
     start, stop = block_info[None]["array-location"][0]
     chunk = chunk if chunk.dtype == dtype else chunk.astype(dtype)  # a graph may declare another type than it makes
     return replace(ArrayRows.of(chunk, mask), first_row=first_row + start).read(0, stop - start)
+
+
+def _observed_ends(rows: np.ndarray) -> np.ndarray:
+    """Mark the columns that all rows have, and those that any has."""
+    observed = ~np.isnan(rows)
+    return np.stack([observed.all(axis=0), observed.any(axis=0)])
 
 
 def _call(rows: np.ndarray, function: Callable[[np.ndarray], T]) -> T:

@@ -243,3 +243,15 @@ def test_staged_blocks_leave_no_file(threads, tmp_path):
 def test_featcore_imports_no_dask_for_other_arrays():
     code = "import sys, numpy, featcore; featcore.PCA().fit_transform(numpy.eye(3)); print('dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_a_column_that_is_never_observed_is_found_in_any_kind_of_mask(threads):
+    observed = np.tile(np.arange(8) != 3, (len(FEW), 1))
+    expected, lazy = fc.PCA(3).fit(FEW, mask=observed[0]).to_model().id, da.from_array(FEW, 4_000)
+    for rows, mask in ((FEW, zarr.array(observed)), (lazy, observed), (lazy, da.from_array(observed, 700))):
+        assert fc.PCA(3).fit(rows, mask=mask).to_model().id == expected
+
+
+def test_a_dask_series_is_refused(threads):
+    with pytest.raises(fc.InputError, match="is a Series"):
+        fc.PCA(1).fit(dd.from_pandas(pd.Series(FEW[:, 0]), 2))
