@@ -72,6 +72,8 @@ class CovarianceEstimator(LinearEstimator):
         CovarianceLearner((2, rows.shape[1]), ddof=0, diagonal=self._is_diagonal)  # which refuses too many features
         if before and (before.center, before.moments.scatter.ndim == 1) != (self.center, self._is_diagonal):
             raise InputError("the stream began with other arguments; use fit to start again")
+        if before and before.shape[1] != rows.shape[1]:  # a fit on other rows has failed since
+            raise InputError(f"the stream began with {before.shape[1]:,} features; use fit to start again")
         if not rows.shape[0]:
             return self
         moments, dtypes = (

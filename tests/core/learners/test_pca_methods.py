@@ -137,3 +137,12 @@ def test_a_bad_batch_leaves_the_stream_as_it_was():
             pca.partial_fit(bad)
     assert_allclose(pca.components_, fc.PCA(2).fit(X).components_)
     assert_allclose(pca.fit(X[:50]).mean_, X[:50].mean(axis=0))
+
+
+def test_a_stream_keeps_its_width_after_a_fit_has_failed():
+    rows = np.random.default_rng(0).normal(size=(50, 4))
+    pca = fc.PCA(1).partial_fit(rows)
+    with pytest.raises(fc.InputError, match="nothing to learn"):
+        pca.fit(np.ones((5, 1)))
+    with pytest.raises(fc.InputError, match="began with 4 features"):
+        pca.partial_fit(rows[:, :1])
