@@ -1,5 +1,6 @@
 """The rows that a caller hands to `fit` or `encode`, in whatever array holds them."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -186,7 +187,9 @@ def given_below(rows: Rows) -> GivenRows | None:
 
 
 def refuse_stream(X: object) -> None:
-    """Refuse a generator or a DataLoader, whose rows can be neither counted nor read again."""
+    """Refuse a generator or a DataLoader, whose rows can be neither counted nor read again; and a path."""
+    if isinstance(X, str | os.PathLike):
+        raise InputError("X is a path, but must be an array. Give it to a run as its source, or see featpipe.open_rows")
     if isinstance(X, Iterable) and not any(hasattr(X, each) for each in ("__getitem__", "__array__", "shape")):
         raise InputError(
             f"X is a {type(X).__name__}, but must be an array. To learn from a stream, give each batch to partial_fit, "

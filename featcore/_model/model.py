@@ -30,7 +30,7 @@ from featcore._engine import Rows, as_matrix, is_dask, refuse_masked, working_dt
 from featcore._model.affine import Affine
 from featcore._model.contrast import ContrastNormalization
 from featcore._model.file import ModelFile
-from featcore._model.imputation import Imputer
+from featcore._model.imputation import IMPUTER_TENSORS, Imputer
 from featcore._model.known_rows import column_order, count_outliers, outlier_message, rows_by_name
 from featcore._model.preprocessing import Preprocessing
 
@@ -38,7 +38,6 @@ PROJECTION = SoftThreshold(alpha=0.0)
 """The coder of a linear model: ``z = xDᵀ``."""
 
 _AFFINE_TENSORS = ("mean", "whiten", "unwhiten")
-_IMPUTER_TENSORS = ("impute.mean", "impute.factors", "impute.noise")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -261,7 +260,7 @@ def to_file(model: Model) -> ModelFile:
     if affine is not None:
         tensors.update(zip(_AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
     if imputer := affine and affine.imputer:
-        tensors.update(zip(_IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
+        tensors.update(zip(IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
     description = {
         "format_version": 4 if imputer else 3 if not CODERS.is_built_in(method) else 2 if contrast else 1,
         **({"contrast": dataclasses.asdict(contrast)} if contrast else {}),
@@ -276,7 +275,7 @@ def from_file(file: ModelFile) -> Model:
     description, tensors = file.description, dict(file.tensors)
     arguments = dict(description["coder"])
     coder = CODERS.load(arguments.pop("method"))._from_stored(arguments, tensors)
-    imputer = Imputer(*map(tensors.pop, _IMPUTER_TENSORS)) if _IMPUTER_TENSORS[0] in tensors else None
+    imputer = Imputer(*map(tensors.pop, IMPUTER_TENSORS)) if IMPUTER_TENSORS[0] in tensors else None
     affine = Affine(*map(tensors.pop, _AFFINE_TENSORS), imputer=imputer) if "mean" in tensors else None
     contrast = ContrastNormalization(**description["contrast"]) if "contrast" in description else None
     atoms, preprocessing = tensors.pop("atoms"), Preprocessing(contrast, affine)

@@ -1,5 +1,17 @@
 from ._base import LockLostError, OutputBusyError, SourceChangedError, UnfitWorkerError
-from ._commands import denoise, encode, features, inpaint, report, rollback, verify, versions, write_patches, write_rows
+from ._commands import (
+    denoise,
+    encode,
+    features,
+    inpaint,
+    open_rows,
+    report,
+    rollback,
+    verify,
+    versions,
+    write_patches,
+    write_rows,
+)
 from ._config import ReadOptions, Settings
 from ._data import Reader, StoredArray
 from ._run import run
@@ -19,6 +31,7 @@ __all__ = [
     "features",
     "inpaint",
     "open_codes",
+    "open_rows",
     "read_codes",
     "read_labels",
     "read_origins",

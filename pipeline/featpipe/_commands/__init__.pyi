@@ -5,7 +5,7 @@ from .init import suggest
 from .inspecting import inspect_path
 from .patches import write_patches
 from .reporting import report
-from .rows import write_rows
+from .rows import open_rows, write_rows
 
 __all__ = [
     "denoise",
@@ -13,6 +13,7 @@ __all__ = [
     "features",
     "inpaint",
     "inspect_path",
+    "open_rows",
     "report",
     "rollback",
     "suggest",

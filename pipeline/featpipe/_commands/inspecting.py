@@ -5,9 +5,10 @@ from typing import Any
 from featcore import _files
 from featcore._base import InputError, withholding
 from featcore._model import load
+from featpipe._commands.rows import open_rows
 from featpipe._config import ReadOptions
 from featpipe._data import ZARR, SourceFile, headers_of, reader_for
-from featpipe._storage import LABELS, describe_codes, is_codes, is_zarr, metrics_beside
+from featpipe._storage import LABELS, describe_codes, has_parts, is_codes, is_zarr, metrics_beside
 
 
 def inspect_path(location: str) -> dict[str, Any]:
@@ -18,6 +19,9 @@ def inspect_path(location: str) -> dict[str, Any]:
         about = describe_codes(path)[1]
         codes = {"kind": "codes", "rows": about["shape"][0], "atoms": about["shape"][1], "model": about["model"]}
         return codes | ({"labels": about[LABELS]} if len(about.get(LABELS, ())) > 1 else {})
+    if kind == "folder" and has_parts(path):
+        rows = open_rows(path)
+        return {"kind": "rows", "rows": rows.shape[0], "features": rows.shape[1], "type": rows.dtype.name}
     if (stored := kind == "folder" and is_zarr(path)) or path.lower().endswith(".npy"):
         return _describe_array(SourceFile(path, ZARR if stored else reader_for(path)))
     model = load(path)

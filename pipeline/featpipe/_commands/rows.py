@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from featcore import _files
@@ -12,7 +13,7 @@ from featcore._base import InputError, check_flag, warn_of
 from featcore._engine import checked
 from featpipe._commands.batches import labelled_batches
 from featpipe._data import MOST_IN_PLACE
-from featpipe._storage import LabelledRows, RowFolder, RowSchema, has_parts, in_blocks, read_parts
+from featpipe._storage import LabelledRows, RowFolder, RowSchema, has_parts, in_blocks, read_parts, rows_of_part
 
 
 def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = False) -> str:
@@ -32,6 +33,10 @@ def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = Fals
         Add to the rows that are there, even while runs read them and other processes append. Otherwise replace them.
     """
     check_flag("append", append)
+    if not isinstance(output, str | os.PathLike):
+        raise InputError(
+            f"the rows come first, and then the output, which must be a path, not a {type(output).__name__}"
+        )
     folder, merged = RowFolder(_files.absolute(output)), None
     if isinstance(batches, str | os.PathLike):
         parts = _parts_in(origin := _files.absolute(batches))
@@ -58,6 +63,11 @@ def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = Fals
             ]
         )
     return folder.location
+
+
+def open_rows(path: str | os.PathLike[str]) -> da.Array:
+    """Open the rows that `write_rows` has stored so far as a Dask array, which any estimator takes."""
+    return da.concatenate([rows_of_part(part) for part in _parts_in(_files.absolute(path))])
 
 
 def _parts_in(location: str) -> list[str]:

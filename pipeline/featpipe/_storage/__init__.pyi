@@ -55,7 +55,7 @@ from .output_folder import (
 )
 from .ownership import ATTEMPT, DIGEST, draft_of, entries_named, remove_if_empty, remove_named
 from .row_folder import RowFolder, has_parts, schema_of_part
-from .row_parts import LabelledRows, RowSchema, in_blocks, read_parts
+from .row_parts import LabelledRows, RowSchema, in_blocks, read_parts, rows_of_part
 from .source_state import SourceState, blaming_changes, short_hash, unchanged_meanwhile
 from .zarr_stores import (
     MARKERS,
@@ -142,6 +142,7 @@ __all__ = [
     "remove_named",
     "remove_store",
     "restore_index",
+    "rows_of_part",
     "schema_of_part",
     "scratch_beside",
     "short_hash",

@@ -173,7 +173,9 @@ def describe_codes(path: str | os.PathLike[str], model: Model | str | None = Non
     """Find the group that holds a model's codes, or the current ones, and its attributes."""
     store = _files.absolute(path)
     if not is_codes(store):
-        raise InputError(f"there are no featcore codes at {store}")
+        raise InputError(
+            f"there are no featcore codes at {store}" + f"; name its {CODES}" * is_codes(_files.join(store, CODES))
+        )
     index = _index(store)
     model_id, whose = (model if model is None or isinstance(model, str) else model.id) or index["latest"], "the model"
     if not model and index["follows"] and (file := _file_beside(store, index["follows"])):

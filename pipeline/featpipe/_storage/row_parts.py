@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import dask.array as da
 import numpy as np
 
 from featcore import _files
@@ -19,6 +20,8 @@ from featpipe._storage.zarr_stores import attributes_of, create_group, open_to_r
 FORMAT_VERSION = 1
 
 _ATTRIBUTE, _ROWS = "featcore_rows", "rows"
+
+_CHUNK_BLOCKS = 4
 
 _LABEL_NAME = re.compile(r"(?!__|attempt-|rows$)\w[\w -]*", re.IGNORECASE)
 """Each label is a folder, whose name must mean nothing else to Zarr or to the search for a source's files."""
@@ -133,3 +136,17 @@ def read_parts(parts: list[str]) -> Iterator[LabelledRows]:
                 texts = (np.asarray(each[start : start + size]) for each in labels)
                 values = np.asarray(rows[start : start + size], dtype)
                 yield LabelledRows(values, dict(zip(schema.labels, texts, strict=True)), schema.columns)
+
+
+def rows_of_part(part: str) -> da.Array:
+    """Open a part's rows lazily. Each task opens the store for itself, so no credentials travel with it."""
+    RowSchema.load(part)
+    with reporting_damage(part):
+        rows = open_to_read(location := _files.join(part, _ROWS))
+    chunks = da.core.normalize_chunks((_CHUNK_BLOCKS * block_rows(rows.shape[1]), -1), rows.shape)
+    return da.map_blocks(_read_chunk, location, chunks=chunks, meta=np.empty((0, 0), rows.dtype))
+
+
+def _read_chunk(location: str, block_info: Any = None) -> np.ndarray:
+    with reporting_damage(location):
+        return np.asarray(open_to_read(location)[slice(*block_info[None]["array-location"][0])])

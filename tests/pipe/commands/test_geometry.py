@@ -300,7 +300,9 @@ def test_ome_zarr_keeps_its_axes_and_its_scale(zarr_format, tmp_path):
     group = zarr.create_group(tmp_path / "a.zarr", zarr_format=zarr_format)
     group.attrs.update({"ome": about} if zarr_format == 3 else about)
     group.create_array("0", data=VOLUME), group.create_array("1", data=VOLUME[:, ::2, ::2])
-    found = zarr.open_group(denoised(tmp_path / "a.zarr", tmp_path / "b.zarr"), mode="r")
+    with pytest.warns(fc.FeatcoreWarning, match="cannot keep the source.s pixel size"):
+        assert zarr.open_array(denoised(tmp_path / "a.zarr", tmp_path / "b.zarr"), mode="r").shape == VOLUME.shape
+    found = zarr.open_group(denoised(tmp_path / "a.zarr", tmp_path / "b.ome.zarr"), mode="r")
     assert found.attrs.get("ome", found.attrs)["multiscales"] == [{"axes": axes, "datasets": levels[:1]}]
     assert_array_equal(found["0"][:], expected(VOLUME))
     with mrcfile.open(denoised(tmp_path / "a.zarr", tmp_path / "b.mrc")) as file:

@@ -3,6 +3,7 @@
 import io
 import tomllib
 
+import nibabel
 import numpy as np
 import pytest
 import scipy.io
@@ -144,3 +145,8 @@ def test_the_command_asks_only_on_a_terminal(typed, line, tmp_path, monkeypatch,
     out, err = capsys.readouterr()
     assert line in out and "source" in tomllib.loads(out) and ("GUESS" in out) == (typed is None)
     assert ("give --kind" if typed is None else "Which is it? [activations]") in err
+
+
+def test_a_scan_of_few_slices_is_cut_in_their_plane(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(R.normal(size=(17, 21, 3, 20)).astype("f4"), np.eye(4)), tmp_path / "a.nii")
+    assert tomllib.loads(suggest(str(tmp_path / "a.nii")))["patches"]["size"] == [8, 8, 1, 1]

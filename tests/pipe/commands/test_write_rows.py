@@ -18,7 +18,7 @@ from scipy import sparse
 import featcore as fc
 import featpipe
 from featcore._base import DamagedFileError, FormatVersionError
-from featpipe._commands import batches
+from featpipe._commands import batches, inspect_path
 from featpipe._commands.init.run_file import suggest
 from files import flip_a_bit, snapshot
 
@@ -276,3 +276,13 @@ def test_the_first_format_is_still_read_and_appended_to(out, read):
 def test_init_knows_the_rows_and_their_labels(out):
     featpipe.write_rows((np.random.default_rng(0).normal(size=(4, 100)), {"word": list("abcd"), "n": range(4)}), out)
     assert tomllib.loads(suggest(str(out)))["rows"] == {"labels": ["n", "word"]}
+
+
+def test_stored_rows_open_for_an_estimator_and_for_inspect(out):
+    featpipe.write_rows(X[:20], out), featpipe.write_rows(X[20:], out, append=True)
+    assert fc.PCA(2).fit(featpipe.open_rows(out)).to_model().id == fc.PCA(2).fit(X).to_model().id
+    assert inspect_path(str(out)) == {"kind": "rows", "rows": len(X), "features": X.shape[1], "type": X.dtype.name}
+    with pytest.raises(fc.InputError, match="open_rows"):
+        fc.PCA(2).fit(out)
+    with pytest.raises(fc.InputError, match="the rows come first"):
+        featpipe.write_rows(out, X)

@@ -78,10 +78,11 @@ def _size(headers: list[StoredArray], kind: Kind | None) -> Keys:
     is_batch = bool(keys) or (not model.axes and extent[0] > 4 * max(extent[1:], default=0))  # of unrelated pictures
     is_volume = len(long) > 2 and not is_batch and min(extent[axis] for axis in long[-3:]) >= 8
     is_volume = is_volume if kind is None else kind == "volume"
-    spanned = long[-3 if is_volume else -2 :]
+    in_plane = [axis for axis in long if model.axes[:2] == ("x", "y") and axis < 2]  # NIfTI's slices come last
+    spanned = long[-3:] if is_volume else in_plane if len(in_plane) == 2 else long[-2:]
     size = [min(8, extent[axis]) if axis in spanned else 1 for axis in range(len(extent))]
     size = size[-2:] if model.kind == "photo" and not is_volume else size
-    comment = "one length for each axis" + "; a first of 1 cuts flat patches from each slice" * (len(size) > 2)
+    comment = "one length for each axis" + "; 1 along the slices cuts flat patches from each" * (len(size) > 2)
     return {"size": (size[0], "a side") if size == [size[0]] * 2 else (size, comment), **keys}
 
 

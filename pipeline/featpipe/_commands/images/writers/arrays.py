@@ -1,7 +1,8 @@
 """npy and Zarr."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import zarr
@@ -23,29 +24,35 @@ class NpyWriter(Writer):
 
 
 class ZarrWriter(Writer):
-    """Writes an array; or for an OME-Zarr image that has a scale, such an image of one level."""
-
-    name, suffixes, is_folder = "Zarr", (".zarr",), True
+    name, suffixes, is_folder = "a plain Zarr array", (".zarr",), True
 
     @contextmanager
     def open(self, path: str, image: OutputImage) -> Iterator[Sink]:
-        chunks = tile_shape(image.shape, 2**20)
-        if image.geometry.form == self.name:
-            zarr_format, about = image.geometry.header
-            if zarr_format == 2 and not _files.is_url(path):  # an object store is moved into place by its zarr.json
-                yield zarr.create_group(path, zarr_format=2, attributes=about).create_array(
-                    "0",
-                    shape=image.shape,
-                    dtype=image.dtype,
-                    chunks=chunks,
-                    chunk_key_encoding={"name": "v2", "separator": "/"},
-                    config={"write_empty_chunks": True},
-                )
-                return
-            images = [{key: value for key, value in each.items() if key != "version"} for each in about["multiscales"]]
-            attributes = {"ome": {"version": "0.5", **about, "multiscales": images}}
-            zarr.create_group(store_at(path, write=True), attributes=attributes)
-            path = _files.join(path, "0")
-        names = image.axes if any(image.axes) else None
+        chunks, names = tile_shape(image.shape, 2**20), image.axes if any(image.axes) else None
         create_array(path, shape=image.shape, dtype=image.dtype, chunks=chunks, dimension_names=names)
         yield open_to_write(path)
+
+
+class OmeZarrWriter(ZarrWriter):
+    """Writes an OME-Zarr image of one level, if the source is one that has a scale; and else a plain array."""
+
+    name, suffixes = "Zarr", (".ome.zarr",)
+
+    def open(self, path: str, image: OutputImage) -> Any:
+        if image.geometry.form != self.name:
+            return super().open(path, image)
+        zarr_format, about = image.geometry.header
+        if zarr_format == 2 and not _files.is_url(path):  # an object store is moved into place by its zarr.json
+            level = zarr.create_group(path, zarr_format=2, attributes=about).create_array(
+                "0",
+                shape=image.shape,
+                dtype=image.dtype,
+                chunks=tile_shape(image.shape, 2**20),
+                chunk_key_encoding={"name": "v2", "separator": "/"},
+                config={"write_empty_chunks": True},
+            )
+            return nullcontext(level)
+        images = [{key: value for key, value in each.items() if key != "version"} for each in about["multiscales"]]
+        attributes = {"ome": {"version": "0.5", **about, "multiscales": images}}
+        zarr.create_group(store_at(path, write=True), attributes=attributes)
+        return super().open(_files.join(path, "0"), image)

@@ -1,6 +1,6 @@
 """The writer of each suffix."""
 
-from featpipe._commands.images.writers.arrays import NpyWriter, ZarrWriter
+from featpipe._commands.images.writers.arrays import NpyWriter, OmeZarrWriter, ZarrWriter
 from featpipe._commands.images.writers.base import Writer
 from featpipe._commands.images.writers.copies import CopyWriter
 from featpipe._commands.images.writers.mrc import MrcWriter
@@ -16,6 +16,7 @@ WRITERS: tuple[Writer, ...] = (
     PhotoWriter("BMP", (".bmp",), {}),
     TiffWriter(),
     NpyWriter(),
+    OmeZarrWriter(),
     ZarrWriter(),
     NiftiWriter(),
     MrcWriter(),
