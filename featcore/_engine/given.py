@@ -1,5 +1,6 @@
 """The rows that a caller hands to `fit` or `encode`, in whatever array holds them."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ from scipy import sparse
 
 from featcore._base import InputError, thread_count, threaded_map
 from featcore._engine.adapters import Adapter, SparseAdapter, adapter_for, is_adapted
+from featcore._engine.blocks import block_rows
 from featcore._engine.engine import Engine, ThreadEngine
 from featcore._engine.rows import Rows, RowsView, as_matrix, checked, working_dtype
 from featcore._torch import using_device
@@ -69,7 +71,7 @@ class GivenRows(ABC):
 
     @abstractmethod
     def observed_columns(self) -> np.ndarray | None:
-        """Return the mask's one row, if it is known to be the same for all rows."""
+        """Return the mask's one row, if it is the same for all rows."""
 
     @abstractmethod
     def complete_columns(self, numbers: np.ndarray) -> Self:
@@ -140,9 +142,12 @@ class ArrayRows(GivenRows):
         return resolve_name(_DASK_ROWS).reading(self).map_lazily(chunk_map)
 
     def observed_columns(self) -> np.ndarray | None:
-        if not (isinstance(self.mask, np.ndarray) and len(self.mask)):
+        if (mask := self.mask) is None or not self.shape[0]:
             return None
-        return self.mask[0] if self.mask.strides[0] == 0 or (self.mask.all(0) == self.mask.any(0)).all() else None
+        first, height = _as_flags(mask[0:1])[0], block_rows(self.shape[1])
+        is_one_row = isinstance(mask, np.ndarray) and mask.strides[0] == 0
+        parts = (_as_flags(mask[at : at + height]) for at in range(0, self.shape[0], height))
+        return first if is_one_row or all((part == first).all() for part in parts) else None
 
     def complete_columns(self, numbers: np.ndarray) -> Self:
         return replace(self, mask=None, name="the observed part of X", column_dtypes=(), taken=numbers)
@@ -188,7 +193,9 @@ def given_below(rows: Rows) -> GivenRows | None:
 
 
 def refuse_stream(X: object) -> None:
-    """Refuse a generator or a DataLoader, whose rows can be neither counted nor read again."""
+    """Refuse a generator or a DataLoader, whose rows can be neither counted nor read again; and a path."""
+    if isinstance(X, str | os.PathLike):
+        raise InputError("X is a path, but must be an array. Give it to a run as its source, or see featpipe.open_rows")
     if isinstance(X, Iterable) and not any(hasattr(X, each) for each in ("__getitem__", "__array__", "shape")):
         raise InputError(
             f"X is a {type(X).__name__}, but must be an array. To learn from a stream, give each batch to partial_fit, "

@@ -31,15 +31,13 @@ from featcore._engine import Rows, as_matrix, is_dask, refuse_masked, working_dt
 from featcore._model.affine import Affine
 from featcore._model.contrast import stored_contrast
 from featcore._model.file import ModelFile
-from featcore._model.imputation import Imputer
+from featcore._model.imputation import IMPUTER_TENSORS, Imputer
 from featcore._model.known_rows import column_order, count_outliers, outlier_message, rows_by_name
 from featcore._model.preprocessing import AFFINE_TENSORS, Preprocessing
 from featcore._model.weights import network_of
 
 PROJECTION = SoftThreshold(alpha=0.0)
 """The coder of a linear model: ``z = xDᵀ``."""
-
-_IMPUTER_TENSORS = ("impute.mean", "impute.factors", "impute.noise")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,7 +198,7 @@ class Model:
             (len(self.atoms), self.n_features),
             self.coder._to_torch(self.atoms) or _torch.HostCoder(self.atoms, in_numpy),
             affine and _torch.AffineModule(affine.mean, affine.forward, affine.backward, self.atoms.dtype),
-            (contrast.remove_mean, contrast.epsilon) if contrast else (False, None),
+            dataclasses.asdict(contrast) if contrast else {},
             self.norm_range if pass_outliers else None,
         )
 
@@ -302,7 +300,7 @@ def to_file(model: Model) -> ModelFile:
     if affine is not None:
         tensors.update(zip(AFFINE_TENSORS, (affine.mean, affine.forward, affine.backward), strict=True))
     if imputer := affine and affine.imputer:
-        tensors.update(zip(_IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
+        tensors.update(zip(IMPUTER_TENSORS, (imputer.mean, imputer.factors, imputer.noise), strict=True))
     version = 4 if imputer else 3 if not CODERS.is_built_in(method) else 1
     description = {
         "format_version": max(version, model.coder._format_version, contrast.format_version if contrast else 1),
@@ -318,7 +316,7 @@ def from_file(file: ModelFile) -> Model:
     description, tensors = file.description, dict(file.tensors)
     arguments = dict(description["coder"])
     coder = CODERS.load(arguments.pop("method"))._from_stored(arguments, tensors)
-    imputer = Imputer(*map(tensors.pop, _IMPUTER_TENSORS)) if _IMPUTER_TENSORS[0] in tensors else None
+    imputer = Imputer(*map(tensors.pop, IMPUTER_TENSORS)) if IMPUTER_TENSORS[0] in tensors else None
     affine = Affine(*map(tensors.pop, AFFINE_TENSORS), imputer=imputer) if "mean" in tensors else None
     contrast = stored_contrast(description["contrast"]) if "contrast" in description else None
     atoms, preprocessing = tensors.pop("atoms"), Preprocessing(contrast, affine)

@@ -125,12 +125,12 @@ class ModelModule(nn.Module):
         shape: tuple[int, int],
         coder: Any,
         affine: AffineModule | None,
-        contrast: tuple[bool, float | None],
+        contrast: dict[str, Any],
         norm_range: tuple[float, float] | None,
     ) -> None:
         super().__init__()
         (self.n_components, self.n_features), self.affine, self.coder = shape, affine, coder
-        (self.remove_mean, self.epsilon), self.norm_range = contrast, norm_range
+        self.contrast, self.norm_range = contrast, norm_range
 
     def encode(self, x: Tensor) -> Tensor:
         """Return dense codes, (..., n_components)."""
@@ -168,11 +168,11 @@ class ModelModule(nn.Module):
     def _normalized(self, rows: Tensor) -> tuple[Tensor, Any, Any]:
         """Take away each row's own mean and contrast, if the model does. Returns those too."""
         mean, spread = 0, 1
-        for _ in range(2 * self.remove_mean):  # the second takes away the first one's rounding
+        for _ in range(2 * self.contrast.get("remove_mean", False)):  # the second takes away the first one's rounding
             rows, mean = rows - (more := rows.mean(1, keepdim=True)), mean + more
-        if self.epsilon is not None:
-            energy = rows.square().mean(1, keepdim=True) + self.epsilon
-            rows = rows / (spread := energy.clamp(min=torch.finfo(rows.dtype).tiny).sqrt())
+        if (epsilon := self.contrast.get("epsilon")) is not None:
+            spread = (rows.square().mean(1, keepdim=True) + epsilon).clamp(min=torch.finfo(rows.dtype).tiny).sqrt()
+            rows = rows / (spread + self.contrast.get("offset", 0))
         return rows, mean, spread
 
     def _flat(self, values: Tensor, width: int, name: str) -> Tensor:

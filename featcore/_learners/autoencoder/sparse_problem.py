@@ -79,7 +79,7 @@ class SparseProblem(AutoencoderProblem):
             moments[:, first + units] = 0
 
     def value(self, x: np.ndarray, average: Average) -> float:
-        loss, n_nonzero = average(self._passes(x).scores)
+        loss, n_nonzero = average(self._passes(self.placed(x)).scores)
         return float(loss + self.strength * n_nonzero)
 
     def descend(self, x: np.ndarray, average: Average, step: AdamStep) -> np.ndarray:

@@ -176,7 +176,7 @@ class MiniBatchAdam:
 
     def update(self, now: AdamState, average: Average, n_rows: int, threads: int = 1) -> None:
         now.n_steps += 1
-        if not is_on_device(now.x) and is_on_device(x := self.problem.placed(now.x)):
+        if (x := self.problem.placed(now.x)) is not now.x:
             now.x = x
             now.kept.clear()
         now.moments = beside(now.x, now.moments)

@@ -97,8 +97,8 @@ class Problem:
         return min(max(2**16 // self.width, 256), 8_192)
 
     def placed(self, values: np.ndarray) -> np.ndarray:
-        """Send rows or parameters to the current device, if this problem can work there."""
-        return _torch.to_device(values) if self.uses_device else values
+        """Bring rows or parameters to the current device, if there is one and this problem can work there."""
+        return _torch.to_device(values) if self.uses_device and _torch.current_device() else _torch.to_host(values)
 
     def prepare(self, rows: np.ndarray) -> np.ndarray:
         """Do to rows what does not depend on the parameters, so that rows in memory need it only once."""
@@ -116,7 +116,7 @@ class Problem:
         raise NotImplementedError
 
     def value(self, x: np.ndarray, average: Average) -> float:
-        return self.evaluate(x, average).value
+        return self.evaluate(self.placed(x), average).value
 
     def first_moments(self, x: np.ndarray) -> np.ndarray:
         return np.zeros((2, len(x)), x.dtype)

@@ -140,7 +140,10 @@ def test_rounds_take_the_native_steps(rules, masked, device, monkeypatch):
     there, here = (
         fc.encode(X, atoms, fc.OMP(9, rounds=3, **rules), mask=mask, device=each) for each in (device, "cpu")
     )
-    assert np.isclose(there.toarray(), here.toarray(), atol=1e-3).all(axis=1).mean() > 0.95
+    # A step that is not worth its penalty ends a native row. On a device, the row waits for the next list.
+    assert np.isclose(there.toarray(), here.toarray(), atol=1e-3).all(axis=1).mean() > (
+        0.85 if "penalty" in rules else 0.95
+    )
 
 
 def test_copies_that_fill_a_list_do_not_cut_a_code_short(device):
@@ -166,14 +169,16 @@ def test_a_name_that_is_no_device_is_refused():
 @pytest.mark.slow
 def test_without_pytorch_only_devices_and_modules_are_refused():
     program = """if True:
-        import sys; sys.modules["torch"] = None
-        import numpy as np, featcore as fc
-        del sys.modules["torch"]
+        import sys, numpy as np, featcore as fc
+        class Absent:
+            def find_spec(name, *rest):
+                if name == "torch":
+                    raise ModuleNotFoundError(name)
         X = np.random.default_rng(0).normal(size=(300, 4))
         model = fc.DictionaryLearning(4, max_epochs=1).fit(X).to_model()
         fc.SparseAutoencoder(4, penalty="jumprelu", max_epochs=1).fit(X)
         print("torch" in sys.modules)
-        sys.modules["torch"] = None
+        sys.meta_path.insert(0, Absent)
         for work in (model.to_torch, lambda: model.encode(X, device="cuda")):
             try:
                 work()

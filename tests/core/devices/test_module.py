@@ -12,6 +12,7 @@ from scipy import sparse
 
 import featcore as fc
 from featcore._model import ContrastNormalization, Preprocessing
+from featcore._model.contrast import OffsetNormalization
 from oracles import problem
 
 pytestmark = pytest.mark.slow
@@ -45,6 +46,7 @@ MODELS = {
     "omp": lambda: whitened(fc.OMP(3)),
     "omp in rounds, positive": lambda: whitened(fc.OMP(3, rounds=2, positive=True)),
     "omp with contrast": lambda: whitened(fc.OMP(tol=0.5), ContrastNormalization(True, 0.1)),
+    "a layer norm": lambda: whitened(fc.SoftThreshold(0.1), OffsetNormalization(True, 0.1, 0.3)),
     "mp": lambda: whitened(fc.MP(8)),
     "elastic net": lambda: whitened(fc.Lasso(0.5, l2=0.2)),
     "lp": lambda: whitened(fc.Lp(0.3)),

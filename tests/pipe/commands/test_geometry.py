@@ -65,6 +65,15 @@ def test_a_nifti_is_inpainted_under_a_mask_of_its_name(tmp_path):
     assert_array_equal(nibabel.load(tmp_path / "b.nii").dataobj, fc.inpaint(VOLUME, observed, "dct"))
 
 
+def test_a_mask_whose_axes_run_the_other_way_is_refused(tmp_path):
+    cube = VOLUME[:, :6, :6]
+    source, observed = mrc(tmp_path / "a.mrc", cube), (cube % 5 > 0).astype(np.uint8)
+    with pytest.raises(fc.InputError, match=r"has the axes z, y, x, and its mask .*mask\.nii has x, y, z"):
+        featpipe.inpaint(source, tmp_path / "b.mrc", nifti(tmp_path / "mask.nii", observed.T), "dct")
+    np.save(tmp_path / "mask.npy", observed.T)
+    featpipe.inpaint(nifti(tmp_path / "a.nii", cube.T), tmp_path / "b.nii", tmp_path / "mask.npy", "dct")
+
+
 @pytest.mark.parametrize("name", ["IM{}.dcm", "1.2.{}"])
 def test_a_dicom_series_becomes_a_derived_one(name, tmp_path):
     source = series(tmp_path / "ct", name=name, RescaleSlope=2, RescaleIntercept=-1024)
@@ -118,6 +127,16 @@ def test_a_dicom_series_as_nifti_lies_where_it_did(tmp_path):
     assert denoised(tmp_path / "ct", tmp_path / "all", suffix=".nii") == str(tmp_path / "all" / "IM0.nii")
 
 
+def test_a_tilted_gantry_leaves_only_the_affine_that_can_hold_it(tmp_path):
+    for at, pixels in enumerate(VOLUME):
+        dicom(tmp_path / "tilted" / f"{at}.dcm", pixels, number=at, ImagePositionPatient=[0, 0, 2 * at])
+    found = nibabel.load(denoised(tmp_path / "tilted", tmp_path / "a.nii"))
+    assert found.get_qform(coded=True) == (None, 0)
+    assert_allclose(found.affine[:3, 1:3].T, [[0, -0.4, 0.3], [0, 0, 2]], atol=1e-6)
+    found = nibabel.load(denoised(series(tmp_path / "ct"), tmp_path / "b.nii"))
+    assert_allclose(found.get_qform(coded=True)[0], found.affine, atol=1e-5)
+
+
 @pytest.mark.parametrize(("name", "size"), [("a.mrc", None), ("a.map.gz", None), ("a.mrcs", (1, 8, 8))])
 def test_mrc_keeps_its_headers(name, size, tmp_path):
     source = mrc(tmp_path / name)
@@ -154,6 +173,18 @@ def test_default_names_of_netcdf_and_hdf5(tmp_path):
         assert_array_equal(file["scan/raw"].attrs["element_size_um"], [3, 1, 1])
 
 
+@pytest.mark.parametrize("is_absolute", [True, False])
+def test_nothing_is_written_through_an_external_link(is_absolute, tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["scan/raw"] = VOLUME
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["raw"] = h5py.ExternalLink(tmp_path / "data.h5" if is_absolute else "data.h5", "scan/raw")
+    before = snapshot(tmp_path)
+    with pytest.raises(fc.InputError, match="only links to raw in another file"):
+        denoised(tmp_path / "a.h5", tmp_path / "b.h5")
+    assert snapshot(tmp_path) == before
+
+
 @pytest.mark.parametrize("name", ["a.edf", "a.bdf"])
 def test_edf_keeps_its_header_its_annotations_and_its_other_signals(name, tmp_path):
     source = edf(tmp_path / name, slow=True)
@@ -180,6 +211,16 @@ def test_wfdb_keeps_its_rate_units_names_and_gains(tmp_path):
     signals = {"e_p_signal": [WAVES[:, 0], WAVES[::2, 1]], "samps_per_frame": [2, 1]}
     denoised(record(tmp_path / "c.hea", names=("II", "ABP"), **signals), tmp_path / "d.hea", 5, array="II")
     assert_array_equal(*(volumes_in(tmp_path / name, array="ABP") for name in ("c.hea", "d.hea")))
+
+
+def test_wfdb_with_a_negative_gain_and_with_no_length(tmp_path):
+    header = (source := record(tmp_path / "a.hea")).read_text()
+    source.write_text(header.replace("10.0(3)", "-10.0(3)"))
+    (old,), (new,) = volumes_in(source), volumes_in(denoised(source, tmp_path / "b.hea", 5))
+    assert_allclose(new, expected(old, 5, 1), atol=0.051)
+    source.write_text(header.replace("62.5 600", "62.5 0"))
+    with pytest.raises(fc.DamagedFileError, match="describes no samples"):
+        volumes_in(source)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +268,16 @@ def test_channels_where_imagej_and_ome_cannot_have_them(options, tmp_path):
     assert_array_equal(tifffile.imread(target), expected(STACK[:, 0], channel_axis=2))
 
 
+@pytest.mark.parametrize("options", [{"imagej": True}, {"ome": True}])
+@pytest.mark.parametrize("name", ["b.tif", "b.npy"])
+@pytest.mark.filterwarnings("ignore:The format of")
+def test_a_pixel_size_that_is_no_number_is_no_damage(options, name, tmp_path):
+    about = {"axes": "ZYX", "unit": "um", "spacing": 2.5, "PhysicalSizeZ": 2.5}
+    tifffile.imwrite(source := tmp_path / "a.tif", STACK[:, 0], metadata=about, **options)
+    source.write_bytes(source.read_bytes().replace(b"2.5", b"2,5"))
+    assert_array_equal(volumes_in(denoised(source, tmp_path / name))[0], expected(STACK[:, 0]))
+
+
 def test_ome_tiff_keeps_its_axes_sizes_channels_and_planes(tmp_path):
     sizes = {"PhysicalSizeX": 0.3, "PhysicalSizeY": 0.4, "PhysicalSizeZ": 900.0, "PhysicalSizeZUnit": "nm"}
     about = {"axes": "ZCYX", **sizes, "Channel": {"Name": ["DAPI", "α & β"]}, "Plane": {"PositionZ": [*range(12)]}}
@@ -249,7 +300,9 @@ def test_ome_zarr_keeps_its_axes_and_its_scale(zarr_format, tmp_path):
     group = zarr.create_group(tmp_path / "a.zarr", zarr_format=zarr_format)
     group.attrs.update({"ome": about} if zarr_format == 3 else about)
     group.create_array("0", data=VOLUME), group.create_array("1", data=VOLUME[:, ::2, ::2])
-    found = zarr.open_group(denoised(tmp_path / "a.zarr", tmp_path / "b.zarr"), mode="r")
+    with pytest.warns(fc.FeatcoreWarning, match="cannot keep the source.s pixel size"):
+        assert zarr.open_array(denoised(tmp_path / "a.zarr", tmp_path / "b.zarr"), mode="r").shape == VOLUME.shape
+    found = zarr.open_group(denoised(tmp_path / "a.zarr", tmp_path / "b.ome.zarr"), mode="r")
     assert found.attrs.get("ome", found.attrs)["multiscales"] == [{"axes": axes, "datasets": levels[:1]}]
     assert_array_equal(found["0"][:], expected(VOLUME))
     with mrcfile.open(denoised(tmp_path / "a.zarr", tmp_path / "b.mrc")) as file:
@@ -308,6 +361,7 @@ def test_a_niftis_slices_become_a_tiffs_pages(tmp_path):
         ("a.edf", "b.bdf", r"only from a source in BDF.*name a \.edf"),
         ("a.edf", "b.flac", "cannot hold"),
         ("a.edf", "b.tif", "cannot hold a signal"),
+        ("a.npy", "b.nii", "cannot hold 6×12×10 values of bool"),
         ("a.nii", "b.wav", "needs a sample rate"),
         ("a.edf", "a b.hea", "cannot name a WFDB record"),
         ("ct", "b.dcm", "the output is a folder"),
@@ -316,6 +370,7 @@ def test_a_niftis_slices_become_a_tiffs_pages(tmp_path):
 )
 def test_a_refusal_changes_no_file(source, target, message, tmp_path):
     nifti(tmp_path / "a.nii"), edf(tmp_path / "a.edf"), series(tmp_path / "ct"), (tmp_path / "old").mkdir()
+    np.save(tmp_path / "a.npy", VOLUME > 300)
     shutil.copy(tmp_path / "ct" / "IM3.dcm", tmp_path / "old")
     before = snapshot(tmp_path)
     with pytest.raises(fc.InputError, match=message):
