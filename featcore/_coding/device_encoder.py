@@ -17,7 +17,7 @@ _turns = ProcessLocks()
 
 
 class SearchEncoder(Encoder):
-    def __init__(self, atoms: np.ndarray, search: "_torch.Search") -> None:
+    def __init__(self, atoms: np.ndarray, search: "_torch.BatchSearch") -> None:
         super().__init__(atoms)
         self._search, self._unit = search, _torch.UnitAtoms(_torch.to_device(atoms).tensor)
 

@@ -52,7 +52,7 @@ class KernelCoder(Coder, KernelSolver):
             return None
         return _torch.SearchingCoder(atoms, self._search(*atoms.shape))
 
-    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         """Return its counterpart in PyTorch."""
         raise NotImplementedError
 

@@ -57,7 +57,7 @@ class Lasso(PenalisedCoder):
         """Return what ``alpha`` is multiplied by, for atoms that these factors have brought to unit norm."""
         return scales
 
-    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         return _torch.ActiveSetLasso(
             self._alpha(), self._budget(n_atoms, n_features), self._ridge(), bool(self.positive)
         )

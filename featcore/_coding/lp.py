@@ -65,7 +65,7 @@ class Lp(PenalisedCoder):
     def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
         return self._alpha() * total(np.abs(coefficients.astype(np.float64)) ** self.p)
 
-    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         first, budget = self._first_lasso(), self._budget(n_atoms, n_features)
         return _torch.ReweightedLasso(first._alpha(), budget, power=first.power, weight=self._alpha(), p=float(self.p))
 

@@ -29,7 +29,7 @@ class MP(GreedyCoder):
     def _budget(self, n_atoms: int, n_features: int) -> int:
         return self._stop().n_nonzero if self.n_nonzero else 1_000 * n_features
 
-    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         return _torch.MatchingPursuit(self._stop(), self._budget(n_atoms, n_features))
 
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:

@@ -72,8 +72,8 @@ class Layer:
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> Self:
         """Return the layer with each of its arrays converted."""
-        arrays = {name: convert(each) for name, each in vars(self).items() if hasattr(each, "shape") and name != "k"}
-        return replace(self, **arrays)
+        threshold = None if self.threshold is None else convert(self.threshold)
+        return replace(self, weight=convert(self.weight), bias=convert(self.bias), threshold=threshold)
 
 
 def largest_in_rows(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -163,8 +163,8 @@ class Network(Coder):
         tensors.setdefault("decoder.0.weight", tensors["atoms"])
 
         def layer(name: str, rest: dict[str, Any]) -> Layer:
-            arrays = {part: tensors.pop(f"{name}.{part}") for part in ("weight", "bias")}
-            return Layer(**arrays, threshold=tensors.pop(f"{name}.threshold", None), **rest)
+            weight, bias = tensors.pop(f"{name}.weight"), tensors.pop(f"{name}.bias")
+            return Layer(weight, bias, threshold=tensors.pop(f"{name}.threshold", None), **rest)
 
         sides = ([layer(f"{side}.{at}", rest) for at, rest in enumerate(arguments[side])] for side in _SIDES)
         return cls(*map(tuple, sides))

@@ -79,7 +79,7 @@ class OMP(GreedyCoder):
             return super()._native_encoder(atoms)
         return RoundsEncoder(atoms, self._stop(), int(self.rounds), bool(self.positive))
 
-    def _search(self, n_atoms: int, n_features: int) -> "_torch.Search":
+    def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         stop, budget = self._stop(), self._budget(n_atoms, n_features)
         stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
         rounds = plan_rounds(min(stop.n_nonzero, n_atoms), int(self.rounds), n_atoms) if self.rounds else ()

@@ -197,7 +197,7 @@ class Model:
         return _torch.ModelModule(
             (len(self.atoms), self.n_features),
             self.coder._to_torch(self.atoms) or _torch.HostCoder(self.atoms, in_numpy),
-            affine and _torch.AffineModule(affine.mean, affine.forward, affine.backward, self.atoms.dtype),
+            _torch.AffineModule(affine.mean, affine.forward, affine.backward, self.atoms.dtype) if affine else None,
             dataclasses.asdict(contrast) if contrast else {},
             self.norm_range if pass_outliers else None,
         )

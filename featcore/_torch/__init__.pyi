@@ -7,6 +7,7 @@ from .devices import (
     current_device,
     import_torch,
     is_on_device,
+    require_device,
     rows_that_fit,
     to_host,
     using_device,
@@ -17,12 +18,13 @@ from .kernels import adam, kth_largest, moments, paired_products, row_norms, spa
 from .modules import AffineModule, HostCoder, LayerModule, ModelModule, NetworkCoder, SearchingCoder, ShrinkingCoder
 from .penalised import ActiveSetLasso, ReweightedLasso
 from .placing import to_device
-from .search import Search, UnitAtoms
+from .search import BatchSearch, UnitAtoms
 
 __all__ = [
     "NATIVE",
     "ActiveSetLasso",
     "AffineModule",
+    "BatchSearch",
     "DeviceArray",
     "HostCoder",
     "LayerModule",
@@ -31,7 +33,6 @@ __all__ = [
     "NetworkCoder",
     "OrthogonalPursuit",
     "ReweightedLasso",
-    "Search",
     "SearchingCoder",
     "ShrinkingCoder",
     "UnitAtoms",
@@ -45,6 +46,7 @@ __all__ = [
     "kth_largest",
     "moments",
     "paired_products",
+    "require_device",
     "row_norms",
     "rows_that_fit",
     "sparse_product",

@@ -50,6 +50,12 @@ def check_device(name: object) -> None:
         raise InputError(f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or 'torch:cpu', not {name!r}")
 
 
+def require_device(name: str) -> None:
+    """Refuse a device that this process lacks."""
+    if name != NATIVE:
+        torch_device(name)
+
+
 @contextmanager
 def using_device(name: object, here: bool = True) -> Iterator[None]:
     """Do the work inside on a device; or if it is not ``here``, only the tasks that go to workers.
@@ -57,8 +63,8 @@ def using_device(name: object, here: bool = True) -> Iterator[None]:
     ``"cpu"`` changes nothing, so that a call with default arguments stays on its caller's device.
     """
     check_device(name)
-    if str(name) != NATIVE and here:
-        torch_device(str(name))
+    if here:
+        require_device(str(name))
     token = _chosen.set(_chosen.get() if str(name) == NATIVE else (str(name), here))
     try:
         yield

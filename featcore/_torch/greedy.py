@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from featcore._kernels import CANCELLATION, CUT_SHORT, DOUBTFUL, FAINT, StoppingRule
-from featcore._torch.search import FoundCodes, OpenRows, Search, norms_of
+from featcore._torch.search import BatchSearch, FoundCodes, OpenRows, norms_of
 from featcore._torch.supports import Supports, with_gradient
 
 _USUAL_SLOTS = 32
@@ -22,7 +22,7 @@ def _is_within_tol(rows: OpenRows, tol: float, magnitude: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class MatchingPursuit(Search):
+class MatchingPursuit(BatchSearch):
     """Its steps are differentiable as they are."""
 
     stop: StoppingRule
@@ -45,7 +45,7 @@ class MatchingPursuit(Search):
 
 
 @dataclass(frozen=True)
-class OrthogonalPursuit(Search):
+class OrthogonalPursuit(BatchSearch):
     """Looks at all atoms for each step; or in ``rounds``, at a list that one product in half precision has made."""
 
     stop: StoppingRule

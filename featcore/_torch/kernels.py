@@ -16,7 +16,7 @@ def _tensors(*arrays: Any) -> list[torch.Tensor]:
     return [tensor_on(device, each) for each in arrays]
 
 
-def row_norms(rows: DeviceArray) -> np.ndarray:
+def row_norms(rows: Any) -> np.ndarray:
     """Return each row's norm to the host. It is summed in float64 where the device has that."""
     precise = tensor_type(np.float64, rows.tensor.device)
     return np.asarray(DeviceArray(torch.linalg.vector_norm(rows.tensor, dim=1, dtype=precise)), np.float64)
@@ -49,14 +49,14 @@ def paired_products(rows: Any, owners: Any, atoms: Any, units: Any) -> Any:
     return DeviceArray(torch.cat([(left[i] * right[j]).sum(1) for i, j in pairs]))
 
 
-def top_k(scores: DeviceArray, k: int) -> tuple[Any, Any]:
+def top_k(scores: Any, k: int) -> tuple[Any, Any]:
     """Find each row's k largest scores, in any order. Returns the rows' numbers and the columns', flat."""
     columns = scores.tensor.topk(k, sorted=False).indices
     owners = torch.arange(len(columns), device=columns.device).repeat_interleave(k)
     return DeviceArray(owners), DeviceArray(columns.reshape(-1))
 
 
-def kth_largest(values: DeviceArray, k: int) -> float:
+def kth_largest(values: Any, k: int) -> float:
     return float(values.tensor.topk(k, sorted=False).values.min())
 
 

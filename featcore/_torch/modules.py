@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from featcore._base import InputError
-from featcore._torch.search import Search, UnitAtoms
+from featcore._torch.search import BatchSearch, UnitAtoms
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"sigmoid": torch.sigmoid, "relu": torch.relu}
 
@@ -63,7 +63,7 @@ class _DictionaryCoder(nn.Module):
 
 
 class SearchingCoder(_DictionaryCoder):
-    def __init__(self, atoms: np.ndarray, search: Search) -> None:
+    def __init__(self, atoms: np.ndarray, search: BatchSearch) -> None:
         super().__init__(atoms)
         self.search = search
 

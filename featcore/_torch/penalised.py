@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from featcore._kernels import CANCELLATION, CUT_SHORT, DOUBTFUL
-from featcore._torch.search import FoundCodes, OpenRows, Search
+from featcore._torch.search import BatchSearch, FoundCodes, OpenRows
 from featcore._torch.supports import Supports, with_gradient
 
 _FIRST_SLOTS, _USUAL_SLOTS = 8, 128
@@ -15,7 +15,7 @@ _REWEIGHTINGS = 200_000
 
 
 @dataclass(frozen=True)
-class ActiveSetLasso(Search):
+class ActiveSetLasso(BatchSearch):
     """Admits the atom that most violates the optimality conditions, until none does."""
 
     alpha: float

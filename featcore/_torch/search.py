@@ -117,7 +117,7 @@ def norms_of(rows: Tensor) -> Tensor:
     return torch.linalg.vector_norm(rows.detach(), dim=1).to(precise(rows))
 
 
-class Search(ABC):
+class BatchSearch(ABC):
     """Codes a whole batch of rows at once, each step being a product with all atoms. No Gram matrix is needed."""
 
     @abstractmethod

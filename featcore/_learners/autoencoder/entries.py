@@ -59,7 +59,8 @@ def _starts(numbers: np.ndarray, count: int) -> np.ndarray:
 def entries_where(is_wanted: np.ndarray, values: np.ndarray) -> Entries:
     """Take some entries of a dense matrix."""
     if _torch.is_on_device(values):
-        return Entries(*(places := np.nonzero(is_wanted)), values[places])
+        owners, units = np.nonzero(is_wanted)
+        return Entries(owners, units, values[owners, units])
     flat = np.flatnonzero(is_wanted)  # many times as quick as by two axes
     owners, units = (each.astype(np.int32) for each in np.divmod(flat, values.shape[1]))
     return Entries(owners, units, values.ravel()[flat])

@@ -112,7 +112,7 @@ class SparseAutoencoder(CodingEstimator):
     _fitted_rows: tuple[int, State | None] = (0, None)
     """The number of the rows that `fit` took, and their moments. An older pickle lacks them."""
 
-    _has_device = True
+    _has_device, _later_arguments = True, ("nested", "init", "freeze_atoms")
 
     def __init__(
         self,
@@ -235,10 +235,7 @@ class SparseAutoencoder(CodingEstimator):
         return {"init": self.init} if isinstance(self.init, str | os.PathLike) else {}
 
     def _recorded_arguments(self) -> dict[str, Any]:
-        """Leave out the later arguments unless they are set, so that models without them keep their ids."""
-        found = {
-            name: value for name, value in super()._recorded_arguments().items() if value or name != "freeze_atoms"
-        }
+        found = super()._recorded_arguments()
         return found if self.nested is None else found | {"nested": [int(size) for size in np.ravel(self.nested)]}
 
     def continue_from(self, model: Model, replace_atoms: bool) -> None:

@@ -62,7 +62,7 @@ class SparsePasses:
         return self._reconstruct(rows, codes).left
 
     def downhill(self, rows: np.ndarray) -> Downhill:
-        weights, penalty, cut, near = self._beside(rows), self._architecture.penalty, 0.0, 0.0
+        weights, penalty, cut = self._beside(rows), self._architecture.penalty, 0.0
         [atoms], n_units = weights.decoding, len(weights.decoding[0])
         if penalty == "batchtopk":
             codes, cut = self._batch_top_k(rows)
@@ -74,8 +74,7 @@ class SparsePasses:
         grouped, order = self._grouped(codes, len(rows))
         slopes = grouped.products(found.felt, atoms) * (grouped.values != 0) if found.slopes is None else found.slopes
         inputs = codes._replace(values=_unsorted(slopes, order))
-        if penalty == "jumprelu":
-            near = self._at_thresholds(self._grouped(close, len(rows))[0], found.felt)
+        near = self._at_thresholds(self._grouped(close, len(rows))[0], found.felt) if penalty == "jumprelu" else 0.0
         whole = found.felt[: len(rows)]
         return Downhill(
             OuterSum.of(n_units, inputs, rows),

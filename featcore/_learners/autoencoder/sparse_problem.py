@@ -95,9 +95,10 @@ class SparseProblem(AutoencoderProblem):
             squares = step.moments[1, side * n_units : (side + 1) * n_units]
             rule = top_k_layer.UnitStep(squares, columns[side], step.rate, step.number, side == 1)
             matrix, copy = (weights.decoding[0], (None, None)) if side else (weights.encoding[0], passes.rounded_copy())
+            sums = downhill.decoding if side else downhill.encoding
             if is_on_device(matrix):
-                return _move_all(downhill[side], matrix, rule)
-            gradient, scratch = SparseProduct(*map(to_host, downhill[side])), np.empty(n_features, x.dtype)
+                return _move_all(sums, matrix, rule)
+            gradient, scratch = SparseProduct(*map(to_host, sums)), np.empty(n_features, x.dtype)
             top_k_layer.move_units(gradient, matrix, first, last, rule, scratch, *copy)
 
         threads = 1 if is_on_device(x) else step.threads

@@ -174,6 +174,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _cache: PreparedCache | None = None
     """What its models have prepared, if they may share that."""
 
+    _later_arguments: tuple[str, ...] = ()
+    """Those that count only when they are set, so that models and runs without them keep their ids."""
+
     _has_device = False
     """Whether it takes the argument ``device``."""
 
@@ -296,10 +299,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Return the names of the training rows' columns, if they had any."""
         return [str(name) for name in getattr(self, "feature_names_in_", ())]
 
+    def _counted_arguments(self) -> dict[str, Any]:
+        """Return the arguments that tell one job from another. The device does not, so that work can move."""
+        given = self.get_params(deep=False)
+        unset = [name for name in self._later_arguments if given[name] is None or given[name] is False]
+        return {name: value for name, value in given.items() if name not in (*unset, *["device"] * self._has_device)}
+
     def _recorded_arguments(self) -> dict[str, Any]:
         """Return the arguments that a model file records: plain values that bear on the result."""
-        left_out = (*self._unrecorded, *["device"] * self._has_device)
-        values = {name: value for name, value in self.get_params(deep=False).items() if name not in left_out}
+        values = {name: value for name, value in self._counted_arguments().items() if name not in self._unrecorded}
         values = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
         return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
 

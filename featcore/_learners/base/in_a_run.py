@@ -13,6 +13,7 @@ from featcore._learners.base.estimator import Estimator, LearnerTraits
 from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
 from featcore._model import Model, ModelFile
+from featcore._torch import NATIVE
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class TrainingSummary:
 
 def check_for_run(estimator: Estimator) -> None:
     """Refuse arguments that suit no data, or that need all rows in memory."""
+    if estimator._device != NATIVE:
+        raise InputError("device goes at the top of the run file, above the first [section]")
     estimator.check_arguments()
     estimator._check_out_of_core()
 
@@ -50,7 +53,7 @@ def recorded_arguments(estimator: Estimator) -> dict[str, Any]:
 
 def training_arguments(estimator: Estimator) -> dict[str, Any]:
     """Return all that an estimator's result depends on but the rows. A model file counts by its contents."""
-    found = {"kind": type(estimator).__name__, **estimator.get_params(deep=False)}
+    found = {"kind": type(estimator).__name__, **estimator._counted_arguments()}
     coders = {name: (type(c).__name__, c._recorded_arguments()) for name, c in found.items() if isinstance(c, Coder)}
     return found | coders | {name: ModelFile.read(path).id for name, path in estimator._model_files().items()}
 

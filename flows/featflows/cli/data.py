@@ -83,6 +83,9 @@ def encode(
     run_file: RunFile = None,
     mask_nan: MaskNan = False,
     allow_missing_chunks: AllowMissingChunks = False,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as cuda. By default, the run file's.")
+    ] = None,
 ) -> None:
     """Code stored rows with a model."""
     import featpipe
@@ -97,6 +100,7 @@ def encode(
         settings=run_file,
         mask_nan=mask_nan,
         allow_missing_chunks=allow_missing_chunks,
+        device=device,
     )
     print(f"The codes are in {output}; featpipe.read_codes reads them")
 

@@ -9,12 +9,14 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm import CommClosedError
+from distributed.system import MEMORY_LIMIT
 
 from featcore import _files
 from featcore._base import InputError, check_count, thread_count
 from featpipe._base import ClusterClosedError
 from featpipe._cluster.credentials import private_config
 from featpipe._cluster.forking import children_left_to_the_driver, start_method
+from featpipe._cluster.gpus import gpu_environments, threads_beside_gpu, wants_gpus
 from featpipe._cluster.joining import join_scheduler
 from featpipe._cluster.slurm import slurm_cluster
 from featpipe._cluster.workers import WAIT_SECONDS, Workers
@@ -90,10 +92,17 @@ def process_count(workers: int | None, scheduler: str | None) -> int | None:
 
 @contextmanager
 def local_cluster(processes: int | None, **options: Any) -> Iterator[Client]:
-    """Start a cluster of processes, or of threads, that takes no client but the one that is returned."""
+    """Start a cluster of processes, or of threads, that takes no client but the one that is returned.
+
+    If GPUs are wanted, there is at most one process for each.
+    """
     size: dict[str, Any] = {"n_workers": processes, "threads_per_worker": 1, **options}
+    environments: list[dict[str, str]] = []
     if processes is None:
         size = {"n_workers": 1, "threads_per_worker": thread_count(None), "processes": False, "memory_limit": None}
+    elif environments := gpu_environments(processes) if wants_gpus() else []:
+        share = MEMORY_LIMIT // len(environments)
+        size |= {"n_workers": 0, "threads_per_worker": threads_beside_gpu(len(environments)), "memory_limit": share}
     with ExitStack() as stack:
         config = private_config() | {"distributed.worker.multiprocessing-method": start_method()}
         with dask.config.set(config), children_left_to_the_driver():
@@ -108,4 +117,11 @@ def local_cluster(processes: int | None, **options: Any) -> Iterator[Client]:
                 **size,
             )
             stack.enter_context(local)
+            for number, environment in enumerate(environments):
+                local.worker_spec[number] = local.new_spec | {
+                    "options": local.new_spec["options"] | {"env": environment}
+                }
+            if environments:
+                local.scale(len(environments))
+                local.wait_for_workers(len(environments), WAIT_SECONDS)
         yield stack.enter_context(Client(local, set_as_default=False, direct_to_workers=True))

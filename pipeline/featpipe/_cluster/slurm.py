@@ -14,6 +14,7 @@ from distributed import Client
 from featcore._base import InputError
 from featpipe._base import log
 from featpipe._cluster.credentials import private_config, shared_credentials
+from featpipe._cluster.gpus import wants_gpus, with_a_gpu
 from featpipe._config import Slurm
 
 
@@ -36,10 +37,10 @@ def slurm_cluster(slurm: Slurm) -> Iterator[Client]:
             with dask.config.set(settings):
                 jobs = SLURMCluster(
                     **slurm.model_dump(include={"cores", "memory", "walltime", "queue", "account", "interface"}),
-                    processes=slurm.cores,
+                    processes=1 if wants_gpus() else slurm.cores,
                     job_name="featcore",
                     job_script_prologue=[inherited, *slurm.prologue],
-                    job_extra_directives=slurm.directives,
+                    job_extra_directives=with_a_gpu(slurm.directives) if wants_gpus() else slurm.directives,
                     log_directory=str(shared),
                     security=security,
                     scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},

@@ -12,7 +12,9 @@ from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 import featcore
+from featcore._base import InputError
 from featcore._coding import gram_limit_for
+from featcore._torch import require_device, wanted_device
 from featpipe._base import UnfitWorkerError, log
 from featpipe._cluster.limits import memory_limit
 from featpipe._cluster.memory import WorkerSize
@@ -39,7 +41,7 @@ def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[st
         for address, found in _answers(client, call, version, name).items():
             _check_version(address, "worker", name, wanted[name], found)
     requirements = WorkerRequirements(tuple(paths), tuple((packages() | wanted).items()))
-    limits = _answers(client, _check_here, requirements)
+    limits = _answers(client, _check_here, requirements, wanted_device())
     for limit in limits.values():
         if isinstance(limit, Exception):
             raise limit
@@ -61,9 +63,13 @@ def _check_version(address: str, role: str, name: str, wanted: str, found: objec
         raise UnfitWorkerError(address, f"has {has}, and this is {name} {wanted}", role)
 
 
-def _check_here(requirements: WorkerRequirements, dask_worker: Any) -> tuple[int, int]:
+def _check_here(requirements: WorkerRequirements, device: str, dask_worker: Any) -> tuple[int, int]:
     """Check the requirements on a worker, and return its memory and its threads."""
     requirements.check_here(dask_worker.address)
+    try:
+        require_device(device)
+    except InputError as error:
+        raise UnfitWorkerError(dask_worker.address, f"cannot do the work: {error}") from None
     memory = dask_worker.memory_manager.memory_limit or MEMORY_LIMIT
     if limit := memory_limit():
         memory = min(memory, limit.resident + limit.room)

@@ -8,6 +8,7 @@ from featcore import _files
 from featcore._base import warn_of
 from featcore._coding import empty_message, limiting_gram, nearly_empty, slow_message, spread_sample, unfinished_message
 from featcore._model import Model, prepared_coder, preprocessed
+from featcore._torch import NATIVE, using_device
 from featpipe._cluster import cluster, shown_stage
 from featpipe._commands.model_and_rows import ROWS, ModelAndRows
 from featpipe._config import Settings
@@ -34,17 +35,19 @@ def encode(
     settings: Settings | str | os.PathLike[str] | None = None,
     mask_nan: bool = False,
     allow_missing_chunks: bool = False,
+    device: str | None = None,
 ) -> None:
     """Code every raw row of a source, in the model's type, for `read_codes` to read.
 
     ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
     are as for `run`, or ``scheduler`` is the address of a cluster. Files are read, and cut into patches, as
-    the run file ``settings`` says, if there is one; the last two arguments are two of its keys.
+    the run file ``settings`` says, if there is one; the last three arguments are three of its keys.
     """
     store = _files.real(_files.absolute(output))
     given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
     check_store(store, is_codes, "a store of codes")
-    with scratch_beside(store) as folder, cluster(client, workers, scheduler) as unchecked:
+    there = using_device(device or (given.settings.device if given.settings else NATIVE), here=False)
+    with there, scratch_beside(store) as folder, cluster(client, workers, scheduler) as unchecked:
         with unchanged_meanwhile(given.state):
             checked, dataset = given.load(unchecked, folder)
             rows, codes, model_id = dataset.rows, _files.join(folder, "codes"), given.model.id

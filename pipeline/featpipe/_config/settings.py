@@ -24,6 +24,7 @@ from featcore._learners import (
     learns_with_gaps,
     model_files,
 )
+from featcore._torch import NATIVE, check_device
 from featpipe._config.methods import NOT_IN_RUN_FILES, accepted_keys, choose_method, make_estimator
 from featpipe._config.reading import ReadOptions, ReadSettings
 from featpipe._config.sections import (
@@ -73,6 +74,7 @@ class Settings(Section):
     gram_limit: int | None = Field(default=None, ge=0)
     retry_minutes: float = Field(default=10, ge=0)
     copies: Location | None = None
+    device: str = NATIVE
 
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # first, since other messages repeat what was given
@@ -110,6 +112,7 @@ class Settings(Section):
         return self.model_copy(update={**changes, "slurm": slurm, "copies": copies})
 
     def _check_together(self) -> None:
+        check_device(self.device)
         if self.validation and (self.validation.source is None) == (self.validation.files is None):
             raise InputError("[validation] takes either a source, or files: the share of the files to hold out")
         if self.validation and "validation_fraction" in self.learner:

@@ -10,6 +10,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import DamagedFileError, extension_modules
+from featcore._torch import to_host
 
 
 class UnstorableError(TypeError):
@@ -55,7 +56,7 @@ def _fields(kind: type) -> tuple[str, ...]:
 
 def _flattened(value: Any, arrays: list[np.ndarray]) -> Any:
     """Turn a value into JSON: a plain one as it is, and any other as a list that starts with its kind."""
-    kind = type(value)
+    kind = type(value := to_host(value))
     if value is None or kind in (str, int, float, bool):
         return value
     if kind in (list, tuple):

@@ -12,6 +12,7 @@ from distributed import Client
 
 from featcore import _files
 from featcore._base import DamagedFileError, InputError, warn_of
+from featcore._torch import using_device
 from featpipe._base import AmbiguousFileError, DamagedLineError
 from featpipe._cluster import ClusterProvider, check_workers, reporting_cluster_faults
 from featpipe._config import Gate, Settings, as_settings, extensions_of, learner_of, whitening_of
@@ -81,7 +82,8 @@ class Job:
 
     def execute(self, provider: ClusterProvider, supervise: Supervisor = unsupervised) -> dict[str, Any]:
         # The cluster ends first, so that its tasks have ended when a refused run's work is cleared away.
-        with self._holding() as check_lock, self._clearing_if_refused(), closing(provider):
+        device = using_device(self.settings.device, here=False)
+        with device, self._holding() as check_lock, self._clearing_if_refused(), closing(provider):
             return self._retries.call(
                 partial(self._try, check_lock, provider, supervise), lambda: self._work.has_advanced
             )

@@ -12,6 +12,7 @@ import pytest
 import yaml
 from distributed import Security
 
+from featcore._torch import using_device
 from featpipe._cluster import local_cluster
 from featpipe._cluster.joining import join_scheduler
 from featpipe._cluster.slurm import slurm_cluster
@@ -63,7 +64,8 @@ def test_a_local_cluster(processes, client):
 
 
 @pytest.mark.slow
-def test_slurms_jobs_and_their_key(tmp_path, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_slurms_jobs_and_their_key(device, tmp_path, monkeypatch):
     """With stand-ins for SLURM's two commands."""
     scripts = {
         "sbatch": '[ "$1" = --test-only ] && exit 0\ncp "$1" "$0.job"\n'
@@ -75,8 +77,11 @@ def test_slurms_jobs_and_their_key(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     before, folder = ports_of(os.getpid()), tmp_path / "slurm"
-    with slurm_cluster(Slurm(jobs=1, memory="2GB", interface=socket.if_indextoname(1), folder=str(folder))) as client:
-        wait_until(client.nthreads)
+    cores = 1 + (device == "cuda")
+    slurm = Slurm(jobs=1, cores=cores, memory="2GB", interface=socket.if_indextoname(1), folder=str(folder))
+    with using_device(device, here=False), slurm_cluster(slurm) as client:
+        assert list(wait_until(client.nthreads).values()) == [cores]
+        assert ("#SBATCH --gres=gpu:1" in (tmp_path / "sbatch.job").read_text()) == (device == "cuda")
         job = int((tmp_path / "sbatch.pid").read_text())
         assert_closed_to_others(client, ports_of(os.getpid()) - before | ports_of(job))
         assert sorted(stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*")) == [0o600, 0o600, 0o700]

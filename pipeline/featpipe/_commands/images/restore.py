@@ -196,7 +196,7 @@ def _restore(
     if lost := [(found["output"], parts) for found, parts in done if parts]:
         outputs, parts = [each for each, _ in lost], dict.fromkeys(part for _, each in lost for part in each)
         advice = "An output in the source's own format keeps all, but for the coordinates in a Zarr group."
-        advice = advice if "coordinates" in parts else "An output in the source's own format keeps all."
+        advice = advice if "coordinates" in parts else "Its own format keeps all (for OME-Zarr, as .ome.zarr)."
         warn_of([f"The format of {abbreviate(outputs)} cannot keep the source's {', '.join(parts)}. {advice}"])
     return [found for found, _ in done]
 

@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 from featcore import _files
 from featcore._base import DamagedFileError
 from featcore._coding import limiting_gram
+from featcore._torch import using_device
 from featpipe._base import DamagedWorkError, SourceChangedError
 from featpipe._cluster import StageContext, Workers, check_workers, noting_warnings, shown_stage
 from featpipe._resume import SharedCopy, WorkFolder
@@ -105,6 +106,7 @@ class StageRunner:
             self._discarding_damage(),
             blaming_changes(self._watched),
             limiting_gram(self.workers.gram_limit),
+            using_device(self._plan.settings.device, here=False),
         ):
             if self._copy and folder == "rows":
                 with self._in_copy(context, self._copy) as checkpointed:
