@@ -14,7 +14,7 @@ from .devices import (
     wanted_device,
 )
 from .greedy import MatchingPursuit, OrthogonalPursuit
-from .kernels import adam, kth_largest, moments, paired_products, row_norms, sparse_product, top_k, zeros_beside
+from .kernels import adam, group_cuts, moments, paired_products, row_norms, sparse_product, top_k, zeros_beside
 from .modules import AffineModule, HostCoder, LayerModule, ModelModule, NetworkCoder, SearchingCoder, ShrinkingCoder
 from .penalised import ActiveSetLasso, ReweightedLasso
 from .placing import to_device
@@ -41,9 +41,9 @@ __all__ = [
     "check_device",
     "count_gpus",
     "current_device",
+    "group_cuts",
     "import_torch",
     "is_on_device",
-    "kth_largest",
     "moments",
     "paired_products",
     "require_device",

@@ -56,8 +56,14 @@ def top_k(scores: Any, k: int) -> tuple[Any, Any]:
     return DeviceArray(owners), DeviceArray(columns.reshape(-1))
 
 
-def kth_largest(values: Any, k: int) -> float:
-    return float(values.tensor.topk(k, sorted=False).values.min())
+def group_cuts(scores: Any, n_rows: int, k: int) -> Any:
+    """Give each row the least of the k × rows largest scores in its group of so many rows, as a column."""
+    whole, cuts = len(scores) - len(scores) % n_rows, []
+    for part, size in ((scores.tensor[:whole], n_rows), (scores.tensor[whole:], len(scores) - whole)):
+        if len(part):
+            largest = part.reshape(len(part) // size, -1).topk(k * size, sorted=False).values
+            cuts.append(largest.amin(1).repeat_interleave(size))
+    return DeviceArray(torch.cat(cuts)[:, None] if cuts else scores.tensor[:, :1])
 
 
 def adam(gradient: Any, mean: Any, square: Any, rate: float, count: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from featcore._base import InputError, check_choice, check_count, check_flag, check_number
 from featcore._coding import ACTIVATIONS, Network
 from featcore._learners.autoencoder.architecture import SELECTING, Architecture
+from featcore._learners.autoencoder.sparse_problem import has_sparse_steps
 from featcore._learners.autoencoder.weights import count_parameters
 from featcore._model import Model
 
@@ -133,8 +134,11 @@ def batch_size_of(given: Any, architecture: Architecture) -> int:
     return int(given.batch_size or max(256, math.ceil(10 / architecture.rho) if architecture.penalty == "kl" else 0))
 
 
-def learning_rate_of(given: Any, n_features: int, is_trained: bool) -> float:
-    return float(given.learning_rate or (0.01 if is_trained else 0.03) / math.sqrt(n_features))
+def learning_rate_of(given: Any, architecture: Architecture, n_features: int, is_trained: bool) -> float:
+    """Return Adam's rate. Sparse steps have no momentum and bear a higher one, unless thresholds must keep up."""
+    is_fast = has_sparse_steps(architecture) and not architecture.freeze_atoms
+    usual = 0.03 if not is_fast else 0.04 if architecture.penalty == "jumprelu" else 0.07
+    return float(given.learning_rate or (0.01 if is_trained else usual) / math.sqrt(n_features))
 
 
 def _solvers_asked_for(given: Any) -> dict[str, str]:

@@ -64,7 +64,3 @@ def entries_where(is_wanted: np.ndarray, values: np.ndarray) -> Entries:
     flat = np.flatnonzero(is_wanted)  # many times as quick as by two axes
     owners, units = (each.astype(np.int32) for each in np.divmod(flat, values.shape[1]))
     return Entries(owners, units, values.ravel()[flat])
-
-
-def kth_largest(values: np.ndarray, k: int) -> float:
-    return _torch.kth_largest(values, k) if _torch.is_on_device(values) else float(np.partition(values, -k)[-k])

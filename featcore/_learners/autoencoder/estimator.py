@@ -275,7 +275,9 @@ class SparseAutoencoder(CodingEstimator):
 
     def _adam(self, sample: Sample, dtype: np.dtype, problem: AutoencoderProblem) -> Learner:
         budget, size = self._budget_and_batch(problem.architecture, sample)
-        rate = arguments.learning_rate_of(self, len(problem.scaling.mean), problem.start is not None)
+        rate = arguments.learning_rate_of(
+            self, problem.architecture, len(problem.scaling.mean), problem.start is not None
+        )
         tol = 0.01 if self.tol is None else self.tol
         return MiniBatchAdam(problem, sample, dtype, budget, size, self.batch_size is None, rate, tol)
 

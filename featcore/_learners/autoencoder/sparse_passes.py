@@ -4,13 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from featcore import _torch
 from featcore._base import ProcessLocks
 from featcore._coding import Screen, is_worth_screening, largest_in_rows
 from featcore._kernels import some_products, top_k_layer
-from featcore._learners.autoencoder.entries import Entries, entries_where, kth_largest
+from featcore._learners.autoencoder.entries import Entries, entries_where
 from featcore._learners.autoencoder.outer_sum import OuterSum
 from featcore._learners.autoencoder.weights import Weights
 from featcore._torch import is_on_device, to_device
+
+TILE_ROWS = 128
+"""BatchTopK chooses among so many rows at a time, so that its result does not depend on how a batch is shared out."""
 
 _NEAR = 0.1
 """A unit's input bears on its threshold's gradient if it lies within this share of the threshold."""
@@ -125,14 +129,18 @@ class SparsePasses:
         return Entries(owners, units, np.maximum(values, 0) if self._architecture.activation == "relu" else values)
 
     def _batch_top_k(self, rows: np.ndarray) -> tuple[Entries, float]:
-        """Keep the k × rows largest of these rows' activations. Returns the least of them too."""
-        (inputs, scores), count = self._inputs(rows), len(rows) * (self._architecture.k or 0)
+        """Keep the k × rows largest activations of each tile of rows. Returns the least of them too, as a mean."""
+        (inputs, scores), k = self._inputs(rows), self._architecture.k or 0
+        if is_on_device(rows):  # which are many tiles
+            cuts = np.maximum(_torch.group_cuts(scores, TILE_ROWS, k), 0)
+            return entries_where((scores >= cuts) & (scores > 0), inputs), float(cuts.sum()) / max(len(rows), 1)
+        count = len(rows) * k
         found = entries_where(scores > 0.8 * self._weights.thresholds[0][0], inputs)  # as a rule, those are enough
         if len(found.values) < count:
             found = entries_where(scores > 0, inputs)
         if len(found.values) <= count:
             return found, 0.0
-        cut = kth_largest(sizes := self._size(found.values), count)
+        cut = float(np.partition(sizes := self._size(found.values), -count)[-count])
         return found.take(sizes >= cut), cut
 
     def _thresholded(self, rows: np.ndarray) -> tuple[Entries, Entries]:

@@ -6,7 +6,7 @@ moment is factored, much as in Adafactor (Shazeer and Stern 2018): a running one
 each feature.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +17,7 @@ from featcore._engine import in_parts
 from featcore._kernels import SparseProduct, top_k_layer
 from featcore._learners.autoencoder.architecture import Architecture
 from featcore._learners.autoencoder.objective import AutoencoderProblem
-from featcore._learners.autoencoder.sparse_passes import Downhill, SparsePasses
+from featcore._learners.autoencoder.sparse_passes import TILE_ROWS, Downhill, SparsePasses
 from featcore._learners.descent import AdamStep, Average, adam_step, along_spheres, beside, to_unit_rows
 from featcore._torch import is_on_device, to_host
 
@@ -26,10 +26,13 @@ _WIDE_UNITS = 1_024
 _FIRINGS = 128
 """Units are judged on so many rows that the average one fires so often."""
 
+_GAIN_ROWS = 512
+"""So many settle the first encoder's scale and biases."""
+
 _CUT_MEMORY = 20
 """BatchTopK's threshold is a running mean of the least activation that was kept, over about so many steps."""
 
-_THRESHOLD_PACE, _STEERING = 10.0, 0.2
+_THRESHOLD_PACE, _STEERING = 5.0, 0.2
 """A threshold's logarithm takes steps so many times as long as a weight's. With a given k, all also move together, by
 this share of the logarithm of the non-zeros' excess."""
 
@@ -54,7 +57,20 @@ def judged_rows(architecture: Architecture, n_features: int) -> int:
 class SparseProblem(AutoencoderProblem):
     """Has the objective of an `AutoencoderProblem`, and mini-batch steps of its own."""
 
-    is_wide, tile_rows, first_rows = True, 128, 512
+    is_wide, tile_rows = True, TILE_ROWS
+
+    @property
+    def first_rows(self) -> int:
+        return max(_GAIN_ROWS, self.architecture.widths[0])
+
+    def first(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Start each atom halfway between a row and noise, which tells copies apart. That saves many steps."""
+        problem = self
+        if self.start is None and self.atoms is None:
+            atoms = to_unit_rows(random.standard_normal((self.architecture.widths[0], rows.shape[1])))
+            atoms[: len(rows)] += to_unit_rows(rows[: len(atoms)].copy())
+            problem = replace(self, atoms=atoms)
+        return AutoencoderProblem.first(problem, rows[:_GAIN_ROWS], random)
 
     @property
     def enough_rows(self) -> int:

@@ -134,7 +134,7 @@ def _solver_for(problem: AutoencoderProblem, rows: np.ndarray, n_before: int = 0
 
 def _adam(given: Any, problem: AutoencoderProblem, solver: StreamingAdam) -> MiniBatchAdam:
     size, sample = arguments.batch_size_of(given, problem.architecture), problem.moments.sample
-    rate = arguments.learning_rate_of(given, len(problem.scaling.mean), solver.n_before > 0)
+    rate = arguments.learning_rate_of(given, problem.architecture, len(problem.scaling.mean), solver.n_before > 0)
     return MiniBatchAdam(problem, sample, solver.average.dtype, 0, size, given.batch_size is None, rate, 0.0)
 
 

@@ -172,7 +172,8 @@ def _is_for_device(problem: Problem) -> bool:
 
 
 def _tile_rows(problem: Problem) -> int:
-    return _torch.rows_that_fit(32 * problem.width) if _is_for_device(problem) else problem.tile_rows
+    n_tiles = _torch.rows_that_fit(32 * problem.width * problem.tile_rows) if _is_for_device(problem) else 1
+    return n_tiles * problem.tile_rows
 
 
 def over_rows(problem: Problem, rows: np.ndarray, threads: int) -> Average:

@@ -110,7 +110,7 @@ def test_an_autoencoder_ends_within_a_hundredth_of_the_native_objective(argument
 )
 def test_weights_stay_on_the_device_until_the_end(estimator, device, copies):
     estimator.set_params(device=device).fit(PARTS)
-    assert estimator.n_iter_ > 5 and 1 <= sum(size >= 1_100 * 24 for size in copies) <= 3
+    assert estimator.n_iter_ > 5 and 1 <= sum(size >= 1_100 * 24 for size in copies) <= 5  # and some are codes
 
 
 @pytest.mark.parametrize(

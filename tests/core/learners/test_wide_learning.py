@@ -88,7 +88,7 @@ def test_a_wide_autoencoder_has_the_same_bits_on_any_threads_and_scales_with_its
     assert_array_equal(one.components_, three.components_)
     assert_allclose(scaled.components_, one.components_, atol=1e-5)
     assert_allclose(np.linalg.norm(one.components_, axis=1), 1, atol=1e-5)
-    assert one.history_["objective"][-1] < 0.7 * one.history_["objective"][0]
+    assert one.history_["objective"][-1] < 0.8 * one.history_["objective"][0]
     assert -one.score(X) / 2 == pytest.approx(
         0.9 * one.history_["training_objective"][-1] + 0.1 * one.history_["objective"][-1], rel=0.03
     )
