@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -16,10 +16,10 @@ NATIVE = "cpu"
 
 _NAMES = re.compile(r"cpu|cuda(:[0-9]+)?|mps|torch:cpu")
 
-_ASSUMED_BYTES = 2**32
+_ASSUMED_BYTES = 2**30
 """The memory of a device that has none of its own, or that is on another machine."""
 
-_WORKING_SHARE = 16
+_WORKING_SHARE = 4
 """One batch may take one part in so many of a device's memory."""
 
 _MOST_BATCH_BYTES = 2**27
@@ -63,13 +63,13 @@ def using_device(name: object, here: bool = True) -> Iterator[None]:
     ``"cpu"`` changes nothing, so that a call with default arguments stays on its caller's device.
     """
     check_device(name)
-    if here:
-        require_device(str(name))
-    token = _chosen.set(_chosen.get() if str(name) == NATIVE else (str(name), here))
-    try:
+    with ExitStack() as stack:
+        if here and str(name) != NATIVE:  # the caller may be in the middle of running a model, in modes of its own
+            kind, torch = torch_device(str(name)).type, import_torch("a device")
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        stack.callback(_chosen.reset, _chosen.set(_chosen.get() if str(name) == NATIVE else (str(name), here)))
         yield
-    finally:
-        _chosen.reset(token)
 
 
 def current_device() -> str | None:

@@ -8,7 +8,6 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from featcore._torch.arrays import DeviceArray, tensor_on, tensor_type
-from featcore._torch.devices import rows_that_fit
 
 
 def _tensors(*arrays: Any) -> list[torch.Tensor]:
@@ -37,16 +36,19 @@ def zeros_beside(other: Any, shape: tuple[int, ...]) -> Any:
 def sparse_product(indptr: Any, indices: Any, data: Any, table: Any, beside: Any) -> Any:
     """Multiply a CSR matrix by a table, on the device of another array."""
     starts, picks, weights, rows = (tensor_on(beside.tensor.device, each) for each in (indptr, indices, data, table))
-    options = {"mode": "sum", "per_sample_weights": weights.to(rows.dtype), "include_last_offset": True}
-    return DeviceArray(embedding_bag(picks.long(), rows.contiguous(), starts.long(), **options))
+    return DeviceArray(_bags(starts, picks, weights.to(rows.dtype), rows))
 
 
-def paired_products(rows: Any, owners: Any, atoms: Any, units: Any) -> Any:
-    """Compute ``rows[owners[i]] · atoms[units[i]]`` for each i."""
-    left, firsts, right, seconds = _tensors(rows, owners, atoms, units)
-    size = rows_that_fit(3 * left.shape[1] * left.itemsize, left.device)
-    pairs = zip(firsts.split(size), seconds.split(size), strict=True)
-    return DeviceArray(torch.cat([(left[i] * right[j]).sum(1) for i, j in pairs]))
+def paired_products(rows: Any, indptr: Any, atoms: Any, indices: Any) -> Any:
+    """Compute ``rows @ atoms.T`` at a CSR matrix's entries. It is the gradient of `sparse_product`, which is fused."""
+    left, starts, table, picks = _tensors(rows, indptr, atoms, indices)
+    with torch.enable_grad():
+        weights = left.new_zeros(len(picks), requires_grad=True)
+        return DeviceArray(torch.autograd.grad(_bags(starts, picks, weights, table), weights, left)[0])
+
+
+def _bags(starts: torch.Tensor, picks: torch.Tensor, weights: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
+    return embedding_bag(picks.long(), table.contiguous(), starts[:-1].long(), mode="sum", per_sample_weights=weights)
 
 
 def top_k(scores: Any, k: int) -> tuple[Any, Any]:

@@ -37,6 +37,12 @@ def _searchsorted(edges: torch.Tensor, values: torch.Tensor, side: str = "left")
     return torch.searchsorted(edges.contiguous(), values.contiguous(), side=side)
 
 
+def _einsum(subscripts: str, *operands: torch.Tensor) -> torch.Tensor:
+    """Sum products along an axis directly. PyTorch would make each sum a matrix product of its own."""
+    axis = {"ij,ij->i": 1, "ij,ij->j": 0}.get(subscripts)
+    return torch.einsum(subscripts, *operands) if axis is None else (operands[0] * operands[1]).sum(axis)
+
+
 def _bincount(numbers: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> torch.Tensor:
     """Count numbers that are all below ``minlength``, which spares waiting for the largest."""
     weights = torch.ones_like(numbers) if weights is None else weights
@@ -49,7 +55,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ones_like: torch.ones_like,
     np.concatenate: torch.cat,
     np.stack: torch.stack,
-    np.einsum: torch.einsum,
+    np.einsum: _einsum,
     np.vdot: lambda a, b: (a * b).sum(),
     np.clip: torch.clamp,
     np.where: torch.where,

@@ -9,9 +9,6 @@ from torch import Tensor
 from featcore._kernels import DOUBTFUL, WEAK_PIVOT
 from featcore._torch.search import FoundCodes, OpenRows, precise
 
-_SMALL = ("chosen", "gram", "sizes")
-"""What a step may have to put back."""
-
 
 class Supports:
     """Keeps chosen atoms in slots of some `OpenRows`. A free slot has the atom -1, and a Gram row of the identity.
@@ -75,7 +72,8 @@ class Supports:
         rows = self.rows
         if self.live.all(1).any():
             self._widen(min(rows["chosen"].shape[1], 32))
-        slots, before = (~self.live).byte().argmax(1), {name: rows[name].clone() for name in _SMALL}
+        slots, changing = (~self.live).byte().argmax(1), ("sizes",) if weights is None else ("chosen", "gram", "sizes")
+        before = {name: rows[name].clone() for name in changing}
         vectors = vectors * signs[:, None].to(vectors.dtype)
         right = self.products(vectors)
         own = vectors.square().sum(1).to(right.dtype) + self._ridge * rows.factors(atoms[:, None])[:, 0] ** 2
@@ -93,8 +91,9 @@ class Supports:
             sizes[among] += steps
             gains[among] += steps * (excess[among] - steps * pivot / 2)
             excess[among] = (excess[among] - steps * pivot).clamp(min=0)
-            among = among[has_dropped]
-            right *= self.live
+            if weights is None:
+                break
+            among, right = among[has_dropped], right * self.live
         is_weak = wanted & (pivots < WEAK_PIVOT)
         rows.mark(is_weak, DOUBTFUL)
         taken = wanted & (pivots > 0) & (is_worth(gains) if is_worth else True)

@@ -36,7 +36,7 @@ class Entries(NamedTuple):
     def products(self, rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
         """Compute ``rows @ atoms.T`` at these entries."""
         if _torch.is_on_device(rows):
-            return _torch.paired_products(rows, self.owners, atoms, self.units)
+            return _torch.paired_products(rows, _starts(self.owners, len(rows)), atoms, self.units)
         paired_products(rows, self.owners, atoms, self.units, found := np.empty(len(self.units), rows.dtype))
         return found
 

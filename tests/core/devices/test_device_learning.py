@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import featcore as fc
+from devices import present
 from featcore import _torch
 from featcore._engine import sampling
 from featcore._learners.dictionary import estimator as dictionary_estimator
@@ -134,7 +135,7 @@ def test_a_stream_goes_from_one_device_to_another_through_a_pickle(make, device)
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("rules", [{}, {"positive": True}, {"tol": 3.0}, {"penalty": 0.3}], ids=str)
 def test_rounds_take_the_native_steps(rules, masked, device, monkeypatch):
-    monkeypatch.setattr(devices, "_ASSUMED_BYTES", 2**26)  # so that there are several batches
+    monkeypatch.setattr(devices, "_ASSUMED_BYTES", 2**24)  # so that there are several batches
     X, atoms = problem(0, 300, 24, 200, np.float32)
     mask = np.random.default_rng(0).random(X.shape) > 0.2 if masked else None
     there, here = (
@@ -144,6 +145,25 @@ def test_rounds_take_the_native_steps(rules, masked, device, monkeypatch):
     assert np.isclose(there.toarray(), here.toarray(), atol=1e-3).all(axis=1).mean() > (
         0.85 if "penalty" in rules else 0.95
     )
+
+
+def test_the_callers_inference_mode_and_autocast_change_nothing(device):
+    torch = pytest.importorskip("torch")
+    inside, plain = (
+        fc.SparseAutoencoder(32, penalty="batchtopk", k=4, random_state=0, device=device) for _ in range(2)
+    )
+    with torch.inference_mode(), torch.autocast(device.removeprefix("torch:"), torch.bfloat16):
+        inside.partial_fit(torch.tensor(PARTS[:300]))
+    inside.partial_fit(PARTS[300:400]), plain.partial_fit(PARTS[:300]).partial_fit(PARTS[300:400])
+    assert inside.score(PARTS) == pytest.approx(plain.score(PARTS), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_on_the_cpu_a_fit_repeats_to_the_bit_on_any_threads():
+    device = present("torch:cpu")
+    for estimator in (fc.DictionaryLearning(1_030, coder=fc.OMP(2)), fc.SparseAutoencoder(32, penalty="jumprelu")):
+        estimator.set_params(max_epochs=1, random_state=0, device=device)
+        assert len({estimator.set_params(n_jobs=count).fit(PARTS).to_model().id for count in (1, 3)}) == 1
 
 
 def test_copies_that_fill_a_list_do_not_cut_a_code_short(device):

@@ -124,7 +124,7 @@ def test_keys_that_are_not_set_stay_out_of_the_digests():
 
 
 @pytest.mark.slow
-def test_the_example_trains_on_no_padding_and_no_first_token(tmp_path, monkeypatch):
+def test_the_example_trains_on_no_padding_and_no_first_token(tmp_path, monkeypatch, capsys):
     pytest.importorskip("transformers")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -136,3 +136,5 @@ def test_the_example_trains_on_no_padding_and_no_first_token(tmp_path, monkeypat
     assert_array_equal(featpipe.read_labels("runs/gpt2/codes.zarr"), np.array(made["tokens"])[wanted > 0])
     hidden = made["torch"].load("gpt2.pt")["hidden"].numpy()
     assert_allclose(load_file("runs/gpt2/model.safetensors")["mean"], hidden[wanted > 0].mean(0, np.float64), atol=1e-5)
+    runpy.run_path(str(FIXTURES.parents[1] / "examples" / "splice_gpt2.py"))["main"]("runs/gpt2")
+    assert 70 < float(capsys.readouterr().out.rpartition("recovered: ")[2].strip("%\n")) < 100

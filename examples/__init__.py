@@ -1,0 +1,1 @@
+"""Programs that show featcore at work. A benchmark imports one."""
