@@ -54,10 +54,7 @@ def check(given: Any) -> None:
         raise InputError("k and alpha each set how sparse the codes are; take one of them out")
     for size in _nested(given):
         check_count("each size in nested", size)
-    if given.freeze_atoms and (given.init is None or given.tied or len(widths) > 1):
-        raise InputError("freeze_atoms needs init, a model whose atoms are kept; and one layer that is not tied")
-    if given.nested is not None or given.penalty in ("batchtopk", "jumprelu"):
-        _check_sparse_steps(given, "nested" if given.nested is not None else f"penalty={given.penalty!r}")
+    _check_depth(given, len(widths))
     if given.penalty == "kl" and given.activation not in (None, "sigmoid"):
         raise InputError(f"penalty='kl' needs activations from 0 to 1, which 'sigmoid' gives, not {given.activation!r}")
     asked = _solvers_asked_for(given)
@@ -65,11 +62,19 @@ def check(given: Any) -> None:
         raise InputError(f"{asked['lbfgs']} is for L-BFGS and {asked['adam']} is for Adam; take one of them out")
 
 
-def _check_sparse_steps(given: Any, what: str) -> None:
+def _check_depth(given: Any, depth: int) -> None:
+    """Refuse the arguments that need one plain layer, if this is none."""
+    if given.freeze_atoms and (given.init is None or given.tied or depth > 1):
+        raise InputError("freeze_atoms needs init, a model whose atoms are kept; and one layer that is not tied")
+    if given.nested is not None or given.penalty in ("batchtopk", "jumprelu"):
+        _check_sparse_steps(given, depth, "nested" if given.nested is not None else f"penalty={given.penalty!r}")
+
+
+def _check_sparse_steps(given: Any, depth: int, what: str) -> None:
     """Refuse what `SparseProblem` does not serve, where nothing else does."""
     is_signed_by_size = given.activation != "identity" or given.penalty == "topk"
     faults = {
-        "several layers": len(_widths(given, 1)) > 1,
+        "several layers": depth > 1,
         "tied=True": given.tied,
         "weight_decay": given.weight_decay,
         "L-BFGS": "lbfgs" in _solvers_asked_for(given),
@@ -86,6 +91,7 @@ def architecture_of(given: Any, n_features: int, start: Model | None = None) -> 
     if start and given.n_components is None:
         layers = start.coder.encoder if isinstance(start.coder, Network) else ()
         widths = tuple(len(layer.bias) for layer in layers) or (len(start.atoms),)
+        _check_depth(given, len(widths))
     k = int(given.k or min(max(n_features // 10, 1), *widths)) if penalty in SELECTING else None
     if k and k > min(widths):
         raise InputError(f"k={k} units cannot be kept of a layer of {min(widths)}")

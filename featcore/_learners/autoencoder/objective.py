@@ -99,11 +99,13 @@ class AutoencoderProblem(Problem):
     def first(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         weights = Weights.zeros(self.architecture, len(self.scaling.mean))
         if self.start is None:
-            weights.draw(rows, self._target(rows), random, self.atoms)
+            atoms = self.atoms
+            if atoms is not None and self.architecture.freeze_atoms:  # so that they come out of `unscaled` as they were
+                atoms = atoms * np.float64(self.scaling.hidden(self.architecture) / self.scaling.scale)
+            weights.draw(rows, self._target(rows), random, atoms)
         else:
             weights.take(self.start, self.scaling)
-            if self.start.encoder[0].threshold is None:
-                weights.calibrate(rows)
+            weights.calibrate(rows, keep_positive=True)
         return weights.x
 
     def moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:

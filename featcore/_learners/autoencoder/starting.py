@@ -50,6 +50,8 @@ def first_weights(model: Model, architecture: Architecture, rows: Rows) -> First
         network = _wrapped(network, own)
     if theirs:
         network = _wrapped(network, Affine(-np.dot(theirs.mean, theirs.forward), theirs.backward, theirs.forward))
+    if not architecture.bias and any(layer.bias.any() for layer in network.encoder + network.decoder):
+        raise InputError("init is a stack that has biases or centres its rows, so it cannot go with bias=False")
     if len(network.encoder) == 1 and architecture.unit_atoms:
         network = _with_unit_atoms(network)
     return FirstWeights(network=network)

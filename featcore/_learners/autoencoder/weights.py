@@ -98,13 +98,16 @@ class Weights:
             made = self._codes(rows).mean(axis=0) @ decoding
             self.output_biases[0][:] = (_logit(mean) if architecture.output_activation == "sigmoid" else mean) - made
 
-    def calibrate(self, rows: np.ndarray) -> None:
-        """Set all thresholds, if there are any, to the one under which these rows have k units on average."""
+    def calibrate(self, rows: np.ndarray, keep_positive: bool = False) -> None:
+        """Set the thresholds, if there are any, to the one under which these rows have k units on average.
+
+        None may stay at zero or below, since JumpReLU's steps multiply them.
+        """
         for thresholds in self.thresholds:
             inputs = (rows[:_FIRST_ROWS] @ self.encoding[0].T + self.code_biases[0]).ravel()
             scores = np.abs(inputs) if self.architecture.activation == "signed" else inputs
             count = min(len(rows), _FIRST_ROWS) * (self.architecture.k or 1)
-            thresholds[:] = max(np.partition(scores, -count)[-count], 1e-6)
+            thresholds[(thresholds <= 0) | (not keep_positive)] = max(np.partition(scores, -count)[-count], 1e-6)
 
     def _codes(self, rows: np.ndarray) -> Any:
         return self.network().encoder[0](rows)

@@ -159,3 +159,33 @@ def test_a_start_from_a_network_or_from_atoms_saves_the_training(penalty):
 def test_what_makes_no_sense_is_refused(arguments, message):
     with pytest.raises(fc.InputError, match=message):
         fc.SparseAutoencoder(**arguments).fit(X[:100])
+
+
+@pytest.mark.parametrize("penalty", [None, "kl"])
+def test_frozen_atoms_keep_their_length_under_sigmoid_units(penalty):
+    model = fc.Model(ATOMS, fc.OMP(3))
+    fitted = autoencoder(penalty=penalty, init=model, freeze_atoms=True, max_epochs=1).fit(50 * SIGNED[:600])
+    assert_allclose(fitted.components_, ATOMS, rtol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threshold", [0, -0.5])
+def test_thresholds_that_start_at_zero_or_below_are_learned(threshold):
+    model = fc.Model.from_weights(ATOMS.T, np.zeros(32), ATOMS, np.zeros(24), threshold=threshold)
+    codes = autoencoder(penalty="jumprelu", k=3, init=model, max_epochs=2).fit_transform(SIGNED)
+    assert np.count_nonzero(codes) / len(codes) == pytest.approx(3, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"penalty": "jumprelu"}, "several layers"),
+        ({"penalty": "topk", "nested": 2}, "several layers"),
+        ({"freeze_atoms": True}, "one layer"),
+        ({"bias": False}, "bias=False"),
+    ],
+)
+def test_a_stack_as_the_start_is_refused_where_it_cannot_serve(arguments, message):
+    stack = autoencoder((8, 4), activation="relu", max_epochs=1).fit(X[:300])
+    with pytest.raises(fc.InputError, match=message):
+        autoencoder(activation="relu", init=stack, **arguments).fit(X[:300])
