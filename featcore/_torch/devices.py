@@ -68,6 +68,8 @@ def using_device(name: object, here: bool = True) -> Iterator[None]:
             kind, torch = torch_device(str(name)).type, import_torch("a device")
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.autocast(kind, enabled=False))
+            if str(name) == "cuda" and torch.cuda.is_initialized() and (index := torch.cuda.current_device()):
+                name = f"cuda:{index}"  # each thread has a current GPU of its own, which starts as the first
         stack.callback(_chosen.reset, _chosen.set(_chosen.get() if str(name) == NATIVE else (str(name), here)))
         yield
 

@@ -147,9 +147,19 @@ class BatchSearch(ABC):
 
     def _in_batches(self, rows: Tensor, atoms: UnitAtoms, has_missing: bool, resolution: float) -> FoundCodes:
         row_bytes = (1 + has_missing) * self._values_a_row(*atoms.atoms.shape) * rows.itemsize
-        size, parts = rows_that_fit(row_bytes, rows.device), []
-        for number, batch in enumerate(rows.split(size)):
-            self._solve(open_rows := OpenRows(batch, atoms, has_missing, resolution))
-            found = open_rows.found()
-            parts.append(found._replace(owners=found.owners + number * size))
+        size, start, parts = rows_that_fit(row_bytes, rows.device), 0, list[FoundCodes]()
+        while start < len(rows) or not parts:
+            batch = rows[start : start + size]
+            try:
+                found = self._solved(OpenRows(batch, atoms, has_missing, resolution))
+            except torch.OutOfMemoryError:  # the codes are longer than usual, or another model has the memory
+                if (size := len(batch) // 2) == 0:
+                    raise
+                continue
+            parts.append(found._replace(owners=found.owners + start))
+            start += size
         return FoundCodes(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _solved(self, rows: OpenRows) -> FoundCodes:
+        self._solve(rows)
+        return rows.found()

@@ -11,6 +11,7 @@ from scipy import sparse
 from featcore import _torch
 from featcore._base import cached_property
 from featcore._coding import Layer, Network, apply_layers, dense, zeros_beside
+from featcore._engine import in_parts
 from featcore._kernels import some_products
 from featcore._learners.autoencoder.architecture import Architecture, InputMoments, Scaling
 from featcore._learners.autoencoder.weights import Weights
@@ -144,8 +145,11 @@ class AutoencoderProblem(Problem):
     def revive(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if not self.architecture.revive or len(self.architecture.widths) > 1:
             return super().revive(x, rows)
-        uses, left = self._uses_and_residuals(x, rows)
-        uses, errors = np.asarray(uses), np.asarray(np.einsum("ij,ij->i", left, left))
+        size = _torch.rows_that_fit(32 * self.width) if _torch.is_on_device(rows) else len(rows)
+        parts = [self._uses_and_residuals(x, rows[part]) for part in in_parts(range(len(rows)), size)]
+        uses = np.sum([each for each, _ in parts], axis=0)
+        left = parts[0][1] if len(parts) == 1 else np.concatenate([each for _, each in parts])
+        errors = np.asarray(np.einsum("ij,ij->i", left, left))
         worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
         rare = np.flatnonzero(uses <= _RARE * uses.mean())[: len(worst)]
         self.weights(x).restart(rare, to_unit_rows(left[worst[: len(rare)]]))

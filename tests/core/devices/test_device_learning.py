@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import featcore as fc
 from devices import present
 from featcore import _torch
 from featcore._engine import sampling
+from featcore._learners.autoencoder.objective import AutoencoderProblem
 from featcore._learners.dictionary import estimator as dictionary_estimator
 from featcore._torch import devices
 from oracles import planted, planted_parts, problem
@@ -209,3 +211,43 @@ def test_without_pytorch_only_devices_and_modules_are_refused():
         "False",
         *(f"{what} needs PyTorch: pip install '.[torch]'" for what in ("to_torch", "device 'cuda'")),
     ]
+
+
+def test_a_search_that_runs_out_of_memory_halves_its_batches(device, monkeypatch):
+    import torch
+
+    rows, atoms = problem(0, 101, 6, 10)
+    most, solve = 20, _torch.OrthogonalPursuit._solve
+
+    def cramped(self, batch):
+        if len(batch) > most:
+            raise torch.OutOfMemoryError
+        solve(self, batch)
+
+    monkeypatch.setattr(_torch.OrthogonalPursuit, "_solve", cramped)
+    there = fc.encode(rows, atoms, fc.OMP(3), device=device)
+    assert_allclose(there.toarray(), fc.encode(rows, atoms, fc.OMP(3)).toarray(), atol=1e-9)
+    most = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        fc.encode(rows, atoms, fc.OMP(3), device=device)
+
+
+def test_units_are_judged_a_batch_at_a_time(device, monkeypatch):
+    sizes, real = [], AutoencoderProblem._uses_and_residuals
+    monkeypatch.setattr(_torch, "rows_that_fit", lambda row_bytes: 1_000)
+    monkeypatch.setattr(
+        AutoencoderProblem, "_uses_and_residuals", lambda self, x, rows: sizes.append(len(rows)) or real(self, x, rows)
+    )
+    fc.SparseAutoencoder(24, penalty="l1", max_epochs=5, random_state=0, device=device).fit(PARTS)
+    assert max(sizes) == 1_000
+
+
+@pytest.mark.slow
+def test_threads_work_on_the_gpu_that_the_caller_has_made_current(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(devices, "torch_device", torch.device)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    with _torch.using_device("cuda"):
+        assert _torch.current_device() == "cuda:1"
