@@ -13,8 +13,8 @@ from featcore._torch.search import BatchSearch, UnitAtoms
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"sigmoid": torch.sigmoid, "relu": torch.relu}
 
 
-def _frozen(values: np.ndarray | None) -> nn.Parameter | None:
-    return None if values is None else nn.Parameter(torch.tensor(np.array(values, order="C")), requires_grad=False)
+def _frozen(values: np.ndarray) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(np.array(values, order="C")), requires_grad=False)
 
 
 class LayerModule(nn.Module):
@@ -24,7 +24,8 @@ class LayerModule(nn.Module):
         self, weight: np.ndarray, bias: np.ndarray, activation: str, k: int | None, threshold: np.ndarray | None
     ) -> None:
         super().__init__()
-        self.weight, self.bias, self.threshold = map(_frozen, (weight, bias, threshold))
+        self.weight, self.bias = _frozen(weight), _frozen(bias)
+        self.threshold = None if threshold is None else _frozen(threshold)
         self.activation, self.k = activation, k
 
     def forward(self, rows: Tensor) -> Tensor:

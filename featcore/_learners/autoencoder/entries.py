@@ -62,5 +62,5 @@ def entries_where(is_wanted: np.ndarray, values: np.ndarray) -> Entries:
         owners, units = np.nonzero(is_wanted)
         return Entries(owners, units, values[owners, units])
     flat = np.flatnonzero(is_wanted)  # many times as quick as by two axes
-    owners, units = (each.astype(np.int32) for each in np.divmod(flat, values.shape[1]))
-    return Entries(owners, units, values.ravel()[flat])
+    rows, columns = np.divmod(flat, values.shape[1])
+    return Entries(rows.astype(np.int32), columns.astype(np.int32), values.ravel()[flat])
