@@ -2,6 +2,7 @@ from .affine import DENSE_WIDTH, Affine, AffineRows, apply_to_all
 from .contrast import EPSILON_SHARE, ContrastNormalization, ContrastNormalizedRows, OffsetNormalization
 from .exporting import export
 from .file import ModelFile
+from .foreign import ORIGIN
 from .imputation import Imputer, complete, posteriors, precision_of
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
 from .loading import as_model, load, save
@@ -26,6 +27,7 @@ from .saelens_writing import holds_saelens_export
 __all__ = [
     "DENSE_WIDTH",
     "EPSILON_SHARE",
+    "ORIGIN",
     "PROJECTION",
     "Affine",
     "AffineRows",

@@ -67,6 +67,8 @@ class ModelFile:
             if (kind == "folder" or _files.is_web(place)) and (foreign := autoencoder_in(place)):
                 return cls(*foreign.stored())
             raise InputError(f"there is no model at {file}", path=file)
+        if os.path.basename(file) == CONFIG and not _is_safetensors(file):
+            raise InputError(f"{file} holds only an autoencoder's settings; name its folder", path=file)
         suffix = os.path.splitext(file)[1].lower()
         if suffix not in (*READERS, *_UNREAD) or _is_safetensors(file):  # `save` takes any name
             return cls._from_safetensors(file)

@@ -69,7 +69,8 @@ def as_model(fitted: Any) -> Model:
         fitted = fitted.model_
     *first, last = fitted if isinstance(fitted, list | tuple) and fitted else [fitted]
     if not isinstance(last, Model | _FittedEstimator):
-        raise InputError(f"a model comes only from featcore's own estimators, not from {type(last).__name__}")
+        advice = "; save it and name its folder, or use Model.from_weights" * hasattr(last, "state_dict")
+        raise InputError(f"a model comes only from featcore's own estimators, not from {type(last).__name__}" + advice)
     model = last if isinstance(last, Model) else last.to_model()
     for step in reversed(first):
         if not isinstance(step, _LinearStep):

@@ -135,12 +135,12 @@ class ModelModule(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """Return dense codes, (..., n_components)."""
-        with torch.autocast(x.device.type, enabled=False):
+        with _in_full_precision(x):
             return _shaped_like(x, self._encode(self._flat(x, self.n_features, "x")))
 
     def decode(self, codes: Tensor, like: Tensor | None = None) -> Tensor:
         """Reconstruct raw rows. If the model takes away each row's mean or contrast, ``like`` gives them back."""
-        with torch.autocast(codes.device.type, enabled=False):
+        with _in_full_precision(codes):
             if like is not None and like.shape[:-1] != codes.shape[:-1]:
                 raise InputError(f"like must have one row for each code, not the shape {tuple(like.shape)}")
             raw = None if like is None else self._flat(like, self.n_features, "like")
@@ -148,7 +148,7 @@ class ModelModule(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Code and reconstruct. Rows whose norm is outside ``norm_range``, if that is set, come back unchanged."""
-        with torch.autocast(x.device.type, enabled=False):
+        with _in_full_precision(x):
             rows = self._flat(x, self.n_features, "x")
             if self.norm_range is None:
                 return _shaped_like(x, self._decode(self._encode(rows), rows))
@@ -180,6 +180,12 @@ class ModelModule(nn.Module):
         if values.shape[-1:] != (width,) or values.is_complex():
             raise InputError(f"{name} must be real, and have the shape (..., {width}), not {tuple(values.shape)}")
         return values.reshape(-1, width).to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _in_full_precision(given: Any) -> Any:
+    if not isinstance(given, Tensor):
+        raise InputError(f"the module takes a tensor, not a {type(given).__name__}; the model itself takes any array")
+    return torch.autocast(given.device.type, enabled=False)
 
 
 def _shaped_like(given: Tensor, rows: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ def check(given: Any) -> None:
     widths = _widths(given, 1)
     for width in widths or [given.n_components]:
         check_count("n_components, or each width in it,", width)
+    if str(given.penalty).lower() in ("matryoshka", "nested"):
+        raise InputError("a nested dictionary needs its sizes: set nested=(256, 1024), say, with penalty='batchtopk'")
     check_choice("penalty", "none" if given.penalty is None else given.penalty, ("none", "kl", "l1", *SELECTING))
     check_choice("activation", "relu" if given.activation is None else given.activation, ACTIVATIONS)
     check_choice("output_activation", given.output_activation, ("sigmoid", "relu", "identity"))
@@ -64,6 +66,8 @@ def check(given: Any) -> None:
 
 def _check_depth(given: Any, depth: int) -> None:
     """Refuse the arguments that need one plain layer, if this is none."""
+    if given.init is not None and given.penalty is None:
+        raise InputError("init gives only the weights, so name the penalty too, such as 'topk', or 'none'")
     if given.freeze_atoms and (given.init is None or given.tied or depth > 1):
         raise InputError("freeze_atoms needs init, a model whose atoms are kept; and one layer that is not tied")
     if given.nested is not None or given.penalty in ("batchtopk", "jumprelu"):
@@ -86,13 +90,14 @@ def _check_sparse_steps(given: Any, depth: int, what: str) -> None:
 
 
 def architecture_of(given: Any, n_features: int, start: Model | None = None) -> Architecture:
-    """Settle the defaults. A model to ``start`` from gives the widths, and with frozen atoms, the codes' signs."""
+    """Settle the defaults. A model to ``start`` from gives the widths and k, and with frozen atoms, the signs."""
     widths, penalty = tuple(map(int, _widths(given, n_features))), None if given.penalty == "none" else given.penalty
     if start and given.n_components is None:
         layers = start.coder.encoder if isinstance(start.coder, Network) else ()
         widths = tuple(len(layer.bias) for layer in layers) or (len(start.atoms),)
         _check_depth(given, len(widths))
-    k = int(given.k or min(max(n_features // 10, 1), *widths)) if penalty in SELECTING else None
+    inherited = _nonzeros_of(start, given) if start and penalty in SELECTING and not given.k else None
+    k = int(given.k or min(inherited or max(n_features // 10, 1), *widths)) if penalty in SELECTING else None
     if k and k > min(widths):
         raise InputError(f"k={k} units cannot be kept of a layer of {min(widths)}")
     if (nested := tuple(sorted({*map(int, _nested(given))} - {widths[0]}))) and nested[-1] > widths[0]:
@@ -119,6 +124,15 @@ def architecture_of(given: Any, n_features: int, start: Model | None = None) -> 
     if (count := count_parameters(architecture, n_features)) > MAX_PARAMETERS:
         raise InputError(f"this autoencoder has {count:,} parameters, and the limit is {MAX_PARAMETERS:,}")
     return architecture
+
+
+def _nonzeros_of(start: Model, given: Any) -> int | None:
+    """Return the non-zeros that a model was made for. One with thresholds must say, since they would be moved."""
+    last = start.coder.encoder[-1] if isinstance(start.coder, Network) else None
+    count = last.k or start.settings.get("learner", {}).get("k") if last else getattr(start.coder, "n_nonzero", None)
+    if not (count or given.alpha is not None) and last and last.threshold is not None:
+        raise InputError("init does not say how many non-zeros its thresholds were trained for; give k")
+    return count
 
 
 def _stays_signed(start: Model, is_frozen: bool) -> bool:

@@ -2,15 +2,16 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from featcore._base import InputError, check_own_memory, serial_blas, thread_count
-from featcore._coding import Network
+from featcore._coding import CODERS, Network
 from featcore._engine import Engine, Learner, Rows, Sample, State, given_held_out, seed_of
 from featcore._learners.autoencoder import arguments
 from featcore._learners.autoencoder.advice import about_rows, not_converged
@@ -23,7 +24,7 @@ from featcore._learners.autoencoder.stream import AutoencoderStream, FittedNetwo
 from featcore._learners.autoencoder.weights import check_layers, count_parameters, network_as_type
 from featcore._learners.base import CodingEstimator, Footprint, LearnerTraits, refuse_missing
 from featcore._learners.descent import FullBatchLbfgs, MiniBatchAdam, adam_bytes, lbfgs_bytes, shares_wide_steps
-from featcore._model import Affine, Model, Preprocessing, as_model
+from featcore._model import ORIGIN, Affine, Model, Preprocessing, as_model
 from featcore._torch import using_device
 
 _MANY_WEIGHTS, _COPIES = 2**28, 4
@@ -52,7 +53,8 @@ class SparseAutoencoder(CodingEstimator):
         the error is the mean over all sizes. It needs one of the three penalties that take ``k``.
     init
         Any model, its path or a fitted estimator, for the same raw rows. Training starts from its network if that has
-        units of this kind, and otherwise from its atoms.
+        units of this kind, and otherwise from its atoms. It gives the defaults of ``n_components`` and ``k``, but not
+        the ``penalty``.
     freeze_atoms
         Keep the atoms of ``init``, and train only the encoder and the biases.
     tied
@@ -111,6 +113,9 @@ class SparseAutoencoder(CodingEstimator):
     _stream: AutoencoderStream | None = None
     _fitted_rows: tuple[int, State | None] = (0, None)
     """The number of the rows that `fit` took, and their moments. An older pickle lacks them."""
+
+    _lineage: Mapping[str, Any] = MappingProxyType({})
+    """The settings that its model has from ``init``."""
 
     _has_device, _later_arguments = True, ("nested", "init", "freeze_atoms")
 
@@ -188,7 +193,9 @@ class SparseAutoencoder(CodingEstimator):
         if rows.shape[0] == 0:
             return self
         earlier = FittedNetwork(self._network, self.mean_, *self._fitted_rows) if fitted else None
-        stream = self._stream or AutoencoderStream(seed_of(self.random_state), earlier, self._init_model)
+        if (stream := self._stream) is None:
+            stream = AutoencoderStream(seed_of(self.random_state), earlier, init := self._init_model)
+            self._lineage = _lineage_of(init)
         with serial_blas(), using_device(self._device):
             if stream.learn(self, rows, thread_count(self.n_jobs)):
                 self._set_network(*stream.result())
@@ -285,6 +292,7 @@ class SparseAutoencoder(CodingEstimator):
         states = learner.states(state)
         trainings = learner.trainings(states)
         self._set_network(learner.network(states), learner.origin(states), rows.dtype)
+        self._lineage = _lineage_of(self._init_model)
         self._stream, self._fitted_rows = None, (rows.shape[0], states[0])
         problem, last = trainings[-1]
         self.solver_ = "adam" if "n_steps" in last else "lbfgs"
@@ -311,7 +319,8 @@ class SparseAutoencoder(CodingEstimator):
     def make_model(self) -> Model:
         widths = {"n_components": [len(bias) for _, bias in self.encoder_]} if len(self.encoder_) > 1 else {}
         centring = Preprocessing(affine=Affine.shift(self.mean_) if self.mean_.any() else None)
-        return Model(self.components_, self._network, settings={"learner": widths}, preprocessing=centring)
+        settings = {**self._lineage, "learner": self._lineage.get("learner", {}) | widths}
+        return Model(self.components_, self._network, settings=settings, preprocessing=centring)
 
     def _history(self) -> dict[str, np.ndarray]:
         return self.history_
@@ -322,3 +331,11 @@ class SparseAutoencoder(CodingEstimator):
     @classmethod
     def _traits(cls, model: Model) -> LearnerTraits:
         return LearnerTraits(seeks_sparse_atoms=model.settings["learner"].get("penalty") in SELECTING)
+
+
+def _lineage_of(init: Model | None) -> dict[str, Any]:
+    """Record which model was the start, and which language model and hook it was imported for."""
+    if init is None:
+        return {}
+    named = {"learner": {"init": init.id}} if CODERS.name_of(type(init.coder)) else {}  # or else it has no id
+    return named | {name: keys for name, keys in init.settings.items() if name == ORIGIN}

@@ -133,7 +133,7 @@ def _empty_codes(run: ReviewedRun) -> str | None:
     if (share := run.totals.n_empty / max(run.totals.n_coded, 1)) <= 0.5:
         return None
     keys = [f"[coder] {name}" for name in ("alpha", "tol", "penalty") if getattr(run.model.coder, name, None)]
-    keys += ["[learner] alpha"] * (run.learner.get("penalty") == "l1")
+    keys += ["[learner] alpha"] * (run.learner.get("penalty") == "l1" or "alpha" in run.learner)
     fix = f"Unless those rows are blank, lower {' or '.join(keys)}." if keys else "Are those rows blank?"
     return f"{share:.0%} of the codes are all zeros. {fix}"
 

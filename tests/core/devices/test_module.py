@@ -126,6 +126,8 @@ def test_bad_input_is_refused(place):
     module = whitened(fc.OMP(3)).to_torch().to(place)
     with pytest.raises(fc.InputError, match=r"\(\.\.\., 6\), not \(6, 5\)"):
         module(torch.ones(6, 5, device=place))
+    with pytest.raises(fc.InputError, match="takes a tensor"):
+        module(X)
     with pytest.raises(fc.InputError, match="NaN"):
         module(torch.full((2, 6), torch.nan, device=place))
     with pytest.raises(fc.InputError, match="needs its alpha"):

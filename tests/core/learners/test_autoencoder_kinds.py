@@ -151,9 +151,18 @@ def test_a_start_from_a_network_or_from_atoms_saves_the_training(penalty):
         ({"penalty": "jumprelu", "k": 3, "alpha": 0.1}, "take one of them out"),
         ({"activation": "signed"}, "needs penalty"),
         ({"freeze_atoms": True}, "needs init"),
-        ({"init": fc.Model(np.eye(5), fc.OMP())}, "rows of 5 features, and these have 32"),
-        ({"init": fc.Model(np.eye(32), fc.OMP()), "n_components": 8}, "32 atoms, and n_components is 8"),
-        ({"init": "no such file"}, "no model at"),
+        ({"init": fc.Model(np.eye(32), fc.OMP())}, "name the penalty too"),
+        ({"penalty": "matryoshka"}, "set nested="),
+        (
+            {"penalty": "jumprelu", "init": fc.Model.from_weights(*[np.eye(32), np.zeros(32)] * 2, threshold=1)},
+            "give k",
+        ),
+        ({"penalty": "none", "init": fc.Model(np.eye(5), fc.OMP())}, "rows of 5 features, and these have 32"),
+        (
+            {"penalty": "none", "init": fc.Model(np.eye(32), fc.OMP()), "n_components": 8},
+            "32 atoms, and n_components is 8",
+        ),
+        ({"penalty": "none", "init": "no such file"}, "no model at"),
     ],
 )
 def test_what_makes_no_sense_is_refused(arguments, message):
@@ -161,7 +170,7 @@ def test_what_makes_no_sense_is_refused(arguments, message):
         fc.SparseAutoencoder(**arguments).fit(X[:100])
 
 
-@pytest.mark.parametrize("penalty", [None, "kl"])
+@pytest.mark.parametrize("penalty", ["none", "kl"])
 def test_frozen_atoms_keep_their_length_under_sigmoid_units(penalty):
     model = fc.Model(ATOMS, fc.OMP(3))
     fitted = autoencoder(penalty=penalty, init=model, freeze_atoms=True, max_epochs=1).fit(50 * SIGNED[:600])
@@ -188,4 +197,14 @@ def test_thresholds_that_start_at_zero_or_below_are_learned(threshold):
 def test_a_stack_as_the_start_is_refused_where_it_cannot_serve(arguments, message):
     stack = autoencoder((8, 4), activation="relu", max_epochs=1).fit(X[:300])
     with pytest.raises(fc.InputError, match=message):
-        autoencoder(activation="relu", init=stack, **arguments).fit(X[:300])
+        autoencoder(activation="relu", init=stack, **{"penalty": "none"} | arguments).fit(X[:300])
+
+
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_a_start_gives_its_k_its_id_and_its_hook(how):
+    network = fc.Model.from_weights(PARTS.T, np.zeros(48), PARTS, np.zeros(32), k=7)
+    network.settings["imported"] = {"hook_name": "resid"}
+    for init in (fc.Model(PARTS, fc.OMP(7)), network):
+        model = getattr(autoencoder(penalty="topk", init=init, max_epochs=1), how)(X[:300]).to_model()
+        assert model.coder.encoder[0].k == 7 and model.settings["learner"]["init"] == init.id
+    assert model.settings["imported"] == {"hook_name": "resid"}
