@@ -90,7 +90,7 @@ def _measure(folder: Path) -> bool:
         right &= peak_mib() < 500 and ours[1] < 1e-5
         from dask_ml.decomposition import PCA, IncrementalPCA  # only now, since they would count as the driver's memory
 
-        part, name = X[:_PART_ROWS].rechunk(20_000), f"{_PART_ROWS:,} rows"
+        part, name = X[:_PART_ROWS], f"{_PART_ROWS:,} rows"
         on_part = fit_pca(f"PCA of {name}", fc.PCA(_COMPONENTS), part)
         peers = [
             (f"dask-ml's PCA of {name}, randomized", PCA(_COMPONENTS, svd_solver="randomized"), part, on_part),

@@ -29,8 +29,8 @@ from examples.splice_gpt2 import BLOCK, NAME, loss_with
 _ATOMS, _NONZEROS, _CONTEXT = 6_144, 32, 256
 _TOKENS, _SPLICED_TOKENS = 280_000, 10_000
 
-_SAELENS_BATCH, _SAELENS_RATE = 256, 3e-3
-"""The best of seven pairs, from 256 to 1,024 rows and from 1e-3 to 1e-2, on a smaller run."""
+_SAELENS_BATCH, _SAELENS_RATE = 256, 1.5e-3
+"""The best of the batches from 256 to 1,024 rows on a smaller run, and of the rates from 1e-3 to 3e-3 at this size."""
 
 _DEAD_TOKENS = 50_000
 """SAELens's auxiliary loss takes up a unit that has not fired for so many. Its default outlasts the whole run."""

@@ -155,9 +155,14 @@ def batch_size_of(given: Any, architecture: Architecture) -> int:
 
 
 def learning_rate_of(given: Any, architecture: Architecture, n_features: int, is_trained: bool) -> float:
-    """Return Adam's rate. Sparse steps have no momentum and bear a higher one, unless thresholds must keep up."""
-    is_fast = has_sparse_steps(architecture) and not architecture.freeze_atoms
-    usual = 0.03 if not is_fast else 0.04 if architecture.penalty == "jumprelu" else 0.07
+    """Return Adam's rate.
+
+    Sparse steps bear a higher one while each unit fires several times in a batch, unless thresholds must keep up.
+    """
+    usual = 0.03
+    if has_sparse_steps(architecture) and architecture.k and not architecture.freeze_atoms:
+        most = 0.04 if architecture.penalty == "jumprelu" else 0.07
+        usual = min(max(0.5 * math.sqrt(architecture.k / architecture.widths[0]), usual), most)
     return float(given.learning_rate or (0.01 if is_trained else usual) / math.sqrt(n_features))
 
 
