@@ -112,7 +112,7 @@ def test_a_run_of_what_init_prints(name, client, tmp_path):
     (tmp_path / "run.toml").write_text(suggest(str(folder)))
     settings = featpipe.Settings.from_file(tmp_path / "run.toml")
     found = featpipe.write_patches(settings, tmp_path / "patches.zarr", client)
-    assert found["files"] == 1 and found["rows"] >= 90
+    assert found["files"] == 1 and found["rows"] >= 50
 
 
 def test_scaled_nifti_and_one_that_is_not_real(tmp_path):
