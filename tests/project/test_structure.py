@@ -8,6 +8,7 @@ import tomllib
 from collections import Counter, defaultdict
 from importlib import import_module
 from importlib.metadata import packages_distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -71,7 +72,8 @@ def test_other_folders_are_imported_only_through_their_interface():
 
 
 def test_every_listed_name_exists():
-    for folder in FOLDERS - {"featflows", "featflows.cli"}:
+    needing_the_extra = set() if find_spec("torch") else {"featcore._torch"}
+    for folder in FOLDERS - {"featflows", "featflows.cli"} - needing_the_extra:
         interface = import_module(folder)
         assert interface.__doc__ and all(hasattr(interface, name) for name in interface.__all__), folder
 
