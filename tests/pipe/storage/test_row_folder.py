@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,6 @@ from featpipe._data import find_source
 from featpipe._run import pipeline
 from featpipe._storage import list_files, lock, open_to_read
 from featpipe._storage.row_folder import RowFolder
-from servers import Minio
 from stores import sftp_store
 
 pytestmark = pytest.mark.slow
@@ -41,18 +39,6 @@ def seen(folder):
 def leftovers(folder):
     parts = tuple(file.path.removeprefix(folder) for file in find_source([folder], False, "").files)
     return [file.name for file in list_files(folder) if not file.name.startswith((*parts, "/.featcore-writers/lock"))]
-
-
-@pytest.fixture(scope="module")
-def bucket(tmp_path_factory):
-    if not shutil.which("minio"):
-        pytest.skip("needs MinIO's server, minio, on the PATH")
-    with Minio(tmp_path_factory.mktemp("minio")) as server, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-            patch.delenv(name)
-        for name, value in server.variables.items():
-            patch.setenv(name, value)
-        yield "s3://data"
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import time
@@ -22,20 +21,12 @@ from featpipe._commands.init.run_file import suggest
 from featpipe._storage import lock
 from featpipe._storage.conditional_file import ConditionalFile
 from featpipe._versions.publisher import Publisher
-from servers import Minio
 from writers import SHARD_WRITERS, VOLUME_WRITERS
 
 
 @pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    if not shutil.which("minio"):
-        pytest.skip("needs MinIO's server, minio, on the PATH")
-    with Minio(tmp_path_factory.mktemp("minio")) as server, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-            patch.delenv(name)
-        for name, value in server.variables.items():
-            patch.setenv(name, value)
-        yield s3fs.S3FileSystem(use_listings_cache=False)
+def s3(bucket):
+    return s3fs.S3FileSystem(use_listings_cache=False)
 
 
 @pytest.mark.slow
