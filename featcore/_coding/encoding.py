@@ -80,7 +80,9 @@ def encode(
 
 def _task_rows(n_features: int) -> int:
     """Return the rows that are coded at once. On a device it is a multiple of the usual."""
-    return TASK_ROWS << max((batch_rows(n_features) // TASK_ROWS).bit_length() - 1, 0) * (wanted_device() != NATIVE)
+    if wanted_device() == NATIVE:
+        return TASK_ROWS
+    return TASK_ROWS << max((batch_rows(n_features) // TASK_ROWS).bit_length() - 1, 0)
 
 
 def encode_rows(raw: GivenRows, view: View, prepared: PreparedCoder, n_jobs: int | None) -> sparse.csr_array:

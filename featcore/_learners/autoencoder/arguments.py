@@ -173,12 +173,14 @@ def _solvers_asked_for(given: Any) -> dict[str, str]:
 
 
 def _widths(given: Any, n_features: int) -> list[Any]:
-    widths: Any = n_features if given.n_components is None else given.n_components
-    return list(widths) if isinstance(widths, list | tuple) or np.ndim(widths) == 1 else [widths]
+    return _listed(n_features if given.n_components is None else given.n_components)
 
 
 def _nested(given: Any) -> list[Any]:
-    sizes: Any = () if given.nested is None else given.nested
+    return _listed(() if given.nested is None else given.nested)
+
+
+def _listed(sizes: Any) -> list[Any]:
     return list(sizes) if isinstance(sizes, list | tuple) or np.ndim(sizes) == 1 else [sizes]
 
 
