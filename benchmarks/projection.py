@@ -84,7 +84,7 @@ def whole_run(
 ) -> tuple[float, dict[str, float]]:
     """Each worker's seconds of coding, and the seconds that are lost beside them, along the learner's own schedule."""
     rows = ArrayRows.of(np.broadcast_to(np.float32(0), shape))
-    plan = fc.DictionaryLearning(n_atoms, coder=coder, random_state=0).make_learner(rows).schedule
+    plan = fc.DictionaryLearning(n_atoms, coder=coder, random_state=0)._one_start(rows).schedule
     n_blocks, seen, reviewed, traced = len(all_blocks(shape)), 0, 0, 0
     losses: Counter[str] = Counter()
 

@@ -58,7 +58,7 @@ def measure(workers: Workers, rows: ShardRows, n_atoms: int, coder: Any) -> tupl
     """And the seconds of a real step of the fewest blocks, without a review."""
     engine = DaskEngine(StageContext(workers), rows)
     estimator = fc.DictionaryLearning(n_atoms, coder=coder, max_epochs=0.3, random_state=0)._fit_on(engine)
-    learner, now = estimator.make_learner(rows, 0), DictionaryState.of(estimator._state)
+    learner, now = estimator._one_start(rows, 0), DictionaryState.of(estimator._state)
     learner = replace(learner, schedule=replace(learner.schedule, max_epochs=100))
 
     def new_task() -> BlockTask:

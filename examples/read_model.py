@@ -30,7 +30,8 @@ def encode(path: str, rows: np.ndarray) -> np.ndarray:
 
 def preprocess(rows: np.ndarray, tensors: dict[str, np.ndarray], contrast: dict[str, Any] | None) -> np.ndarray:
     if contrast and contrast["remove_mean"]:
-        rows = rows - rows.mean(axis=1, keepdims=True)
+        by_channel = rows.reshape(len(rows), -1, contrast.get("channels", 1))
+        rows = (by_channel - by_channel.mean(axis=1, keepdims=True)).reshape(rows.shape)
     if contrast and contrast["epsilon"] is not None:
         spread = np.sqrt(np.square(rows).mean(axis=1, keepdims=True) + contrast["epsilon"]) + contrast.get("offset", 0)
         rows = rows / np.where(spread > 0, spread, 1)

@@ -8,9 +8,9 @@ from ._base import (
 )
 from ._coding import MP, OMP, Coder, Lasso, Lp, SoftThreshold, encode
 from ._engine import Engine, Learner, Rows
-from ._images import PatchFeatures, denoise, estimate_sigma, features, inpaint
+from ._images import PatchFeatures, assemble_patches, denoise, estimate_sigma, extract_patches, features, inpaint, maps
 from ._learners import ICA, PCA, RICA, DictionaryLearning, Estimator, SparseAutoencoder, Whitening
-from ._model import Model, export, load, save
+from ._model import Model, compare, export, hidden_score, load, save
 
 __version__: str
 
@@ -39,12 +39,17 @@ __all__ = [
     "SparseAutoencoder",
     "StoreUnavailableError",
     "Whitening",
+    "assemble_patches",
+    "compare",
     "denoise",
     "encode",
     "estimate_sigma",
     "export",
+    "extract_patches",
     "features",
+    "hidden_score",
     "inpaint",
     "load",
+    "maps",
     "save",
 ]

@@ -28,6 +28,7 @@ from .errors import (
 from .forking import ProcessLocks, cached_property, hold_across_forks
 from .importing import importing_much
 from .memory import check_own_memory, usable_memory
+from .progress import ProgressPrinter, ProgressText
 from .registry import Registry, extension_modules
 from .threads import serial_blas, thread_count, threaded_map
 
@@ -42,6 +43,8 @@ __all__ = [
     "InputError",
     "MissingEntryError",
     "ProcessLocks",
+    "ProgressPrinter",
+    "ProgressText",
     "Registry",
     "StoreUnavailableError",
     "add_context",

@@ -8,7 +8,7 @@ from .gram_limit import LEAST_LIMIT, gram_limit_for, limiting_gram
 from .lasso import Lasso
 from .lp import Lp
 from .mp import MP
-from .neighbours import nearest_atoms
+from .neighbours import most_alike, nearest_atoms, unit_atoms
 from .network import ACTIVATIONS, Layer, Network, apply_layers, dense, largest_in_rows
 from .omp import OMP
 from .prepared import PreparedCache, PreparedCoder
@@ -51,6 +51,7 @@ __all__ = [
     "is_worth_screening",
     "largest_in_rows",
     "limiting_gram",
+    "most_alike",
     "nearest_atoms",
     "nearly_empty",
     "norms_of",
@@ -64,6 +65,7 @@ __all__ = [
     "take_rows",
     "to_csr",
     "unfinished_message",
+    "unit_atoms",
     "working_bytes",
     "writable_view",
     "zeros_beside",

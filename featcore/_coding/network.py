@@ -136,6 +136,10 @@ class Network(Coder):
     def _max_nonzeros(self, n_atoms: int, n_features: int) -> int:
         return self.encoder[-1].k or n_atoms
 
+    @property
+    def _is_signed(self) -> bool:
+        return self.encoder[-1].activation not in ("relu", "sigmoid")
+
     def _decode(self, codes: Any, atoms: np.ndarray) -> np.ndarray:
         return apply_layers(self.decoder, codes)
 

@@ -39,7 +39,7 @@ from .sampling import (
     sample_rows,
     seed_of,
 )
-from .training import CHAIN_WORK, CheckpointStore, Learner, State, StateRecord, train
+from .training import CHAIN_WORK, CheckpointStore, Learner, State, StateRecord, Watch, train
 
 __all__ = [
     "CHAIN_WORK",
@@ -68,6 +68,7 @@ __all__ = [
     "Task",
     "ThreadEngine",
     "TwoPhases",
+    "Watch",
     "WithValidation",
     "all_blocks",
     "as_matrix",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from featcore._engine.engine import Engine
-from featcore._engine.training import Learner, State
+from featcore._engine.training import Learner, State, objective_of
 
 
 class Phases:
@@ -27,6 +27,9 @@ class Phases:
         each = [self.learner_after(states[:number]).progress(own) for number, own in enumerate(states)]
         done, planned = zip(*each, strict=True)
         return sum(done), sum(planned) + (self.count - len(states)) * max(*planned, 1)
+
+    def latest_objective(self, state: State) -> float | None:
+        return objective_of(*self.last(state))
 
     def step(self, engine: Engine, state: State) -> State:
         *before, own = self.states(state)

@@ -13,6 +13,9 @@ State = dict[str, Any]
 """All that a learner carries from one step to the next."""
 
 
+Watch = Callable[[int, int, float | None], None]
+"""Hears, after each step, the work that is done, the work that is planned, and the objective if there is one."""
+
 CHAIN_WORK = 2**34
 """Steps on gathered rows are chained in one job, until rows times parameters come to this: a second or two."""
 
@@ -33,6 +36,8 @@ class Learner(Protocol):
 
     A run stores the state as its checkpoint, and may go on from it in another process. So a learner keeps nothing in
     itself, changes no state in place, and seeds its random draws from its arguments and the state.
+
+    If it also has a method ``latest_objective(state)``, the progress shows the number that this returns.
     """
 
     def start(self, engine: Engine) -> State:
@@ -54,10 +59,17 @@ class CheckpointStore(Protocol):
         """Take a state to store. It may be stored later, so no step changes a state's arrays in place."""
 
 
+def objective_of(learner: Learner, state: State) -> float | None:
+    """Return a learner's latest objective, if it says."""
+    method = getattr(learner, "latest_objective", None)
+    value = method(state) if callable(method) else None
+    return None if value is None else float(value)
+
+
 def train(
     learner: Learner,
     engine: Engine,
-    watch: Callable[[int, int], None] | None = None,
+    watch: Watch | None = None,
     store: CheckpointStore | None = None,
 ) -> State:
     with serial_blas():
@@ -66,7 +78,7 @@ def train(
             if state is not None:
                 done, planned = learner.progress(state)
                 if watch:
-                    watch(done, planned)
+                    watch(done, planned, objective_of(learner, state))
                 if done >= planned:
                     return {name: to_host(value) for name, value in state.items()}
             method = "start" if state is None else "step"

@@ -52,14 +52,16 @@ def read_slice(values: Any, box: Box) -> np.ndarray:
     return part.astype(part.dtype if part.dtype.kind == "f" else np.float64).filled(np.nan)
 
 
-def channel_axis_of(shape: tuple[int, ...], given: ChannelAxis) -> int | None:
+def channel_axis_of(shape: tuple[int, ...], given: ChannelAxis, limited: bool = True) -> int | None:
+    """Settle an array's channel axis. If they are ``limited``, there may be at most `MAX_CHANNELS`."""
     if given is None or given == "auto":
         return len(shape) - 1 if given and len(shape) > 2 and shape[-1] <= 4 else None
     if isinstance(given, bool) or not isinstance(given, Integral) or not 0 <= given + len(shape) < 2 * len(shape):
         raise InputError(f"channel_axis must be 'auto', None or an axis of the shape {shape}, not {given!r}")
-    if len(shape) < 2 or shape[given] > MAX_CHANNELS:
+    if len(shape) < 2 or (limited and shape[given] > MAX_CHANNELS):
+        rule = f"the limit is {MAX_CHANNELS}, beside" if limited else "they need"
         raise InputError(
-            f"axis {given} of the shape {shape} cannot be the channels: the limit is {MAX_CHANNELS}, beside "
+            f"axis {given} of the shape {shape} cannot be the channels: {rule} "
             "at least one more axis. With channel_axis=None, patches span that axis as any other"
         )
     return int(given) % len(shape)
@@ -69,6 +71,14 @@ def full_scale(dtype: np.dtype) -> float:
     if dtype.kind not in "iu" or dtype.itemsize > 2:
         return 1
     return 256**dtype.itemsize // 2 if dtype.kind == "i" else 256**dtype.itemsize - 1
+
+
+def as_stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Round and clip values to a type."""
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    values = values if dtype.kind == "f" else np.rint(values.astype(np.float64, copy=False))
+    top = float(limits.max)  # which a 64-bit integer's rounds up
+    return np.clip(values, float(limits.min), np.nextafter(top, 0) if top > limits.max else top).astype(dtype)
 
 
 def intensities(pixels: np.ndarray, white: float, is_photo: bool, mix: Mix, dtype: np.dtype) -> np.ndarray:

@@ -104,6 +104,11 @@ class PatchGrid:
             scatter_patches(patches, weights.astype(dtype), window, starts, self._runs, sums.reshape(2, -1))
         return sums
 
+    def averages(self, estimate: Estimate, dtype: np.dtype, threads: int) -> np.ndarray:
+        """Return each value's mean estimate, or NaN where it has none."""
+        totals, counts = self.sums(estimate, 0, dtype, threads)
+        return totals / np.where(counts > 0, counts, np.nan)
+
     @cached_property
     def _runs(self) -> np.ndarray:
         return self._flat([*map(np.arange, self.size[:-1]), np.arange(1)])

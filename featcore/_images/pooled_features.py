@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,17 +12,11 @@ from featcore._base import InputError, cached_property, check_choice, thread_cou
 from featcore._coding import PreparedCoder
 from featcore._engine import ArrayRows
 from featcore._images.arrays import (
-    Box,
     ChannelAxis,
-    Mix,
     channel_axis_of,
-    full_scale,
-    intensities,
-    read_slice,
-    sliceable,
-    sliced_dtype,
 )
 from featcore._images.grid import PatchGrid, tile_shape, tiles
+from featcore._images.input_image import ImageTooSmallError, InputImage
 from featcore._images.patch_shape import Lengths, patch_shape, per_axis
 from featcore._kernels import pool
 from featcore._model import Model, as_model, prepared_coder, recorded_patch_shape
@@ -33,61 +27,6 @@ ALL_ZERO = "All features are zero. Are the images in the units that the model wa
 
 _TILE_VALUES = 2**21
 _SAMPLE_PATCHES = 1_024
-
-
-class ImageTooSmallError(InputError):
-    """Says that the image ``path`` has too few patches. ``reason`` follows its name."""
-
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(f"{path} {reason}", path=path)
-        self.reason = reason
-
-
-@dataclass(frozen=True, eq=False)
-class InputImage:
-    """Reads an image that patches are cut from."""
-
-    values: Any
-    axis: int | None  # of the channels
-    white: float  # the value that is 1 to a model from a run
-    is_photo: bool  # so that a second or fourth channel is alpha
-    name: str
-
-    @classmethod
-    def of(cls, image: Any, channel_axis: ChannelAxis, name: str) -> Self:
-        image = sliceable(image, name)
-        axis = channel_axis_of(image.shape, channel_axis)
-        return cls(image, axis, full_scale(sliced_dtype(image)), channel_axis == "auto", name)
-
-    @property
-    def extent(self) -> tuple[int, ...]:
-        return tuple(length for axis, length in enumerate(self.values.shape) if axis != self.axis)
-
-    @property
-    def channels(self) -> int:
-        return 1 if self.axis is None else self.values.shape[self.axis]
-
-    def read(self, box: Box, channels: int, scaled: bool, dtype: np.dtype) -> np.ndarray:
-        """Read a box with so many channels, on the last axis, as a run would cut them."""
-        if self.axis is None:
-            pixels = read_slice(self.values, box)[..., None]
-        else:
-            pixels = read_slice(self.values, (*box[: self.axis], slice(0, self.channels), *box[self.axis :]))
-            pixels = np.moveaxis(pixels, self.axis, -1)
-        is_photo = self.is_photo and channels in (1, 3)
-        mix: Mix = "rgb" if is_photo else "keep"
-        if channels == 1:
-            mix = "grey" if is_photo or self.channels == 3 else "mean"
-        if mix == "keep" and channels != self.channels:
-            raise InputError(
-                f"the model's patches have {channels} channels, and {self.name} has {self.channels}", path=self.name
-            )
-        values = np.ascontiguousarray(intensities(pixels, self.white, is_photo, mix, dtype))
-        if not np.isfinite(values).all():
-            raise InputError(
-                f"{self.name} has NaN or infinity; inpaint fills in values that are missing", path=self.name
-            )
-        return values if scaled or self.white == 1 else values * dtype.type(self.white)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,9 @@ from featcore._coding import Lasso
 from featcore._engine import as_matrix, generator, seed_of
 from featcore._images.arrays import ChannelAxis
 from featcore._images.grid import PatchGrid, whole
+from featcore._images.input_image import InputImage
 from featcore._images.patch_shape import Lengths, per_axis
-from featcore._images.pooled_features import FeatureExtractor, InputImage, common_width, features, input_images
+from featcore._images.pooled_features import FeatureExtractor, common_width, features, input_images
 from featcore._learners import DictionaryLearning, Estimator, Whitening
 from featcore._model import EPSILON_SHARE, ContrastNormalization, Model, Preprocessing, as_model
 

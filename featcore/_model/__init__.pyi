@@ -1,11 +1,19 @@
 from .affine import DENSE_WIDTH, Affine, AffineRows, apply_to_all
-from .contrast import EPSILON_SHARE, ContrastNormalization, ContrastNormalizedRows, OffsetNormalization
+from .contrast import (
+    EPSILON_SHARE,
+    ChannelNormalization,
+    ContrastNormalization,
+    ContrastNormalizedRows,
+    OffsetNormalization,
+)
 from .exporting import export
 from .file import ModelFile
 from .foreign import ORIGIN
+from .hidden_entries import hidden_errors, hidden_score
 from .imputation import Imputer, complete, posteriors, precision_of
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
 from .loading import as_model, load, save
+from .matching import SAME_ATOM, AtomMatching, column_order_in, compare, has_signed_codes, match_atoms
 from .model import (
     PROJECTION,
     Model,
@@ -16,6 +24,7 @@ from .model import (
     preprocessed,
     recorded_patch_shape,
     reused_coder,
+    sample_rate_of,
     takes_missing,
     to_file,
     with_cache,
@@ -29,8 +38,11 @@ __all__ = [
     "EPSILON_SHARE",
     "ORIGIN",
     "PROJECTION",
+    "SAME_ATOM",
     "Affine",
     "AffineRows",
+    "AtomMatching",
+    "ChannelNormalization",
     "ContrastNormalization",
     "ContrastNormalizedRows",
     "Imputer",
@@ -41,13 +53,19 @@ __all__ = [
     "apply_to_all",
     "as_model",
     "check_rows",
+    "column_order_in",
+    "compare",
     "complete",
     "count_outliers",
     "estimated_norms",
     "export",
     "from_file",
+    "has_signed_codes",
+    "hidden_errors",
+    "hidden_score",
     "holds_saelens_export",
     "load",
+    "match_atoms",
     "outlier_message",
     "patch_mismatch",
     "posteriors",
@@ -56,6 +74,7 @@ __all__ = [
     "preprocessed",
     "recorded_patch_shape",
     "reused_coder",
+    "sample_rate_of",
     "save",
     "takes_missing",
     "to_file",

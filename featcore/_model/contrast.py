@@ -1,7 +1,7 @@
 """Taking away each patch's own brightness and contrast, and giving them back."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -33,13 +33,20 @@ class ContrastNormalization:
         _, mean, spread = self._measure(like)
         return (rows * spread + mean).astype(rows.dtype, copy=False)
 
+    def without_scaling(self) -> Self:
+        """Return the normalisation that only takes away what this takes away."""
+        return replace(self, epsilon=None)
+
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        return _row_means(values)
+
     def _measure(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | float, np.ndarray | float]:
         # In float64, or the rounding of a large mean would come back as a direction with variance.
         values = rows.astype(np.float64)
         mean: np.ndarray | float = 0.0
         spread: np.ndarray | float = 1.0
         if self.remove_mean:
-            values -= (mean := _row_means(values))
+            values -= (mean := self._means(values))
         if self.epsilon is not None:
             spread = np.sqrt(_row_means(np.square(values)) + self.epsilon)
             values /= self._divisor(spread)
@@ -61,8 +68,23 @@ class OffsetNormalization(ContrastNormalization):
         return spread + self.offset
 
 
+@dataclass(frozen=True)
+class ChannelNormalization(ContrastNormalization):
+    """Takes away each channel's own mean. A row holds its channels last, and is still divided by one number."""
+
+    channels: int
+
+    format_version: ClassVar[int] = 6
+
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        length = values.shape[1] // self.channels
+        return np.tile(_row_means(values.reshape(len(values), length, self.channels))[:, 0], length)
+
+
 def stored_contrast(fields: dict[str, Any]) -> ContrastNormalization:
     """Rebuild the normalisation that a model file describes."""
+    if "channels" in fields:
+        return ChannelNormalization(**fields)
     return (OffsetNormalization if "offset" in fields else ContrastNormalization)(**fields)
 
 

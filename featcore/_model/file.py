@@ -17,11 +17,11 @@ from featcore._model.foreign import CONFIG
 from featcore._model.importing import bare_model, exported_description, exported_tensors
 from featcore._model.recognising import FOLDER_READERS, autoencoder_among, autoencoder_in
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """A model is written in the lowest that holds it.
 
-Version 2 adds ``contrast``, 3 other packages' coders, 4 an imputer, and 5 thresholds and signed units in a network,
-and a contrast's offset.
+Version 2 adds ``contrast``, 3 other packages' coders, 4 an imputer, 5 thresholds and signed units in a network
+and a contrast's offset, and 6 a mean for each channel.
 """
 
 _UNREAD = (".onnx", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".csv", ".txt")

@@ -266,6 +266,11 @@ def recorded_patch_shape(model: Model) -> tuple[tuple[int, ...], int] | None:
     return _area_and_channels(patches)
 
 
+def sample_rate_of(model: Model) -> float | None:
+    """Return the rate of the signals that it was learned from, as their files or the run file gave it."""
+    return model.settings.get("patches", {}).get("sample_rate") or model.settings.get("units", {}).get("sample_rate")
+
+
 def _area_and_channels(patches: dict[str, Any]) -> tuple[tuple[int, ...], int]:
     # The first models were all of photos, and do not record their channels: a third axis is colour.
     channels = patches.get("channels", 3 if len(patches["shape"]) == 3 else 1)

@@ -11,7 +11,7 @@ import featcore
 from featcore._base import InputError
 from featcore._coding import Coder, Layer, Network, SoftThreshold
 from featcore._model.affine import Affine
-from featcore._model.contrast import ContrastNormalization, OffsetNormalization
+from featcore._model.contrast import ChannelNormalization, ContrastNormalization, OffsetNormalization
 from featcore._model.model import Model
 
 _OPSET, _IR_VERSION = 17, 8
@@ -43,7 +43,7 @@ def encoder_graph(model: Model, description: str) -> bytes:
         )
     graph, rows = _Graph(model.atoms.dtype), "rows"
     if model.preprocessing.contrast is not None:
-        rows = _contrast_normalized(graph, rows, model.preprocessing.contrast)
+        rows = _contrast_normalized(graph, rows, model.preprocessing.contrast, model.n_features)
     if model.preprocessing.affine is not None:
         rows = _mapped(graph, rows, model.preprocessing.affine)
     _CODERS[type(model.coder)](graph, rows, model.coder, model.atoms)
@@ -82,9 +82,13 @@ def _ends(model: Model) -> list[tuple[str, int]]:
     return [("rows", model.n_features), ("codes", len(model.atoms))]
 
 
-def _contrast_normalized(graph: _Graph, rows: str, contrast: ContrastNormalization) -> str:
+def _contrast_normalized(graph: _Graph, rows: str, contrast: ContrastNormalization, width: int) -> str:
+    if isinstance(contrast, ChannelNormalization):
+        rows = graph("Reshape", rows, graph.constant(np.array([-1, width // contrast.channels, contrast.channels])))
     for _ in range(2 if contrast.remove_mean else 0):  # the second takes away the first one's rounding
         rows = graph("Sub", rows, graph("ReduceMean", rows, axes=[1]))
+    if isinstance(contrast, ChannelNormalization):
+        rows = graph("Reshape", rows, graph.constant(np.array([-1, width])))
     if contrast.epsilon is None:
         return rows
     energy = graph("Add", graph("ReduceMean", graph("Mul", rows, rows), axes=[1]), contrast.epsilon)

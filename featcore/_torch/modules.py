@@ -170,7 +170,9 @@ class ModelModule(nn.Module):
         """Take away each row's own mean and contrast, if the model does. Returns those too."""
         mean, spread = 0, 1
         for _ in range(2 * self.contrast.get("remove_mean", False)):  # the second takes away the first one's rounding
-            rows, mean = rows - (more := rows.mean(1, keepdim=True)), mean + more
+            by_channel = rows.unflatten(1, (-1, self.contrast.get("channels", 1)))
+            more = by_channel.mean(1, keepdim=True).expand_as(by_channel).flatten(1)
+            rows, mean = rows - more, mean + more
         if (epsilon := self.contrast.get("epsilon")) is not None:
             spread = (rows.square().mean(1, keepdim=True) + epsilon).clamp(min=torch.finfo(rows.dtype).tiny).sqrt()
             rows = rows / (spread + self.contrast.get("offset", 0))

@@ -11,7 +11,7 @@ import numpy as np
 
 from featcore._base import TOO_LARGE, InputError, threaded_map
 from featcore._engine import generator, sample_rows
-from featcore._images.arrays import Box, ChannelAxis, channel_axis_of, read_slice, sliceable, sliced_dtype
+from featcore._images.arrays import Box, ChannelAxis, as_stored, channel_axis_of, read_slice, sliceable, sliced_dtype
 from featcore._images.grid import PatchGrid, tile_shape, tiles
 
 T = TypeVar("T")
@@ -137,7 +137,7 @@ class TiledImage:
             values = np.array(self._stored(self.image, box, read_slice))
             if work:
                 new = work(box, threads) * self._along_channels(self.unit * (self.high > self.low))
-                new = self._as_stored(new + self._along_channels(self.low / 2 + self.high / 2))
+                new = as_stored(new + self._along_channels(self.low / 2 + self.high / 2), self.image_dtype)
                 channels = np.arange(self.copies) if self.copies > 1 else self.channels
                 values[channels] = (
                     np.where(np.isnan(self._values(box)[channels]), new, values[channels]) if self.has_missing else new
@@ -184,10 +184,3 @@ class TiledImage:
 
     def _along_channels(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, *[1] * (len(self.shape) - 1))
-
-    def _as_stored(self, values: np.ndarray) -> np.ndarray:
-        dtype = self.image_dtype
-        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-        values = values if dtype.kind == "f" else np.rint(values)
-        top = float(limits.max)  # which a 64-bit integer's rounds up
-        return np.clip(values, float(limits.min), np.nextafter(top, 0) if top > limits.max else top).astype(dtype)

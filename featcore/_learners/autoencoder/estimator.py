@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import Any, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -91,6 +91,8 @@ class SparseAutoencoder(CodingEstimator):
         A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
     device
         Where it learns and codes, as in `encode`.
+    verbose
+        As for `DictionaryLearning`.
 
     Attributes
     ----------
@@ -117,7 +119,8 @@ class SparseAutoencoder(CodingEstimator):
     _lineage: Mapping[str, Any] = MappingProxyType({})
     """The settings that its model has from ``init``."""
 
-    _has_device, _later_arguments = True, ("nested", "init", "freeze_atoms")
+    _has_device = True
+    _later_arguments: ClassVar = {"nested": None, "init": None, "freeze_atoms": False}
 
     def __init__(
         self,
@@ -148,6 +151,7 @@ class SparseAutoencoder(CodingEstimator):
         sparse_output: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
         device: str = "cpu",
     ) -> None:
         self.n_components = n_components
@@ -176,6 +180,7 @@ class SparseAutoencoder(CodingEstimator):
         self.sparse_output = sparse_output
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
         self.device = device
 
     def check_arguments(self) -> None:

@@ -2,18 +2,18 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from featcore._base import FeatcoreWarning, InputError, construct, serial_blas, warn_of
+from featcore._base import FeatcoreWarning, InputError, ProgressPrinter, construct, serial_blas, warn_of
 from featcore._coding import Coder, PreparedCache, check_coder, encode_lazily
 from featcore._engine import (
     ArrayRows,
@@ -24,6 +24,7 @@ from featcore._engine import (
     Rows,
     Sample,
     State,
+    Watch,
     is_read_in_parts,
     plain_dtypes,
     refuse_masked,
@@ -33,7 +34,7 @@ from featcore._engine import (
 )
 from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
-from featcore._model import Model, prepared_coder, with_cache, with_preprocessing, with_rows
+from featcore._model import Model, hidden_score, prepared_coder, with_cache, with_preprocessing, with_rows
 from featcore._torch import NATIVE
 
 
@@ -117,6 +118,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Reconstruct rows from their sparse or dense codes."""
         return self.to_model().decode(X)
 
+    def hidden_score(self, X: ArrayLike, y: object = None) -> float:
+        """Return minus the error with which it predicts hidden entries of these rows. See `featcore.hidden_score`."""
+        return hidden_score(self, X)
+
     def to_model(self) -> Model:
         """Return what was learned as a `Model`, which needs neither scikit-learn nor this object."""
         check_is_fitted(self)
@@ -174,11 +179,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _cache: PreparedCache | None = None
     """What its models have prepared, if they may share that."""
 
-    _later_arguments: tuple[str, ...] = ()
-    """Those that count only when they are set, so that models and runs without them keep their ids."""
+    _later_arguments: ClassVar[Mapping[str, Any]] = {}
+    """Those that count only if they differ from these defaults, so that earlier models and runs keep their ids."""
 
     _has_device = False
     """Whether it takes the argument ``device``."""
+
+    _has_verbose = False
+    """Whether it takes the argument ``verbose``."""
 
     _in_run = False
     """Whether it is worth some time or memory to keep what a run reports, such as a curve of held-out scores."""
@@ -250,11 +258,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         with rows.working_on(self._device):
             warn_of([self._advice_beforehand(rows)])
             with closing(rows.engine(self.n_jobs)) as engine:
-                return self._fit_on(engine)
+                return self._fit_on(engine, self._printer())
 
-    def _fit_on(
-        self, engine: Engine, watch: Callable[[int, int], None] | None = None, store: CheckpointStore | None = None
-    ) -> Self:
+    def _printer(self) -> Watch | None:
+        """Return what prints the progress, if the argument ``verbose`` asks for that."""
+        verbose = getattr(self, "verbose", 0) if self._has_verbose else 0
+        if not isinstance(verbose, Integral | np.bool_) or int(verbose) < 0:
+            raise InputError(f"verbose must be True, False or a whole number of at least 0, not {verbose!r}")
+        return ProgressPrinter(type(self).__name__, 1.0 if verbose == 1 else 0.0) if verbose else None
+
+    def _fit_on(self, engine: Engine, watch: Watch | None = None, store: CheckpointStore | None = None) -> Self:
         self.check_arguments()
         learner = self.make_learner(engine.rows)
         state = train(learner, engine, watch, store)
@@ -302,8 +315,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _counted_arguments(self) -> dict[str, Any]:
         """Return the arguments that tell one job from another. The device does not, so that work can move."""
         given = self.get_params(deep=False)
-        unset = [name for name in self._later_arguments if given[name] is None or given[name] is False]
-        return {name: value for name, value in given.items() if name not in (*unset, *["device"] * self._has_device)}
+        later = self._later_arguments
+        unset = [
+            name
+            for name in later
+            if (value := given.get(name)) is None or (np.isscalar(value) and value == later[name])
+        ]
+        aside = [*unset, *["device"] * self._has_device, *["verbose"] * self._has_verbose]
+        return {name: value for name, value in given.items() if name not in aside}
 
     def _recorded_arguments(self) -> dict[str, Any]:
         """Return the arguments that a model file records: plain values that bear on the result."""

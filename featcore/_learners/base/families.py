@@ -23,6 +23,8 @@ class LinearEstimator(Estimator):
     """Transforms rows by an affine map."""
 
     _affine: Affine
+    verbose: int = 0
+    _has_verbose = True
 
     def transform(self, X: ArrayLike, *, lazy: bool = False) -> Any:
         """Map (n_samples, n_features) to (n_samples, n_outputs). With ``lazy``, the result is a Dask array."""
@@ -53,7 +55,8 @@ class CodingEstimator(Estimator):
 
     sparse_output: bool
 
-    _uses_validation = True
+    verbose: int = 0
+    _has_verbose = _uses_validation = True
     _unrecorded = ("n_jobs", "sparse_output", "init")
 
     def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None, lazy: bool = False) -> Any:

@@ -1,14 +1,13 @@
 """How a run drives an estimator. These functions are all that the pipeline knows of any learner."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from featcore._base import InputError
 from featcore._coding import Coder
-from featcore._engine import CheckpointStore, Engine, Rows, Sample, WithValidation
+from featcore._engine import CheckpointStore, Engine, Rows, Sample, Watch, WithValidation
 from featcore._learners.base.estimator import Estimator, LearnerTraits
 from featcore._learners.base.footprint import Footprint
 from featcore._learners.base.registry import LEARNERS
@@ -73,9 +72,7 @@ def footprint_of(estimator: Estimator, learner: Any, rows: Rows) -> Footprint:
     return estimator._footprint(learner, rows)
 
 
-def fit_in_run(
-    estimator: Estimator, engine: Engine, watch: Callable[[int, int], None], store: CheckpointStore
-) -> TrainingSummary:
+def fit_in_run(estimator: Estimator, engine: Engine, watch: Watch, store: CheckpointStore) -> TrainingSummary:
     """Fit an estimator on an engine's rows. ``watch`` hears the progress, and ``store`` keeps each step's state."""
     estimator._in_run = True
     estimator._fit_on(engine, watch, store)

@@ -80,6 +80,9 @@ class FullBatchLbfgs:
         left = sum(self._stages[now.stage :]) * max(min(self.max_iter - len(now.history), 20), 1)
         return now.seen, now.seen + left  # a guess: nobody knows how many iterations it will take
 
+    def latest_objective(self, state: State) -> float | None:
+        return state["history"][-1, 1] if len(state["history"]) else None
+
     def step(self, engine: Engine, state: State) -> State:
         now, sample = LbfgsState.of(state), self.sample
         size = self._stages[now.stage]

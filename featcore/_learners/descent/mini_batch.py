@@ -99,6 +99,9 @@ class MiniBatchAdam:
     def progress(self, state: State) -> tuple[int, int]:
         return min(int(state["seen"]), int(state["end"])), int(state["end"])
 
+    def latest_objective(self, state: State) -> float | None:
+        return state["history"][-1, 1] if len(state["history"]) else None
+
     def step(self, engine: Engine, state: State) -> State:
         sample, now = self.sample, AdamState.of(state)
         if sample.is_whole:

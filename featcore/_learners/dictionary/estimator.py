@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ from featcore._learners.dictionary import memory
 from featcore._learners.dictionary.gradient_statistics import MAX_QUADRATIC_ATOMS
 from featcore._learners.dictionary.initial_atoms import dct
 from featcore._learners.dictionary.learner import DictionaryLearner
+from featcore._learners.dictionary.restarts import Restarts, best_start, disagreement_message
 from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
 from featcore._learners.dictionary.schedule import Schedule
 from featcore._model import Model, load
@@ -62,6 +63,9 @@ class DictionaryLearning(CodingEstimator):
         For the constrained update: keep every entry of the atoms at or above zero.
     init
         ``"rows"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
+    n_init
+        Learn so many times, each from other rows, and keep the atoms with the lowest held-out objective. It warns if
+        the starts found different atoms. A stream, and a warm start, go on from one dictionary.
     max_epochs
         The most passes over the rows. A fraction is allowed.
     batch_size
@@ -79,6 +83,8 @@ class DictionaryLearning(CodingEstimator):
         A seed, and a number of threads (all cores by default). The atoms do not depend on ``n_jobs``.
     device
         Where it learns and codes, as in `encode`.
+    verbose
+        With 1, `fit` prints its progress, the objective and the time left once a second; with 2, after every step.
 
     Attributes
     ----------
@@ -90,9 +96,13 @@ class DictionaryLearning(CodingEstimator):
         For the start and each epoch: ``held_out_rows`` seen and the ``held_out_objective``.
     n_components_, n_iter_, n_replaced_ : int
         Atoms, steps taken, and atoms replaced or split.
+    init_objectives_, init_agreement_ : (n_init,)
+        For each start: its held-out objective, and the share of the kept atoms that it found too.
     """
 
+    n_init: int = 1
     _has_device = True
+    _later_arguments: ClassVar = {"n_init": 1}
 
     def __init__(
         self,
@@ -104,6 +114,7 @@ class DictionaryLearning(CodingEstimator):
         max_norm: ArrayLike = 1.0,
         positive_atoms: bool = False,
         init: Any = "rows",
+        n_init: int = 1,
         max_epochs: float = 100,
         batch_size: int | Literal["auto", "full"] = "auto",
         tol: float | None = 1e-3,
@@ -112,6 +123,7 @@ class DictionaryLearning(CodingEstimator):
         sparse_output: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
         device: str = "cpu",
     ) -> None:
         self.n_components = n_components
@@ -121,6 +133,7 @@ class DictionaryLearning(CodingEstimator):
         self.max_norm = max_norm
         self.positive_atoms = positive_atoms
         self.init = init
+        self.n_init = n_init
         self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.tol = tol
@@ -129,6 +142,7 @@ class DictionaryLearning(CodingEstimator):
         self.sparse_output = sparse_output
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
         self.device = device
 
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
@@ -142,7 +156,9 @@ class DictionaryLearning(CodingEstimator):
         rows = self._rows(X, reset=not fitted, mask=mask)
         if rows.shape[0] == 0:
             return self
-        learner = self.make_learner(rows, self._seed if fitted else None)
+        if self.n_init > 1 and not fitted:
+            raise InputError("a stream is seen only once, so it has one start; use fit for n_init, or leave it out")
+        learner = self._one_start(rows, self._seed if fitted else None)
         if self.update == "ksvd":
             raise InputError("update='ksvd' needs all rows at once, so it cannot learn from a stream")
         if fitted and learner.schedule.n_atoms != self.n_components_:
@@ -164,14 +180,19 @@ class DictionaryLearning(CodingEstimator):
         check_coder(coder)
         return coder
 
-    def make_learner(self, rows: Rows, seed: int | None = None) -> DictionaryLearner:
+    def make_learner(self, rows: Rows) -> DictionaryLearner | Restarts:
+        learner = self._one_start(rows)
+        return learner if self.n_init == 1 else Restarts(learner, int(self.n_init))
+
+    def _one_start(self, rows: Rows, seed: int | None = None) -> DictionaryLearner:
         if rows.shape[0] == 0:
             raise InputError("there is nothing to learn from: there are no rows")
         given = self._given_atoms(rows.shape[1])
         n_atoms = int(self.n_components or (rows.shape[1] if given is None else len(given)))
         self._check_size(n_atoms)
         if n_atoms > MAX_SQUARE:
-            check_own_memory(_COPIES * 8 * n_atoms * rows.shape[1], f"{n_atoms:,} atoms of {rows.shape[1]:,} features")
+            copies = _COPIES + 2 * (self.n_init - 1)
+            check_own_memory(copies * 8 * n_atoms * rows.shape[1], f"{n_atoms:,} atoms of {rows.shape[1]:,} features")
         if given is not None and len(given) != n_atoms:
             raise InputError(f"init has {len(given)} atoms, but n_components is {n_atoms}")
         if isinstance(self.init, str) and self.init == "dct":
@@ -200,19 +221,23 @@ class DictionaryLearning(CodingEstimator):
 
     def continue_from(self, model: Model, replace_atoms: bool) -> None:
         self._start_from(model)
+        self.n_init = 1
         self.init, self.replace_atoms, coder = model.atoms, replace_atoms, self._given_coder()
         if coder._open_arguments and type(model.coder) is type(coder):
             settled = model.coder._arguments()
             self.coder = dataclasses.replace(coder, **{name: settled[name] for name in coder._open_arguments})
 
-    def memory_needed(self, learner: DictionaryLearner, rows: Rows) -> int:
-        return memory.shared_bytes(learner, rows)
+    def memory_needed(self, learner: DictionaryLearner | Restarts, rows: Rows) -> int:
+        return memory.shared_bytes(_first_start(learner), rows)
 
-    def _footprint(self, learner: DictionaryLearner, rows: Rows) -> Footprint:
-        return memory.footprint(learner, rows)
+    def _footprint(self, learner: DictionaryLearner | Restarts, rows: Rows) -> Footprint:
+        return memory.footprint(_first_start(learner), rows)
 
     def check_arguments(self) -> None:
         check_count("n_components", self.n_components, optional=True)
+        check_count("n_init", self.n_init)
+        if self.n_init > 1 and not (isinstance(self.init, str) and self.init == "rows"):
+            raise InputError("n_init needs init='rows', since any other init is the same for every start")
         check_choice("update", self.update, ("constrained", "ridge", "ksvd"))
         check_number("ridge", self.ridge)
         check_number("max_epochs", self.max_epochs, zero=False)
@@ -281,7 +306,9 @@ class DictionaryLearning(CodingEstimator):
             raise InputError(f"init must have the shape (n_components, {n_features}), not {atoms.shape}")
         return checked(atoms, np.dtype(np.float64), "init", 0)
 
-    def set_fitted(self, learner: DictionaryLearner, state: State, rows: Rows) -> None:
+    def set_fitted(self, learner: DictionaryLearner | Restarts, state: State, rows: Rows) -> None:
+        states, learner = learner.states(state) if isinstance(learner, Restarts) else [state], _first_start(learner)
+        state, self.init_objectives_, self.init_agreement_ = best_start(states, learner.rules.coder._is_signed)
         now = DictionaryState.of(state)
         self._state, self._seed, self._cache = state, learner.schedule.seed, PreparedCache()
         self.components_ = to_host(now.atoms.astype(rows.dtype))
@@ -290,8 +317,9 @@ class DictionaryLearning(CodingEstimator):
         names = "rows", "objective", "n_nonzero", "held_out_rows", "held_out_objective"
         self.history_ = dict(zip(names, [*now.steps.T, *now.scores.T], strict=True))
 
-    def advice(self, learner: DictionaryLearner, state: State, engine: Engine) -> list[str | None]:
-        return learner.advice(engine, state)
+    def advice(self, learner: DictionaryLearner | Restarts, state: State, engine: Engine) -> list[str | None]:
+        disagreement = disagreement_message(self.init_objectives_, self.init_agreement_)
+        return [*_first_start(learner).advice(engine, self._state), disagreement]
 
     def make_model(self) -> Model:
         return Model(self.components_, self.coder_)
@@ -309,3 +337,7 @@ class DictionaryLearning(CodingEstimator):
             seeks_sparse_atoms=True,
             reconstructs=not isinstance(model.coder, SoftThreshold),
         )
+
+
+def _first_start(learner: DictionaryLearner | Restarts) -> DictionaryLearner:
+    return learner.learner if isinstance(learner, Restarts) else learner

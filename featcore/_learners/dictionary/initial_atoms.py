@@ -7,11 +7,15 @@ import numpy as np
 from featcore._engine import generator
 
 
-def from_rows(rows: np.ndarray, n_atoms: int, seed: int) -> np.ndarray:
-    """Take as atoms some of the rows that are not blank, and noise if there are too few."""
+def from_rows(rows: np.ndarray, n_atoms: int, seed: int, attempt: int = 0) -> np.ndarray:
+    """Take as atoms some of the rows that are not blank, and noise if there are too few.
+
+    The first ``attempt`` takes the first rows, and each later one others.
+    """
+    order = generator(seed, "attempt", attempt).permutation(len(rows)) if attempt else np.arange(len(rows))
     atoms, found = np.empty((n_atoms, rows.shape[1])), 0
     for start in range(0, len(rows), 1_024):
-        some = np.nan_to_num(rows[start : start + 1_024])
+        some = np.nan_to_num(rows[order[start : start + 1_024]])
         some = some[some.any(axis=1)][: n_atoms - found]
         atoms[found : found + len(some)] = some
         found += len(some)

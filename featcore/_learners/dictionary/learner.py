@@ -42,6 +42,7 @@ class DictionaryLearner:
     schedule: Schedule
     tol: float | None
     in_run: bool = False  # whether held-out rows are also scored each time the rows seen have doubled
+    attempt: int = 0  # among several, each takes other rows as its first atoms
 
     @property
     def sample(self) -> Sample:
@@ -57,6 +58,11 @@ class DictionaryLearner:
     def progress(self, state: State) -> tuple[int, int]:
         now = DictionaryState.of(state)
         return now.seen, now.seen if self._finished(now) else self.schedule.planned
+
+    def latest_objective(self, state: State) -> float:
+        """Return that of the held-out rows, or of the last step's rows if that step came after their scoring."""
+        steps, scores = state["steps"], state["scores"]
+        return steps[-1, 1] if len(steps) and steps[-1, 0] > scores[-1, 0] else scores[-1, 1]
 
     def step(self, engine: Engine, state: State) -> State:
         now, plan = DictionaryState.of(state), self.schedule
@@ -136,7 +142,7 @@ class DictionaryLearner:
     def _begin(self, sample: np.ndarray, threads: int) -> State:
         rows = sample[self.schedule.sample.n_held :]
         _refuse_blank(rows, "training" if self.schedule.sample.is_whole else "sampled")
-        now = self.rules.begin(rows, self.schedule.seed)
+        now = self.rules.begin(rows, self.schedule.seed, self.attempt)
         if not self._shares_checks:
             self._judge(now, RowsAtHand(sample, threads))
         return now.state()

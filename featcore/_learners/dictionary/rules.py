@@ -79,10 +79,10 @@ class UpdateRules:
     has_missing: bool
     diagonal: bool = False  # whether the statistics are `GradientStatistics`
 
-    def begin(self, rows: np.ndarray, seed: int) -> DictionaryState:
-        """Start from shuffled rows."""
+    def begin(self, rows: np.ndarray, seed: int, attempt: int = 0) -> DictionaryState:
+        """Start from shuffled rows. A later ``attempt`` takes others as its atoms, and settles the coder alike."""
         n_atoms = len(self.bounds)
-        atoms = from_rows(rows, n_atoms, seed) if self.init is None else self.init
+        atoms = from_rows(rows, n_atoms, seed, attempt) if self.init is None else self.init
         return DictionaryState(
             atoms=self._feasible(atoms, self.bounds, keep_norms=self.init is not None and self._free_norms),
             A=np.zeros(n_atoms if self.diagonal else (n_atoms, n_atoms)),

@@ -54,6 +54,8 @@ class ICA(LinearEstimator):
         that is 1e-5, or 1e-4 for rows too many to keep at hand, where each iteration reads them all again.
     random_state, n_jobs
         A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+    verbose
+        As for `DictionaryLearning`.
 
     Attributes
     ----------
@@ -82,6 +84,7 @@ class ICA(LinearEstimator):
         tol: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.n_components = n_components
         self.solver = solver
@@ -91,6 +94,7 @@ class ICA(LinearEstimator):
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def check_arguments(self) -> None:
         check_choice("solver", self.solver, ("picard", "gradient"))

@@ -42,6 +42,8 @@ class RICA(LinearEstimator):
         It stops when ten iterations lower the objective by less than this share.
     random_state, n_jobs
         A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+    verbose
+        As for `DictionaryLearning`.
 
     Attributes
     ----------
@@ -66,6 +68,7 @@ class RICA(LinearEstimator):
         tol: float = 1e-4,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.n_components = n_components
         self.alpha = alpha
@@ -74,6 +77,7 @@ class RICA(LinearEstimator):
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def check_arguments(self) -> None:
         check_count("n_components", self.n_components, optional=True)

@@ -39,6 +39,8 @@ class PCA(CovarianceEstimator):
         Threads; all cores by default. The result does not depend on it.
     device
         Where the covariance is summed, as in `encode`.
+    verbose
+        As for `DictionaryLearning`.
 
     Attributes
     ----------
@@ -63,6 +65,7 @@ class PCA(CovarianceEstimator):
         ddof: int = 1,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
         device: str = "cpu",
     ) -> None:
         self.n_components = n_components
@@ -70,6 +73,7 @@ class PCA(CovarianceEstimator):
         self.ddof = ddof
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
         self.device = device
 
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:

@@ -39,6 +39,8 @@ class Whitening(CovarianceEstimator):
         As for `PCA`.
     device
         Where the covariance is summed, as in `encode`.
+    verbose
+        As for `DictionaryLearning`.
 
     Attributes
     ----------
@@ -63,6 +65,7 @@ class Whitening(CovarianceEstimator):
         ddof: int = 1,
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
         device: str = "cpu",
     ) -> None:
         self.method = method
@@ -72,6 +75,7 @@ class Whitening(CovarianceEstimator):
         self.ddof = ddof
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
         self.device = device
 
     @property

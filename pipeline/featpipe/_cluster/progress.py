@@ -11,44 +11,58 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from featcore._base import FeatcoreWarning
+from featcore._base import FeatcoreWarning, ProgressText
 from featpipe._base import SourceChangedError, log
 
 _LINE_SECONDS = 10
 
 
 class ProgressMeter:
-    """Shows one stage's progress."""
+    """Shows one stage's progress. A stage may have several parts, each with its own count and unit."""
 
     def __init__(self, name: str, bar: Progress) -> None:
-        self._name, self._bar, self._task = name, bar, bar.add_task(name, total=None)
-        self._done = self._total = 0
+        self._name, self._bar, self._task = name, bar, bar.add_task(name, total=None, unit="", outlook="")
+        self._text = ProgressText()
 
     @classmethod
     def hidden(cls) -> "ProgressMeter":
         return cls("", Progress(disable=True))
 
-    def set(self, done: int, total: int) -> None:
-        self._done, self._total = min(done, total), total
-        self._bar.update(self._task, completed=self._done, total=total)
+    def begin(self, total: int, unit: str) -> None:
+        """Start a part of the stage. ``unit`` says what is counted, such as ``"rows coded"``."""
+        self._text = ProgressText(unit)
+        self.set(0, total)
+
+    def set(self, done: int, total: int, objective: float | None = None) -> None:
+        (text := self._text).update(done, total, objective)
+        outlook = ", ".join(text.outlook(text.first_total))
+        self._bar.update(self._task, completed=text.done, total=total, unit=text.unit, outlook=outlook)
+
+    def advance(self, amount: int) -> None:
+        self.set(self._text.done + amount, self._text.total)
 
     def log_until(self, ended: threading.Event) -> None:
         """Log the progress every few seconds, so that a stage which has stalled shows as one."""
         while not ended.wait(_LINE_SECONDS):
-            share = 100 * self._done // max(self._total, 1)
-            log.info(
-                "%s: %s", self._name, f"{self._done:,} of {self._total:,} ({share}%)" if self._total else "working"
-            )
+            log.info("%s: %s", self._name, self._text.next_line())
 
-    def advance(self, amount: int) -> None:
-        self.set(self._done + amount, self._total)
+    def conclusion(self) -> str:
+        """Word the last objective, and a total that was not the planned one."""
+        return "".join(f", {part}" for part in self._text.outlook(self._text.first_total))
 
 
 @contextmanager
 def stage_meter(name: str) -> Iterator[ProgressMeter]:
     """Show a stage's start, its progress and its end."""
     shown = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
-    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(20),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[unit]}"),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[outlook]}"),
+    )
     if not shown:
         log.info("%s: started", name)
     start = time.monotonic()
@@ -61,7 +75,7 @@ def stage_meter(name: str) -> Iterator[ProgressMeter]:
             yield meter
         finally:
             ended.set()
-    log.info("%s: done in %.1f s", name, time.monotonic() - start)
+    log.info("%s: done in %.1f s%s", name, time.monotonic() - start, meter.conclusion())
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 from .encoding import encode
 from .history import rollback, verify, versions
-from .images import denoise, features, inpaint
+from .images import denoise, features, inpaint, maps
 from .init import suggest
 from .inspecting import inspect_path
 from .patches import write_patches
@@ -13,6 +13,7 @@ __all__ = [
     "features",
     "inpaint",
     "inspect_path",
+    "maps",
     "open_rows",
     "report",
     "rollback",

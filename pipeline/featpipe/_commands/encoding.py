@@ -41,7 +41,7 @@ def encode(
 
     ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
     are as for `run`, or ``scheduler`` is the address of a cluster. Files are read, and cut into patches, as
-    the run file ``settings`` says, if there is one; the last three arguments are three of its keys.
+    the run file ``settings`` says, or else as the model's run did; the last three arguments are three of its keys.
     """
     store = _files.real(_files.absolute(output))
     given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
@@ -54,7 +54,7 @@ def encode(
             with limiting_gram(checked.gram_limit):
                 warn_of([slow_message(given.model.coder, len(given.model.atoms), rows)])
             with shown_stage(checked, "coding") as context:
-                context.progress.set(0, rows.shape[0])
+                context.progress.begin(rows.shape[0], "rows")
                 totals = code_all(context, given.model, rows, codes, None)
         dataset.files.save(codes)
         if given.cuts_patches:

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from featcore import _files
 from featcore._base import InputError, withholding
 from featcore._coding import package_of_coder
 from featcore._engine import Rows
-from featcore._model import Model, as_model, check_rows, patch_mismatch, takes_missing
+from featcore._model import Model, check_rows, patch_mismatch, takes_missing
 from featpipe._cluster import Workers, check_workers, shown_stage
+from featpipe._commands.trained_model import TrainedModel
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
 from featpipe._data import (
     Dataset,
@@ -27,7 +29,7 @@ from featpipe._data import (
     shards_of,
 )
 from featpipe._scoring import warn_of_outliers
-from featpipe._storage import SourceState, blaming_changes, metrics_beside
+from featpipe._storage import SourceState, blaming_changes
 from featpipe._versions import treats_contrast_alike
 
 ROWS = "rows"
@@ -52,16 +54,27 @@ class ModelAndRows:
         allow_missing_chunks: bool,
     ) -> Self:
         """Load the model, read the first headers, and refuse rows that the model cannot code."""
-        loaded = as_model(model)
-        metrics = metrics_beside(_files.absolute(model), loaded.id) if isinstance(model, str | os.PathLike) else {}
-        keys = None if settings is None else as_settings(settings)
+        trained, entry = TrainedModel.open(model), _files.absolute(source)
+        refusals = []
+        for keys in _ways_to_read(trained, entry) if settings is None else [as_settings(settings)]:
+            try:
+                return cls._read_by(trained, entry, keys, mask_nan, allow_missing_chunks)
+            except InputError as error:
+                refusals.append(error)
+        raise refusals[0]
+
+    @classmethod
+    def _read_by(
+        cls, trained: TrainedModel, source: str, keys: Settings | None, mask_nan: bool, allow_missing_chunks: bool
+    ) -> Self:
+        loaded, metrics = trained.model, trained.metrics
         options, dtype = read_settings(keys) if keys else (ReadOptions(), loaded.atoms.dtype)
         options = replace(
             options,
             mask_nan=options.mask_nan or bool(mask_nan),
             allow_missing_chunks=options.allow_missing_chunks or bool(allow_missing_chunks),
         )
-        found = shards_of(_find(_files.absolute(source), keys), options)
+        found = shards_of(_find(source, keys), options)
         with blaming_changes([state := found.state()]):
             reading = ReadSettings(options, np.result_type(dtype, loaded.atoms))
             try:
@@ -70,7 +83,8 @@ class ModelAndRows:
                 if keys or error.may_be_masked or not (flat := _flattened(found, reading, loaded)):
                     raise
                 rows = flat
-        if columns := loaded.columns or metrics.get("source", {}).get("columns"):  # an older model has only those
+        names = loaded.settings.get("patches", {}).get("channel_names") if isinstance(rows, PatchInput) else None
+        if columns := names or loaded.columns or metrics.get("source", {}).get("columns"):  # all that an older one has
             rows = rows.in_column_order(columns, "the model's source")
         given = cls(loaded, metrics, keys, rows, state)
         if rows.planned_rows:
@@ -108,6 +122,37 @@ class ModelAndRows:
             )
 
 
+def _ways_to_read(trained: TrainedModel, entry: str) -> list[Settings | None]:
+    """List the keys to read a source by without a run file, in the order to try them. None takes its rows as they are.
+
+    The run's own keys come first for its own files, and for what cannot be rows as it is. Other files may have been
+    prepared since, and a key such as ``skip_lines`` would then drop rows without a word.
+    """
+    own, summary = trained.reading, trained.metrics.get("source", {})
+    patches = trained.patches or trained.patches_by_shape()
+    if patches and not _holds_rows(entry):
+        base = own.model_dump(include={"seed", "dtype", "array", "mask_nan"}) if own and trained.patches else {}
+        return [Settings(source=entry, output=entry, patches=patches, **base)]
+    if own is None or (own.patches and not trained.patches):
+        return [None]
+    if _is_among(entry, own) or own.rows.flatten:
+        return [own, None]
+    # Rows of the wrong width must not pass for an image, unless the run's images were arrays too.
+    return [None] if summary.get("photos") or summary.get("sample_rate") else [None, own]
+
+
+def _holds_rows(entry: str) -> bool:
+    """Say whether a source may be rows, which photos and sound are not. Any other fault is left to be found again."""
+    with suppress(InputError):
+        files = find_source([entry], True, "").files
+        return not any(file.reader and file.reader.family in ("photos", "sound") for file in files)
+    return True
+
+
+def _is_among(entry: str, settings: Settings) -> bool:
+    return any(f"{entry}/".startswith(f"{own}/") or fnmatchcase(entry, own) for own in settings.source)
+
+
 def _find(entry: str, settings: Settings | None) -> Source:
     if settings and settings.patches:
         return find_source([entry], True, "to use its rows as they are, take out the [patches] section")
@@ -120,7 +165,7 @@ def _ready_rows(
 ) -> Input | None:
     """Open patches that were cut elsewhere: arrays as wide as the model's rows, other than the run file's source."""
     entry = _files.absolute(source)
-    if settings and settings.patches and not any(f"{entry}/".startswith(f"{own}/") for own in settings.source):
+    if settings and settings.patches and not _is_among(entry, settings):
         with suppress(InputError):
             rows = RowInput.open(find_source([entry], False, ""), reading, None)
             return rows if rows.planned_rows and rows.planned_rows.shape[1] == model.n_features else None

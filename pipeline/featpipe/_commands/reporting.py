@@ -52,7 +52,7 @@ def report(
         checked, dataset = given.load(unchecked, folder)
         with shown_stage(checked, "report") as context:
             usual, outliers = _without_outliers(context, rows := dataset.rows, given.settings)
-            context.progress.set(0, rows.shape[0] + usual.shape[0] * (usual is not rows))
+            context.progress.begin(rows.shape[0] + usual.shape[0] * (usual is not rows), "rows")
             totals = of_usual = code_all(context, loaded, rows, None, Sample.to_score(rows.shape, 0), noting=True)
             if usual is not rows:
                 of_usual = code_all(context, loaded, usual, None, Sample.to_score(usual.shape, 0), name="scores")

@@ -1,5 +1,5 @@
 from .reading import ReadOptions, ReadSettings
-from .sections import Gate, Patches, Slurm, in_section
+from .sections import Gate, Patches, Slurm, Units, in_section
 from .settings import (
     Settings,
     as_settings,
@@ -9,6 +9,7 @@ from .settings import (
     output_named_in,
     read_settings,
     refused_settings,
+    units_of,
     whitening_of,
 )
 
@@ -19,6 +20,7 @@ __all__ = [
     "ReadSettings",
     "Settings",
     "Slurm",
+    "Units",
     "as_settings",
     "extensions_of",
     "in_section",
@@ -27,5 +29,6 @@ __all__ = [
     "output_named_in",
     "read_settings",
     "refused_settings",
+    "units_of",
     "whitening_of",
 ]

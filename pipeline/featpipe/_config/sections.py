@@ -1,5 +1,6 @@
 """The sections of a run file that are not an estimator's own arguments."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,18 @@ def _one_or_several(value: Any) -> Any:
     return each if isinstance(value, tuple) else value
 
 
+def _mean_removal(value: Any) -> Any:
+    if type(value) is not bool and value != "channels":
+        raise PydanticCustomError("mean", 'Input should be true, false or "channels"')
+    return value
+
+
+def _rate(value: Any) -> Any:
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise PydanticCustomError("rate", "Input should be a number above 0")
+    return value
+
+
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 Locations = Annotated[list[Location], Field(min_length=1), BeforeValidator(_listed)]
 PatchLengths = Annotated[int | list[int], BeforeValidator(_lengths)]
@@ -59,7 +72,7 @@ class Patches(Section):
     color: bool | None = None
     channel_axis: Name | None = None
     keep_blank: bool = False
-    remove_mean: bool = False
+    remove_mean: Annotated[bool | Literal["channels"], BeforeValidator(_mean_removal)] = False
     normalize_contrast: bool = False
     contrast_epsilon: float | None = Field(default=None, ge=0)
 
@@ -83,6 +96,16 @@ class RowKeys(Section):
         if value and not info.data.get("flatten", True):
             raise PydanticCustomError("flatten", "Input should be left out unless flatten = true")
         return value
+
+
+class Units(Section):
+    """Says what files leave unsaid. It changes no atom: the model keeps it, for the axes of pictures and for times."""
+
+    sample_rate: Annotated[int | float, BeforeValidator(_rate)] | None = None
+    channels: Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)] | None = None
+    values: str | None = None
+    band_name: str | None = None
+    bands: Annotated[list[float], Field(min_length=2)] | None = None
 
 
 class Csv(Section):
@@ -135,6 +158,7 @@ SECTIONS: dict[str, type[Section]] = {
     "patches": Patches,
     "rows": RowKeys,
     "csv": Csv,
+    "units": Units,
     "validation": Validation,
     "gate": Gate,
     "warm_start": WarmStart,

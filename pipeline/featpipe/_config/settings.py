@@ -37,6 +37,7 @@ from featpipe._config.sections import (
     RowKeys,
     Section,
     Slurm,
+    Units,
     Validation,
     WarmStart,
     in_section,
@@ -63,6 +64,7 @@ class Settings(Section):
     patches: Patches | None = None
     rows: RowKeys = RowKeys()
     csv: Csv = Csv()
+    units: Units | None = None
     validation: Validation | None = None
     whitening: dict[str, Any] | None = None
     learner: dict[str, Any] = Field(default_factory=dict)
@@ -172,6 +174,12 @@ def read_settings(settings: Settings) -> ReadSettings:
     keys = settings.model_dump(include={"array", "mask_nan", "allow_missing_chunks", "skip_unreadable"})
     keys |= settings.rows.model_dump(exclude={"norm_ratio"}) | settings.csv.model_dump()
     return ReadSettings(ReadOptions(**keys), np.dtype(settings.dtype))
+
+
+def units_of(settings: Settings) -> dict[str, Any]:
+    """Return the given keys of ``[units]``, as a section of a model's settings."""
+    keys = settings.units.model_dump(exclude_none=True) if settings.units else {}
+    return {"units": keys} if keys else {}
 
 
 def whitening_of(settings: Settings) -> Whitening | None:

@@ -88,9 +88,7 @@ def _train(plan: RunPlan, runner: StageRunner, dataset: Dataset, split: Split) -
     if plan.start:
         preprocessing = plan.start.model.preprocessing
     elif spec := dataset.patch_spec:
-        preprocessing = Preprocessing(
-            runner.run(None, settle_contrast, split.training, spec.patches, plan.settings.seed)
-        )
+        preprocessing = Preprocessing(runner.run(None, settle_contrast, split.training, spec, plan.settings.seed))
 
     normalized = Preprocessing(preprocessing.contrast).view(split.training)
     if plan.whitening:

@@ -11,7 +11,7 @@ from featcore._coding import PreparedCoder, concatenate_codes, limiting_gram, ta
 from featcore._engine import Rows, Sample, all_blocks, block_rows, merge_tree
 from featcore._kernels import CUT_SHORT, CodeBatch
 from featcore._learners import Moments
-from featcore._model import ContrastNormalization, Model, prepared_coder, preprocessed
+from featcore._model import Model, prepared_coder, preprocessed
 from featpipe._cluster import StageContext, run_resumable
 from featpipe._data import ShardRows
 from featpipe._scoring.memory import coding_memory, piece_blocks, scored_rows
@@ -173,9 +173,7 @@ def _scores(
     scored = to_csr(codes, len(model.atoms)).astype(np.float64)
     decoded = model.decode(scored, like=raw)
     raw = np.where(np.isnan(raw), decoded, raw)  # a missing value has no error
-    removes_mean = (
-        model.preprocessing.contrast is not None and model.preprocessing.contrast.remove_mean
-    )  # which is not the atoms' merit
+    contrast = model.preprocessing.contrast  # a row's own mean is not the atoms' merit
     return CodingTotals(
         n_coded=0,
         n_empty=0,
@@ -184,5 +182,5 @@ def _scores(
         n_nonzero=scored.nnz,
         error=float(np.square(raw - decoded).sum()),
         objective=coder.objective(prepared, scored),
-        moments=Moments.of(ContrastNormalization(True, None).apply(raw) if removes_mean else raw, diagonal=True),
+        moments=Moments.of(contrast.without_scaling().apply(raw) if contrast else raw, diagonal=True),
     )

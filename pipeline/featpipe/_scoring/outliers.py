@@ -26,6 +26,6 @@ def _sampled_norms(sample: Sample, rows: np.ndarray, start: int) -> list[np.ndar
 
 def warn_of_outliers(context: StageContext, rows: Rows, norm_range: tuple[float, float]) -> None:
     """Read all rows, and warn of those whose norm is outside the range that a model trained on."""
-    context.progress.set(0, rows.shape[0])
+    context.progress.begin(rows.shape[0], "rows")
     count = DaskEngine(context, rows).reduce(partial(count_outliers, norm_range))
     warn_of([outlier_message(norm_range, count, rows.shape[0])])

@@ -118,7 +118,7 @@ def compare_parts(
     size = context.workers.group_size(len(samples), 64)
     groups = [samples[start : start + size] for start in range(0, len(samples), size)]
     calls = [partial(_measure_parts, rows, taken, group) for group in groups]
-    context.progress.set(0, len(samples))
+    context.progress.begin(len(samples), "samples")
     results = context.each(
         "comparing", calls, list(map(len, groups)), baseline, prepared_coder(baseline.version.model, rows)
     )
@@ -190,7 +190,7 @@ def _error_growth(baseline: Baseline, model: Model, coder: PreparedCoder, raw: n
     decoded = model.decode(codes.astype(np.float64), like=raw)
     filled, contrast = np.where(np.isnan(raw), decoded, raw), model.preprocessing.contrast
     errors = np.square(filled - decoded).sum(axis=1)
-    varying = ContrastNormalization(bool(contrast and contrast.remove_mean), None).apply(filled)
+    varying = contrast.without_scaling().apply(filled) if contrast else filled
     # A file of one class varies little about its own mean, and is not fitted worse for that.
     variance = max(varying.var(axis=0).sum(), baseline.variance)
     error = max(errors.mean() - _STANDARD_ERRORS * errors.std() / np.sqrt(len(errors)), 0)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from featcore._base import Hint, InputError, MissingEntryError, add_context, add_hint
 from featcore._learners import DEFAULT_LEARNER, Estimator, recorded_arguments
-from featcore._model import Model, from_file, patch_mismatch, with_rows
+from featcore._model import ChannelNormalization, Model, from_file, patch_mismatch, recorded_patch_shape, with_rows
 from featpipe._base import abbreviate
 from featpipe._config import Patches, Settings, learner_method, whitening_of
 from featpipe._versions.folders import Version, VersionFolders, model_in
@@ -78,6 +78,10 @@ def treats_contrast_alike(model: Model, patches: Patches, only_given: bool = Fal
     epsilon = contrast.epsilon if contrast else None
     own = {"remove_mean": bool(contrast and contrast.remove_mean), "normalize_contrast": epsilon is not None}
     wanted = patches.model_dump(include=set(own), exclude_unset=only_given)
+    has_means = own["remove_mean"] and wanted.get("remove_mean") and (recorded_patch_shape(model) or ((), 1))[1] > 1
+    if has_means and (patches.remove_mean == "channels") != isinstance(contrast, ChannelNormalization):
+        return False
+    wanted = {key: bool(value) for key, value in wanted.items()}
     return wanted.items() <= own.items() and patches.contrast_epsilon in (None, epsilon)
 
 

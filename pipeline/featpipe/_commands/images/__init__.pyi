@@ -1,4 +1,6 @@
+from .cut_image import CutImage
 from .feature_table import features
+from .map_files import maps
 from .restore import denoise, inpaint
 
-__all__ = ["denoise", "features", "inpaint"]
+__all__ = ["CutImage", "denoise", "features", "inpaint", "maps"]

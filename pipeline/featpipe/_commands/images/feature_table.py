@@ -23,7 +23,7 @@ from featcore._images import (
 )
 from featcore._model import as_model
 from featpipe._base import abbreviate
-from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture
+from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture, suited_to
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, PathsOrUrls, image_tasks
 from featpipe._commands.images.patch_axes import fitted_extractor
 from featpipe._commands.images.writing import new_file
@@ -93,17 +93,13 @@ def _suited(
     tasks: ImageTasks, options: ReadOptions, plan: FeatureExtractor, channel_axis: ChannelAxis
 ) -> tuple[list[StoredArray], int]:
     """Find the images that give a row, and its width, from their headers."""
-    found, rate = [], plan.model.settings.get("patches", {}).get("sample_rate")
+    found = []
     alike: dict[object, tuple[FeatureExtractor, InputImage]] = {}
-    headers = tasks.headers()
+    headers = [suited_to(plan.model, stored) for stored in tasks.headers()]
     first = next((stored for stored in headers if stored.channel_names), None)
     if first and plan.model.settings.get("patches", {}).get("channels") != 1:
         headers = [stored.in_channel_order(first.channel_names, first.path) for stored in headers]
     for stored in headers:
-        if rate and (found_rate := stored.sample_rate or rate) != rate:
-            raise InputError(
-                f"the model was learned at {rate:,} Hz, and {stored.path} has {found_rate:,} Hz; resample it"
-            )
         try:
             given = channel_axis_for(stored, channel_axis, plan.model)
             if (key := (stored.shape, stored.kind, stored.axes, stored.patch_axes, given)) not in alike:

@@ -9,7 +9,7 @@ import numpy as np
 
 from featcore._base import InputError, add_context
 from featcore._images import Box, ChannelAxis, channel_axis_of, tiles
-from featcore._model import Model, recorded_patch_shape
+from featcore._model import Model, recorded_patch_shape, sample_rate_of
 from featpipe._commands.images.writers import MappedValues, OutputImage
 from featpipe._data import StoredArray, as_integers, has_slices_as_channels, named_channel_axis, read_box
 
@@ -25,7 +25,7 @@ def channel_axis_for(stored: StoredArray, given: ChannelAxis, model: Any) -> Cha
     return given if known and known[1] == stored.shape[0] else None
 
 
-def channel_axis_in(stored: StoredArray, given: ChannelAxis) -> int | None:
+def channel_axis_in(stored: StoredArray, given: ChannelAxis, limited: bool = True) -> int | None:
     """Find an image's channel axis.
 
     A photo knows its own. Another file may name it, or else it is as for an array in memory.
@@ -36,7 +36,7 @@ def channel_axis_in(stored: StoredArray, given: ChannelAxis) -> int | None:
     if given == "auto" and any(stored.axes):
         return named
     try:
-        return channel_axis_of(stored.shape, given)
+        return channel_axis_of(stored.shape, given, limited)
     except InputError as error:
         name_the_image(error, stored)
         raise
@@ -50,7 +50,7 @@ def dtype_in(stored: StoredArray) -> np.dtype:
 def is_picture(stored: StoredArray, given: ChannelAxis) -> bool:
     """Say whether its channels are colours and alpha. A guessed channel axis is taken so, as it is in memory."""
     if stored.kind == "photo":
-        return stored.axes[-1] == "c" or channel_axis_in(stored, given) is None
+        return stored.axes[-1] == "c" or channel_axis_in(stored, given, limited=False) is None
     return stored.kind == "array" and given == "auto" and not any(stored.axes)
 
 
@@ -61,8 +61,8 @@ class ImageArray:
     as missing are masked.
     """
 
-    def __init__(self, stored: StoredArray, channel_axis: ChannelAxis) -> None:
-        self.stored, self.axis, self.dtype = stored, channel_axis_in(stored, channel_axis), dtype_in(stored)
+    def __init__(self, stored: StoredArray, channel_axis: ChannelAxis, limited: bool = True) -> None:
+        self.stored, self.axis, self.dtype = stored, channel_axis_in(stored, channel_axis, limited), dtype_in(stored)
         self.white = 255 if stored.is_shallow else stored.white
         n_bytes = math.prod(stored.shape) * stored.dtype.itemsize
         self._held: np.ndarray | MappedValues | None
@@ -108,6 +108,17 @@ class ImageArray:
         if missing is not None:
             values = np.ma.masked_array(values.astype(self.dtype), missing)
         return values[..., 0] if len(whole) > len(box) else values
+
+
+def suited_to(model: Model, stored: StoredArray) -> StoredArray:
+    """Put a recording's channels in the model's order, and refuse another sample rate than the model's."""
+    rate = sample_rate_of(model)
+    if rate and (stored.sample_rate or rate) != rate:
+        raise InputError(
+            f"the model was learned at {rate:,} Hz, and {stored.path} has {stored.sample_rate:,} Hz; resample it"
+        )
+    names = model.settings.get("patches", {}).get("channel_names")
+    return stored.in_channel_order(names, "the model's source") if names else stored
 
 
 def name_the_image(error: InputError, stored: StoredArray) -> None:

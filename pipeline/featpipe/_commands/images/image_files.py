@@ -90,7 +90,7 @@ class ImageTasks:
         """Yield the result for each image that can be read, in order."""
         options = self._images.options
         with stage_meter(stage) as meter:
-            meter.set(0, len(jobs))
+            meter.begin(len(jobs), "files")
             if self._workers is None:
                 results: Any = [_work_on(jobs, options, thread_count(None))]
             else:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -23,9 +22,10 @@ from featcore._images import (
     model_of,
 )
 from featcore._model import PROJECTION
-from featpipe._base import abbreviate, log
+from featpipe._base import abbreviate
+from featpipe._commands.images.each_image import ImageJob, still_to_write, write_each
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, dtype_in
-from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls, image_tasks
+from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls
 from featpipe._commands.images.masks import Mask, Masks
 from featpipe._commands.images.patch_axes import fitted_patches
 from featpipe._commands.images.targets import Target, targets_of
@@ -33,7 +33,7 @@ from featpipe._commands.images.writers import OutputImage
 from featpipe._commands.images.writing import sink
 from featpipe._config import ReadOptions
 from featpipe._data import StoredArray
-from featpipe._storage import SourceState, blaming_changes, scratch_beside, unchanged_meanwhile
+from featpipe._storage import SourceState, unchanged_meanwhile
 
 Restorer = Callable[[ImageArray, Any, PatchSolver], dict[str, Any]]
 """Given an image and where its new values go. It says what it found."""
@@ -172,58 +172,37 @@ def _restore(
 ) -> list[dict[str, Any]]:
     """Restore each image of a source into a new file, and return what was found for each."""
     check_count("seed", seed, least=0)
+
+    def check(stored: StoredArray, target: Target) -> None:
+        if stored.channel_names[MAX_CHANNELS:]:
+            hint = Hint("array", "choose some with array; the others are copied as they are")
+            raise InputError(
+                f"{stored.path} has {stored.shape[1]} channels, and the limit is {MAX_CHANNELS}", hint=hint
+            )
+        axis = channel_axis_in(stored, axis_of(stored))
+        target.writer.check(target.path, OutputImage(stored, stored.shape, dtype_in(stored), stored.axes, axis, 1))
+
+    def job_for(stored: StoredArray, target: Target) -> ImageJob:
+        check(stored, target)
+        return partial(_one, restorers[stored.path], stored, target, axis_of(stored), seed)
+
     images = ImageFiles.find(source, options, but=_files.absolute(output))
-    targets = targets_of(images, output, suffix)
-    if taken := [target.path for target in targets.values() if _files.kind_of(target.path)]:
-        if not skip_existing:
-            hint = Hint("skip_existing", "name a new output, or set skip_existing")
-            raise InputError(f"{abbreviate(taken)} would be replaced", hint=hint)
-        images = replace(images, files=[file for file in images.files if not _files.kind_of(targets[file.path].path)])
-        log.info("passing over %s images whose output exists", f"{len(taken):,}")
-    if not images.files:
-        return []
-    if taken := [path for file in images.files for path in targets[file.path].companions if _files.kind_of(path)]:
-        raise InputError(f"{abbreviate(taken)} would be replaced", hint=Hint("output", "name a new output"))
+    images, targets = still_to_write(images, targets_of(images, output, suffix), skip_existing)
     restorers = {file.path: restorer_for(images.name(file.path)) for file in images.files}
-    states = {file.path: SourceState.of(file.paths) for file in images.files}
-    with scratch_beside(targets[images.files[0].path].path) as seen, image_tasks(images, choice, {}, [seen]) as tasks:
-        jobs = []
-        for stored in tasks.headers():
-            _check_image(stored, target := targets[stored.path], channel_axis := axis_of(stored))
-            restorer, state = restorers[stored.path], states[stored.path]
-            jobs.append((stored, partial(_one, restorer, stored, state, target, channel_axis, seed)))
-        done = list(tasks.each(stage, jobs))
-    if lost := [(found["output"], parts) for found, parts in done if parts]:
-        outputs, parts = [each for each, _ in lost], dict.fromkeys(part for _, each in lost for part in each)
-        advice = "An output in the source's own format keeps all, but for the coordinates in a Zarr group."
-        advice = advice if "coordinates" in parts else "Its own format keeps all (for OME-Zarr, as .ome.zarr)."
-        warn_of([f"The format of {abbreviate(outputs)} cannot keep the source's {', '.join(parts)}. {advice}"])
-    return [found for found, _ in done]
-
-
-def _check_image(stored: StoredArray, target: Target, channel_axis: ChannelAxis) -> None:
-    if stored.name != stored.path:
-        raise InputError(f"{stored.path} holds pictures of several sizes; save each in a file of its own")
-    if stored.channel_names[MAX_CHANNELS:]:
-        hint = Hint("array", "choose some with array; the others are copied as they are")
-        raise InputError(f"{stored.path} has {stored.shape[1]} channels, and the limit is {MAX_CHANNELS}", hint=hint)
-    axis = channel_axis_in(stored, channel_axis)
-    target.writer.check(target.path, OutputImage(stored, stored.shape, dtype_in(stored), stored.axes, axis, 1))
+    return write_each(stage, images, targets, job_for, choice, {})
 
 
 def _one(
     restorer: Restorer,
     stored: StoredArray,
-    state: SourceState,
     target: Target,
     channel_axis: ChannelAxis,
     seed: int,
+    check_source: Callable[[], None],
     threads: int,
-) -> tuple[dict[str, Any], list[str]]:
-    """Restore one image. Returns what was found, and the parts of its geometry that the output lacks."""
-    with ExitStack() as stack, blaming_changes([state]):
-        image = stack.enter_context(ImageArray(stored, channel_axis).unpacked())
-        lost = target.writer.lost(written := image.as_output())
-        with sink(target.path, target.writer, written, state.check) as out:
-            found = restorer(image, out, PatchSolver(seed, threads))
-    return {"source": stored.path, "output": target.path, **found}, lost
+) -> tuple[dict[str, Any], OutputImage]:
+    with (
+        ImageArray(stored, channel_axis).unpacked() as image,
+        sink(target.path, target.writer, written := image.as_output(), check_source) as out,
+    ):
+        return restorer(image, out, PatchSolver(seed, threads)), written

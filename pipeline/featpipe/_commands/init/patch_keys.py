@@ -98,7 +98,10 @@ def patch_keys(found: SourcePreview, kind: Kind | None) -> Keys:
     keys["count" if count < total else "# count"] = count, f"drawn at random, of {total:,}; or a grid, with stride = 4"
     if medium == "photo" and any(stored.axes[-1] == "c" and stored.shape[-1] == 3 for stored in found.headers):
         keys["# color"] = True, "keep red, green and blue; without it, patches are grey"
-    if medium != "sound" and math.prod(layouts[0].area) > 1:
+    is_measured = medium != "sound" or bool(stored.channel_names)  # unlike sound, which has no baseline
+    if is_measured and len(layouts[0].area) == 1 and layouts[0].area[0] > 1 and layouts[0].channels > 1:
+        keys["remove_mean"] = "channels", "each channel's own, in each window"
+    elif medium != "sound" and math.prod(layouts[0].area) > 1:
         keys["remove_mean"] = True, "each patch's own"
     keys["# normalize_contrast"] = True, "bring faint and strong patches to one level"
     return keys

@@ -58,7 +58,8 @@ def suggest(source: str, array: str | None = None, kind: str | None = None, ask:
     rows = _as_a_run_would(found, patches)
     assert rows.planned_rows is not None
     top = _top(entry, found)
-    sections = {"patches": patches, **_reading(found, rows, guess.kind), **_learning(found, rows, guess.kind)}
+    sections = {"patches": patches, **_reading(found, rows, guess.kind), "units": _units(rows, guess.kind)}
+    sections |= _learning(found, rows, guess.kind)
     lines = [*(f"# {line}" for line in (*_findings(entry, found, rows), *taken_as(guess))), "", *key_lines(top)]
     for name, keys in sections.items():
         if keys:
@@ -181,6 +182,20 @@ def _reading(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, 
         "csv": {"header": (True, "the first row holds the columns' names")} if options.header else {},
         "validation": {files: (0.1, "hold out whole files, so that neighbouring rows do not flatter the score")},
     }
+
+
+def _units(rows: Input, kind: Kind | None) -> Keys:
+    """Offer the keys that give pictures their axes, where the files cannot."""
+    if kind == "cube":
+        return {
+            "# band_name": ("wavelength (nm)", "for the axes of pictures"),
+            "# bands": ([400, 900], "the first and the last"),
+        }
+    if kind == "recording" and rows.patch_spec and not rows.patch_spec.sample_rate:
+        names = [f"channel {number} (mV)" for number in range(rows.patch_spec.channels)]
+        named: Keys = {"# channels": (names, "each one's name and unit")} if len(names) <= 4 else {}
+        return {"# sample_rate": (1_000, "in hertz; with it, pictures and positions are in seconds"), **named}
+    return {}
 
 
 def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, Keys]:

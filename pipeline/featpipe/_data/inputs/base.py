@@ -1,5 +1,6 @@
 """What a source of rows and a source of patches have in common."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from featcore import _files
 from featcore._base import InputError, warn_of
 from featcore._engine import Rows
+from featcore._model import ChannelNormalization, ContrastNormalization
 from featpipe._base import abbreviate, log
 from featpipe._cluster import StageContext, Workers, shown_stage
 from featpipe._config import Patches, ReadSettings
@@ -47,11 +49,23 @@ class PatchSpec:
     channels: int
     patches: Patches
     sample_rate: int | None = None
+    channel_names: tuple[str, ...] = ()  # each with its unit, if the files give them
+
+    def __post_init__(self) -> None:
+        if self.patches.remove_mean == "channels" and math.prod(self.shape) == self.channels:
+            raise InputError('[patches] remove_mean = "channels" would leave nothing of a patch of one pixel')
+
+    def contrast(self, epsilon: float | None) -> ContrastNormalization:
+        """Return the normalisation that takes away the mean which ``[patches]`` names."""
+        if self.patches.remove_mean == "channels" and self.channels > 1:
+            return ChannelNormalization(True, epsilon, self.channels)
+        return ContrastNormalization(bool(self.patches.remove_mean), epsilon)
 
     def described(self) -> dict[str, Any]:
         """Return it as a model's settings hold it."""
         rate = {"sample_rate": self.sample_rate} if self.sample_rate else {}
-        return {"shape": list(self.shape), "channels": self.channels, **rate}
+        names = {"channel_names": list(self.channel_names)} if self.channel_names else {}
+        return {"shape": list(self.shape), "channels": self.channels, **rate, **names}
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,9 @@ class PatchInput(Input):
     def patch_spec(self) -> PatchSpec | None:
         if not self._arrays:
             return None
-        return PatchSpec(self._layouts[0].shape, self._layouts[0].channels, self.patches, _one_rate(self._arrays))
+        layout, names = self._layouts[0], self._arrays[0].channel_names
+        names = names if len(names) == layout.channels else ()
+        return PatchSpec(layout.shape, layout.channels, self.patches, _one_rate(self._arrays), names)
 
     @property
     def columns(self) -> list[str]:
@@ -165,7 +167,7 @@ class PatchInput(Input):
         tiles = list(plan_tiles(self._arrays, self._layouts, spool.record.itemsize * draw.count / draw.total, n_tasks))
         largest = max(tiles, key=lambda tile: tile.peak_bytes)
         context.workers.check_memory(largest.peak_bytes, f"reading {largest.arrays[0].path}")
-        context.progress.set(0, self._n_positions)
+        context.progress.begin(self._n_positions, "positions read")
         cut = CutOptions(draw, spool, keep_blank, options.mask_nan, options.skip_unreadable)
         calls = [partial(cut_tile, cut, tile, number) for number, tile in enumerate(tiles)]
         amounts = [tile.n_positions for tile in tiles]
@@ -190,8 +192,9 @@ class PatchInput(Input):
                 [f"Of {n_drawn:,} patches that were looked at, only {n_found:,} are not blank; count is {wanted:,}."]
             )
         chosen = StratifiedDraw.of(n_found, min(n_found, wanted), self.seed, "kept")
-        context.progress.set(0, chosen.count)
+        context.progress.begin(chosen.count, "patches stored")
         notes = {"patch_shape": spec.shape, "channels": spec.channels, "sample_rate": spec.sample_rate}
+        notes |= {"channel_names": spec.channel_names} if spec.channel_names else {}
         notes |= {"key": self.key} if self.key else {}
 
         def write() -> FileCounts:

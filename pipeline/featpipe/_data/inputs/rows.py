@@ -71,7 +71,7 @@ class RowInput(Input):
             return self._copy(context, target)
         rows = ShardRows.of(self._tables, self.reading.dtype, self.reading.options.mask_nan)
         if self._is_narrowed:
-            context.progress.set(0, rows.shape[0])
+            context.progress.begin(rows.shape[0], "rows")
             stored = DaskEngine(context, replace(rows, dtype=np.dtype(np.float64))).reduce(FeatureRange.of)
             if stored.overflows_float32:
                 DaskEngine(context, rows).reduce(FeatureRange.of)  # whose refusal names the row
@@ -131,7 +131,7 @@ class RowInput(Input):
             context.workers.check_memory(largest.peak_bytes, f"reading {largest.path}")
             spool = Spool(scratch, tables[0].width, dtype, tables[0].origin_width, len(tables[0].label_keys))
             spool.begin(sum(table.n_rows or 0 for table in tables), context.checkpoints.is_resumed)
-            context.progress.set(0, sum(size for table in tables for _, size in table.parts()))
+            context.progress.begin(sum(size for table in tables for _, size in table.parts()), "bytes read")
             copied = spool_rows(context, tables, spool, options, n_tasks)
             if not copied.skipped:
                 break
@@ -139,7 +139,7 @@ class RowInput(Input):
             given = given._without(copied.skipped)
         if not (n_rows := count_rows(copied.pieces)):
             raise given._no_rows()
-        context.progress.set(0, n_rows)
+        context.progress.begin(n_rows, "rows stored")
 
         def write() -> FileCounts:
             pack(context, spool, copied.pieces, StratifiedDraw(n_rows, n_rows, 0), target)
@@ -197,7 +197,8 @@ def _spec_of(table: StoredTable, asked: Patches | None) -> PatchSpec | None:
             was = f"no {key}" if stored.get(key) is None else f"{key} = {stored[key]!r}"
             raise InputError(f"{table.path} was cut with {was}; take {key} out of [patches], or cut from the files")
     channels = notes.get("channels", 3 if len(shape) == 3 else 1)
-    return PatchSpec(shape, channels, Patches(**stored | changes), notes.get("sample_rate"))
+    names = tuple(notes.get("channel_names", ()))
+    return PatchSpec(shape, channels, Patches(**stored | changes), notes.get("sample_rate"), names)
 
 
 def _sort(spec: PatchSpec | None) -> object:

@@ -103,7 +103,8 @@ class Headers:
         """Read the other headers on the workers."""
         if not self.unread:
             return self
-        context.progress.set(_FIRST_FILES, _FIRST_FILES + len(self.unread))
+        context.progress.begin(_FIRST_FILES + len(self.unread), "files")
+        context.progress.advance(_FIRST_FILES)
         more, skipped = headers_on_workers(context, self.unread, self.options, self.as_rows)
         return replace(self, found=self.found + more, skipped=self.skipped | skipped, unread=[])._without_stumps()
 

@@ -6,7 +6,7 @@ from typing import Any
 import featcore
 from featcore._learners import training_arguments
 from featpipe._cluster import packages
-from featpipe._config import Patches, ReadOptions, Settings, learner_of, read_settings, whitening_of
+from featpipe._config import Patches, ReadOptions, Settings, learner_of, read_settings, units_of, whitening_of
 from featpipe._run.planning.inputs import InputStates
 from featpipe._storage import digest
 
@@ -33,6 +33,7 @@ class Digests:
         validation = settings.validation and settings.validation.files
         self._split = fingerprints[1], validation, settings.rows.norm_ratio, settings.seed, settings.gate is not None
         self._gram_limit = [] if settings.gram_limit is None else [settings.gram_limit]
+        self._units = list(units_of(settings).values())  # which are in the model, though they change no atom
         whitening = whitening_of(settings)
         self._whitening, self._learner = (
             whitening and training_arguments(whitening),
@@ -44,7 +45,9 @@ class Digests:
         """The digest of all that bears on the model, except the model that it may start from."""
         warm = self.settings.warm_start and self.settings.warm_start.model_dump()
         versions = [featcore.__version__, self.extensions] if self.extensions else featcore.__version__
-        return digest(versions, self._rows, self._split, self._whitening, self._learner, warm, *self._gram_limit)
+        return digest(
+            versions, self._rows, self._split, self._whitening, self._learner, warm, *self._gram_limit, *self._units
+        )
 
     @property
     def request(self) -> str:
@@ -65,5 +68,5 @@ class Digests:
             start and (start, self.training),
             *self._gram_limit,
         )
-        keys["coding"] = digest(keys["learning"], self.settings.codes, is_kept)
+        keys["coding"] = digest(keys["learning"], self.settings.codes, is_kept, *self._units)
         return keys

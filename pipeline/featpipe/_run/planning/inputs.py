@@ -9,7 +9,7 @@ from featcore._base import InputError
 from featcore._engine import MAX_HELD_OUT
 from featcore._learners import model_files
 from featpipe._base import log
-from featpipe._config import ReadSettings, Settings, in_section, learner_of, read_settings
+from featpipe._config import ReadSettings, Settings, Units, in_section, learner_of, read_settings
 from featpipe._data import Input, PatchInput, RowInput, Source, find_source, shards_of
 from featpipe._storage import MODEL, SourceState, blaming_changes
 
@@ -93,6 +93,8 @@ def _open_both(settings: Settings, source: Source, held: Source | None) -> tuple
         main = RowInput.open(source, reading, settings.patches)
         if main.planned_rows and main.planned_rows.shape[0] == 1:
             raise InputError(f"{source.files[0].path} is a single row; to cut a signal up, add a [patches] section")
+    with in_section("units"):
+        _check_units(settings.units or Units(), main)
     if held is None:
         return main, None
     patches = main.patch_spec.patches if source.is_cut and main.patch_spec else settings.patches
@@ -103,6 +105,26 @@ def _open_both(settings: Settings, source: Source, held: Source | None) -> tuple
         else:
             validation = RowInput.open(held, _without_labels(reading), None)
     return main, validation
+
+
+def _check_units(units: Units, given: Input) -> None:
+    """Refuse keys that do not describe such rows."""
+    if given.planned_rows is None:
+        return
+    spec, width = given.patch_spec, given.planned_rows.shape[1]
+    channels = spec.channels if spec else 1
+    if spec and units.sample_rate and spec.sample_rate not in (None, units.sample_rate):
+        raise InputError(f"sample_rate is {units.sample_rate:,} Hz, and the files say {spec.sample_rate:,} Hz")
+    if spec and units.sample_rate and (len(spec.shape) - (channels > 1) > 1 or channels == width):
+        raise InputError("sample_rate is for windows of a signal, and these patches are none")
+    if units.channels and len(units.channels) != channels:
+        raise InputError(
+            f"channels has {len(units.channels)} names, and a row has {channels} channel{'s' * (channels > 1)}"
+        )
+    if (units.bands or units.band_name) and (units.sample_rate or (spec and channels != width)):
+        raise InputError("bands and band_name are for rows that each are one spectrum")
+    if units.bands and len(units.bands) not in (2, width):
+        raise InputError(f"bands must give the first and the last, or all {width:,}, not {len(units.bands):,}")
 
 
 def _find(entries: list[str], patches: bool) -> Source:

@@ -34,10 +34,10 @@ def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Spl
     sample, model_id = held_out or Sample.to_score(scored.shape, seed), model.id
     target = context.path(CODES) if plan.settings.codes else None
     if scored is rows:
-        context.progress.set(0, rows.shape[0])
+        context.progress.begin(rows.shape[0], "rows")
         scores = totals = code_all(context, model, rows, target, sample, noting=True, name=f"codes-{model_id}")
     else:
-        context.progress.set(0, scored.shape[0] + rows.shape[0])
+        context.progress.begin(scored.shape[0] + rows.shape[0], "rows")
         scores = code_all(context, model, scored, None, sample, name=f"scores-{model_id}")
         some = None if target else Sample.to_score(rows.shape, seed)  # enough to show which atoms are used
         totals = code_all(context, model, rows, target, some, noting=True, name=f"codes-{model_id}")
@@ -53,6 +53,6 @@ def code_rows(context: StageContext, plan: RunPlan, dataset: Dataset, split: Spl
         return Coded(totals, held_out, reported, None, scores.moments)
     # Other files may be unlike the source, and it is the source that the next run compares its own with.
     sample = Sample.to_score(split.training.shape, seed)
-    context.progress.set(0, split.training.shape[0])
+    context.progress.begin(split.training.shape[0], "training rows read for scoring")
     training = code_all(context, model, split.training, None, sample, name=f"training-{model_id}")
     return Coded(totals, held_out, reported, training.scores(), training.moments)

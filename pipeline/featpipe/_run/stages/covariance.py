@@ -7,5 +7,5 @@ from featpipe._versions import MeanCovariance
 
 def measure_covariance(context: StageContext, rows: Rows) -> MeanCovariance:
     """Sum the mean and the covariance of the training rows."""
-    context.progress.set(0, rows.shape[0])
+    context.progress.begin(rows.shape[0], "rows")
     return MeanCovariance.measured(context, rows)

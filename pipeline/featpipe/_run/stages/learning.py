@@ -8,6 +8,7 @@ from featcore._engine import Rows
 from featcore._learners import advice_beforehand, fit_in_run, with_validation
 from featcore._model import Model, Preprocessing, as_model, with_rows
 from featpipe._cluster import DaskEngine, StageContext
+from featpipe._config import units_of
 from featpipe._data import Dataset
 from featpipe._run.planning import RunPlan, check_fit_memory
 from featpipe._run.stages.splitting import Split
@@ -41,7 +42,10 @@ def learn(
     learned = as_model([plan.whitening, plan.learner] if plan.whitening else plan.learner)
     patches = {"patches": dataset.patch_spec.described()} if dataset.patch_spec else {}
     columns = dataset.columns or (plan.start.columns if plan.start else None)
-    learned = replace(learned, settings=with_rows(learned.settings | patches, columns, split.outliers.get("norms")))
+    learned = replace(
+        learned,
+        settings=with_rows(learned.settings | patches | units_of(plan.settings), columns, split.outliers.get("norms")),
+    )
     if not (plan.start and covariance):
         model = replace(learned, preprocessing=Preprocessing(preprocessing.contrast, learned.preprocessing.affine))
         return Trained(model, covariance, summary.history, None)

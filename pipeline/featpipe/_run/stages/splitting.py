@@ -42,7 +42,7 @@ def split_rows(context: StageContext, settings: Settings, dataset: Dataset, give
         raise InputError("[validation] source holds all of the files that the patches were cut from")
 
     if settings.rows.norm_ratio:
-        context.progress.set(0, training.shape[0] + rows.shape[0])
+        context.progress.begin(training.shape[0] + rows.shape[0], "norms measured")
         norms = usual_norms(context, training, settings.rows.norm_ratio, settings.seed)
         rule = replace(rule, norms=norms)
         training, held = filter_rows(context, rows, [rule, replace(rule, held=True)])
@@ -59,7 +59,7 @@ def split_rows(context: StageContext, settings: Settings, dataset: Dataset, give
     if settings.validation:
         if not held.shape[0]:
             raise InputError("[validation] has no row whose norm is within [rows] norm_ratio of the usual one")
-        context.progress.set(0, 0)
+        context.progress.begin(0, "validation rows stored")
         validation = _store_sample(context, held, settings.seed, context.path("validation.zarr"))
 
     split = Split(training, validation, validation if given else None, summary=summary, outliers=outliers)
@@ -79,7 +79,7 @@ def _held_out_edges(settings: Settings, dataset: Dataset, given: Input | None) -
 def _set_aside_for_gate(context: StageContext, split: Split, rows: Rows, rule: RowFilter, seed: int) -> Split:
     """Choose the gate's rows by their values, so that they stay out of training when rows are added or moved."""
     share = min(_GATE_SHARE, MAX_HELD_OUT / split.training.shape[0])
-    context.progress.set(0, rows.shape[0])
+    context.progress.begin(rows.shape[0], "rows hashed")
     rules = [replace(rule, hashes=hashes) for hashes in ((math.nextafter(share, 1), 1.0), (0.0, share))]
     training, aside = filter_rows(context, rows, rules)
     if not (aside.shape[0] and training.shape[0]):

@@ -27,6 +27,7 @@ class OutputImage:
     channel_axis: int | None
     white: float
     has_alpha: bool = False
+    is_map: bool = False  # whether it holds another quantity than its source, such as codes
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -63,6 +64,10 @@ class Writer(ABC):
 
         The path is a local one in an empty folder. For a format that `is_folder`, it may be a URL.
         """
+
+    def channels_go(self, image: OutputImage) -> int:
+        """Say where a new axis of channels goes, among the axes of an image that has none."""
+        return len(image.shape)
 
     def kept(self, image: OutputImage) -> Collection[str]:
         """Name the parts that it keeps of another format's geometry."""

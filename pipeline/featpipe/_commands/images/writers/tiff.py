@@ -20,6 +20,10 @@ from featpipe._commands.images.writers.mapped import MappedValues
 _MICROMETRES = 1e3
 """In a millimetre."""
 
+_GDAL_TAGS = (42112, 42113)
+
+_OF_VALUES = ("min", "max", "Ranges", "LUTs", "Labels", "mode", "cf", "c0", "c1", "vunit", "Channel", "SignificantBits")
+
 _IN_IMAGEJ = ("uint8", "uint16", "int16", "float32")
 _NOT_IN_OME = ("float16", "int64", "uint64")
 
@@ -46,6 +50,12 @@ class TiffWriter(Writer):
             # As of 12 bits, which are packed at the end.
             bits = int(image.white).bit_length()
             tifffile.imwrite(path, values.mapped().reshape(shape), bitspersample=bits, **options)
+
+    def channels_go(self, image: OutputImage) -> int:
+        """ImageJ and OME keep channels as pages, and viewers take three samples in a pixel for its colours."""
+        geometry = image.geometry
+        is_paged = geometry.header.keys() & {"imagej", "ome"} if geometry.form == self.name else geometry.spacing
+        return len(image.shape) - 2 * bool(is_paged and image.axes[-2:] == ("y", "x"))
 
     def kept(self, image: OutputImage) -> Collection[str]:
         return ("pixel size",) * _suits_ome(image)
@@ -96,7 +106,7 @@ def _layout(image: OutputImage, order: tuple[int, ...]) -> tuple[tuple[int, ...]
     """Return the shape that tifffile is given, and its other arguments."""
     shape, has_samples = tuple(image.shape[axis] for axis in order), image.channel_axis == order[-1]
     samples = shape[-1] if has_samples else 1
-    is_rgb = samples == 3 or (samples == 4 and image.has_alpha)
+    is_rgb = (samples == 3 and not image.is_map) or (samples == 4 and image.has_alpha)
     options: dict[str, Any] = {"photometric": "rgb" if is_rgb else "minisblack", "ome": False}
     shape = shape[:-1] if has_samples and samples == 1 else shape
     if samples > 1:
@@ -115,11 +125,19 @@ def _geometry(image: OutputImage) -> dict[str, Any]:
     geometry = image.geometry
     if geometry.form == TiffWriter.name:
         dialect = () if _suits_its_dialect(image) else ("ome", "imagej", "metadata")
-        return {key: value for key, value in geometry.header.items() if key not in dialect}
+        header = {key: value for key, value in geometry.header.items() if key not in dialect}
+        return _only_places(header) if image.is_map else header
     if not (geometry.spacing and _suits_ome(image)):
         return {}
     sizes = {f"PhysicalSize{axis.upper()}": step * _MICROMETRES for axis, step in geometry.spacing.items()}
     return {"ome": True, "metadata": sizes}
+
+
+def _only_places(header: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what describes the source's values: GDAL's scales and marker, names, colours and display ranges."""
+    tags = [tag for tag in header.get("extratags", ()) if tag[0] not in _GDAL_TAGS]
+    about = {key: value for key, value in header.get("metadata", {}).items() if key not in _OF_VALUES}
+    return header | {"extratags": tags, "nodata": None} | ({"metadata": about} if "metadata" in header else {})
 
 
 def _fitted(about: dict[str, Any], n_channels: int, n_planes: int) -> dict[str, Any]:

@@ -1,0 +1,72 @@
+"""Progress in words: how much is done, the objective, and the time left."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+_LEAST_SECONDS = 1.0
+"""Of work, before its pace says anything of the rest."""
+
+
+@dataclass
+class ProgressText:
+    """Follows one piece of work, and words where it stands. If its total moves, the next line says so."""
+
+    unit: str = ""
+    done: int = 0
+    total: int = 0
+    objective: float | None = None
+    first_total: int = field(default=0, init=False)
+    _said_total: int = field(default=0, init=False)
+    _paced_from: tuple[float, int] | None = field(default=None, init=False)
+
+    def update(self, done: int, total: int, objective: float | None = None) -> None:
+        self.done, self.total = min(done, total), total
+        self.objective = self.objective if objective is None else objective
+        self.first_total, self._said_total = self.first_total or total, self._said_total or total
+        # From the first work that is done, which leaves out compiling, and whatever an earlier run did.
+        if self._paced_from is None and self.done:
+            self._paced_from = time.monotonic(), self.done
+
+    def seconds_left(self) -> float | None:
+        since, before = self._paced_from or (math.inf, 0)
+        if (seconds := time.monotonic() - since) < _LEAST_SECONDS or not before < self.done < self.total:
+            return None
+        return seconds * (self.total - self.done) / (self.done - before)
+
+    def outlook(self, earlier_total: int) -> list[str]:
+        """Word the objective, the time left, and how the total differs from an earlier one."""
+        parts = [] if self.objective is None else [f"objective {self.objective:.5g}"]
+        if (left := self.seconds_left()) is not None:
+            parts.append(f"about {duration_text(left)} left")
+        if self.done == self.total < earlier_total:
+            parts.append(f"ended before the {earlier_total:,} that were planned")
+        elif self.total != earlier_total:
+            parts.append(f"the total is revised from {earlier_total:,}")
+        return parts
+
+    def next_line(self) -> str:
+        if not self.total:
+            return "working"
+        count = f"{self.done:,} of {self.total:,}{' ' * bool(self.unit)}{self.unit} ({100 * self.done // self.total}%)"
+        said, self._said_total = self._said_total, self.total
+        return ", ".join([count, *self.outlook(said)])
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds), 1)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5_400 else f"{seconds / 3_600:.1f} h"
+
+
+class ProgressPrinter:
+    """Prints a fit's progress: at its start, at its end, and in between once in so many seconds."""
+
+    def __init__(self, name: str, seconds: float) -> None:
+        self._name, self._seconds, self._text, self._printed_at = name, seconds, ProgressText(), -math.inf
+
+    def __call__(self, done: int, total: int, objective: float | None) -> None:
+        self._text.update(done, total, objective)
+        if done >= total or time.monotonic() - self._printed_at >= self._seconds:
+            print(f"{self._name}: {self._text.next_line()}", flush=True)
+            self._printed_at = time.monotonic()

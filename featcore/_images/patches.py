@@ -1,0 +1,86 @@
+"""Cutting an array into rows of patches, and putting it together again."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from featcore._base import InputError, usable_memory
+from featcore._engine import as_matrix, working_dtype
+from featcore._images.arrays import ChannelAxis, channel_axis_of, read_slice, sliceable
+from featcore._images.grid import PatchGrid, whole
+from featcore._images.patch_shape import Lengths, per_axis
+
+
+def extract_patches(
+    image: Any, size: Lengths, stride: Lengths = 1, *, channel_axis: ChannelAxis = "auto"
+) -> np.ndarray:
+    """Cut a signal, an image or a volume into patches, as rows that are laid out as a run's are.
+
+    The values are not scaled, though a run divides 8- and 16-bit integers by their full scale.
+
+    Parameters
+    ----------
+    image
+        An array with any number of axes.
+    size, stride
+        A patch's length, and the distance between patches: one number, or one for each axis but the channels'.
+        Along an axis that the stride does not divide, one more patch ends at the edge.
+    channel_axis
+        An axis that every patch spans, or ``None``. By default it is the last one, if ``size`` leaves it out, if it is
+        shorter than a patch, or if it is at most 4 long beside two others.
+
+    Returns
+    -------
+    (n_patches, n_features), in C order of their positions. Each row is a patch in C order, with its channels last.
+    """
+    image = sliceable(image, "image")
+    axis, grid = _grid_of(image.shape, size, stride, channel_axis)
+    values = read_slice(image, whole(image.shape))
+    dtype = working_dtype(values.dtype)
+    if (needed := math.prod(map(len, grid.places)) * math.prod(grid.size) * dtype.itemsize) > usable_memory():
+        raise InputError(
+            f"the patches would take {needed / 2**30:,.1f} GiB; give a larger stride, or cut them in a run"
+        )
+    return grid.cut(np.ascontiguousarray(values if axis is None else np.moveaxis(values, axis, -1), dtype), grid.starts)
+
+
+def assemble_patches(
+    patches: Any, shape: Sequence[int], size: Lengths, stride: Lengths = 1, *, channel_axis: ChannelAxis = "auto"
+) -> np.ndarray:
+    """Put rows of patches together to an array of this ``shape``, and average where they overlap.
+
+    It undoes `extract_patches` with the same arguments. A value that no patch covers is NaN.
+    """
+    shape = per_axis("shape", shape, np.size(shape))
+    axis, grid = _grid_of(shape, size, stride, channel_axis)
+    rows, wanted = as_matrix(patches, "patches"), (math.prod(map(len, grid.places)), math.prod(grid.size))
+    if rows.shape != wanted:
+        raise InputError(f"patches must be {wanted} for the shape {shape} and that size and stride, not {rows.shape}")
+
+    def given(starts: np.ndarray) -> tuple[np.ndarray, ...]:
+        return starts, rows[np.searchsorted(grid.starts, starts)].astype(np.float64), np.ones(len(starts))
+
+    values = grid.averages(given, np.dtype(np.float64), 1).astype(working_dtype(rows.dtype))
+    return values if axis is None else np.moveaxis(values, -1, axis)
+
+
+def _grid_of(
+    shape: tuple[int, ...], size: Lengths, stride: Lengths, channel_axis: ChannelAxis
+) -> tuple[int | None, PatchGrid]:
+    """Find the channel axis, and the patches of an array that has its channels last."""
+    axis = channel_axis_of(shape, channel_axis, limited=False)
+    if channel_axis == "auto" and len(shape) > 1:
+        if isinstance(size, Sequence):
+            axis = len(shape) - 1 if len(size) == len(shape) - 1 else None
+        elif isinstance(size, Integral) and shape[-1] < int(size):
+            axis = len(shape) - 1
+    extent = [length for at, length in enumerate(shape) if at != axis]
+    sides, steps = (list(per_axis(name, given, len(extent))) for name, given in (("size", size), ("stride", stride)))
+    if any(side > length for side, length in zip(sides, extent, strict=True)):
+        raise InputError(f"a patch of the size {tuple(sides)} does not fit into the shape {shape}")
+    if axis is not None:
+        extent, sides, steps = [*extent, shape[axis]], [*sides, shape[axis]], [*steps, 1]
+    return axis, PatchGrid.touching(whole(extent), extent, sides, steps)

@@ -1,0 +1,79 @@
+"""A model as a command is given it, with what its run recorded, if it still lies in that run's output."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from featcore import _files
+from featcore._base import DamagedFileError
+from featcore._model import Model, as_model, recorded_patch_shape
+from featpipe._config import Patches, Settings, output_named_in
+from featpipe._storage import VERSIONS, metrics_beside
+from featpipe._versions import Version, VersionFolders
+
+ModelOrPath = Model | str | os.PathLike[str]
+
+_READING = ("source", "output", "seed", "dtype", "array", "mask_nan", "allow_missing_chunks", "rows", "csv")
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    model: Model
+    name: str = "model"  # for titles
+    folder: str | None = None  # that holds its file
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, given: ModelOrPath) -> Self:
+        """Take a model, its file, a run's output folder, a version's folder, or a run file."""
+        if not isinstance(given, str | os.PathLike):
+            return cls(as_model(given))
+        place = _files.absolute(given)
+        if place.lower().endswith(".toml") and _files.kind_of(place) == "file":
+            given = place = output_named_in(place)
+        model, is_folder = as_model(given), _files.kind_of(place) == "folder"
+        folder, metrics = place if is_folder else os.path.dirname(place), metrics_beside(place, model.id)
+        return cls(model, os.path.basename(_output_above(folder) if metrics else place), folder, metrics)
+
+    @property
+    def output(self) -> str | None:
+        """The output folder of the run that made it."""
+        return _output_above(self.folder) if self.folder and self.metrics else None
+
+    @cached_property
+    def version(self) -> Version | None:
+        with suppress(DamagedFileError):
+            if self.output and (number := self.metrics.get("version")):
+                found = VersionFolders(self.output).load(number)
+                return found if found and found.model == self.metrics["model"] else None
+        return None
+
+    @cached_property
+    def reading(self) -> Settings | None:
+        """The keys by which its run read and cut its files. The model itself says how patches are normalised."""
+        if not (recorded := self.version.settings if self.version else {}):
+            return None
+        keys = {key: recorded[key] for key in _READING if key in recorded}
+        if patches := recorded.get("patches"):
+            keys["patches"] = {key: value for key, value in patches.items() if key not in Patches.CONTRAST_KEYS}
+        return Settings(**keys)
+
+    @property
+    def patches(self) -> Patches | None:
+        """How its run cut files, unless the run's source had been cut before."""
+        own = self.reading.patches if self.reading else None
+        return own if "looked_at" in self.metrics.get("source", {}) else None
+
+    def patches_by_shape(self) -> Patches | None:
+        """Say how to cut photos or sound for it, from the model alone."""
+        known = recorded_patch_shape(self.model)
+        return Patches(size=list(known[0]), color=known[1] > 1) if known else None
+
+
+def _output_above(folder: str) -> str:
+    """Return the output that a version's folder is in. Any other folder is taken for an output itself."""
+    parent = os.path.dirname(folder)
+    is_version = os.path.basename(parent) == VERSIONS and os.path.basename(folder).isdigit()
+    return os.path.dirname(parent) if is_version else folder
