@@ -18,19 +18,23 @@ class ProgressText:
     objective: float | None = None
     first_total: int = field(default=0, init=False)
     _said_total: int = field(default=0, init=False)
-    _paced_from: tuple[float, int] | None = field(default=None, init=False)
+    _first_work: tuple[float, int] | None = field(default=None, init=False)  # when, and how much
+    _advanced_at: float = field(default=0.0, init=False)
 
     def update(self, done: int, total: int, objective: float | None = None) -> None:
-        self.done, self.total = min(done, total), total
+        """Take new counts. The count of an unchanged total never goes back, though an earlier one was rounded up."""
+        done = min(max(done, self.done) if total == self.total else done, total)
+        self._advanced_at = time.monotonic() if done != self.done else self._advanced_at
+        self.done, self.total = done, total
         self.objective = self.objective if objective is None else objective
         self.first_total, self._said_total = self.first_total or total, self._said_total or total
-        # From the first work that is done, which leaves out compiling, and whatever an earlier run did.
-        if self._paced_from is None and self.done:
-            self._paced_from = time.monotonic(), self.done
+        if self._first_work is None and done:
+            self._first_work = self._advanced_at, done
 
     def seconds_left(self) -> float | None:
-        since, before = self._paced_from or (math.inf, 0)
-        if (seconds := time.monotonic() - since) < _LEAST_SECONDS or not before < self.done < self.total:
+        """Go by the pace since the first work was done, which leaves out compiling, and what an earlier run did."""
+        since, before = self._first_work or (math.inf, 0)
+        if (seconds := self._advanced_at - since) < _LEAST_SECONDS or not before < self.done < self.total:
             return None
         return seconds * (self.total - self.done) / (self.done - before)
 

@@ -1,6 +1,6 @@
 from .advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from .atoms import checked_atoms, norms_of, reciprocal, writable_view
-from .batches import concatenate_codes, residuals_of, subtract_sparse, take_rows, to_csr, zeros_beside
+from .batches import concatenate_codes, from_csr, residuals_of, subtract_sparse, take_rows, to_csr, zeros_beside
 from .coder import Coder, check_coder, check_coder_class, working_bytes
 from .encoding import TASK_ROWS, RowCoder, encode, encode_lazily, encode_rows, prepare_for
 from .gram_encoder import GramEncoder
@@ -47,6 +47,7 @@ __all__ = [
     "encode",
     "encode_lazily",
     "encode_rows",
+    "from_csr",
     "gram_limit_for",
     "is_worth_screening",
     "largest_in_rows",

@@ -123,6 +123,11 @@ class Sample:
         numbers = _draw(self)[2 if held else 0]
         return numbers[np.searchsorted(numbers, start) : np.searchsorted(numbers, stop)] - start
 
+    def number_at(self, place: int) -> int:
+        """Return the number in the dataset of the row at this place in the shuffled sample."""
+        numbers, places, _ = _draw(self)
+        return int(numbers[places == place][0])
+
     def without(self, rows: np.ndarray, start: int, *, held: bool) -> np.ndarray:
         """Return a block, less the sample's rows, or less only the held-out ones."""
         return np.delete(rows, self.within(start, start + len(rows), held=held), axis=0)

@@ -6,7 +6,7 @@ from typing import Any
 from featcore import _files
 from featcore._base import ErrorWithFields
 from featflows._text import literal, printable
-from featpipe._report import changes, figures, rejection, scored_rows
+from featpipe._report import changes, figures, recommendations, rejection, scored_rows, sweep_table
 from featpipe._storage import MODEL, REPORT, VERSIONS
 
 
@@ -90,6 +90,10 @@ def as_table(versions: list[dict[str, Any]]) -> Iterator[str]:
         numbers = metrics.get("source", {}).get("rows"), scores.get("squared_error"), scores.get("mean_nonzeros")
         cells = [each["version"], each["finished"], each["model"], *("-" if n is None else n for n in numbers)]
         rows.append([printable(_shown(cell)) for cell in (*cells, ", ".join(notes))])
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -101,3 +105,18 @@ def damage_lines(found: list[dict[str, Any]]) -> list[str]:
         for each in found
     ]
     return [printable(line) for line in lines] or ["Nothing is damaged"]
+
+
+def sweep_lines(results: dict[str, Any]) -> list[str]:
+    trials = results["trials"]
+    table = aligned([list(map(printable, row)) for row in sweep_table(trials)])
+    where = f"Its model is {results['recommended']['file']}, and the page is {results['page']}"
+    after = "Nothing is published: put the values in the run file, and run that."
+    return [*table, "", *map(printable, [*recommendations(trials), where, after])]
+
+
+def sweep_as_markdown(results: dict[str, Any]) -> str:
+    rows = [[cell and literal(cell).replace("|", "¦") for cell in row] for row in sweep_table(results["trials"])]
+    table = [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
+    advice = [f"- {literal(text)}" for text in recommendations(results["trials"])]
+    return "\n".join([*table, "", *advice, "", f"The page is {literal(results['page'])}"])

@@ -1,4 +1,4 @@
-"""The Prefect flow. Each stage is a Prefect task, and Dask does the work inside it."""
+"""The Prefect flows. Each stage is a Prefect task, and Dask does the work inside it."""
 
 import contextvars
 import hashlib
@@ -17,12 +17,12 @@ from prefect.states import Cancelled, Failed
 
 from featcore._base import InputError
 from featflows._logs import logging_to
-from featflows._summaries import GateRejectedError, as_markdown, outcome
+from featflows._summaries import GateRejectedError, as_markdown, outcome, sweep_as_markdown
 from featflows._text import printable
 from featpipe._base import OutputBusyError
 from featpipe._cluster import process_cluster
 from featpipe._report import rejection
-from featpipe._run import Job
+from featpipe._run import Job, SweepJob
 
 T = TypeVar("T")
 
@@ -49,6 +49,23 @@ def run_flow(run_file: str, workers: int | None = None, scheduler: str | None = 
         return Cancelled(name="Skipped", message=printable(str(error)))
     except _EXPECTED as error:
         return Failed(message=printable(str(error)))
+
+
+@flow(name="featcore-sweep", persist_result=False)
+def sweep_flow(
+    run_file: str,
+    grid: dict[str, list[Any]],
+    output: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    fresh: bool = False,
+) -> Any:
+    """Run `featpipe.sweep` as one flow on one cluster, with a task for each stage. The rest is as for `run_flow`."""
+    with _logging_to_prefect():
+        job = SweepJob(run_file, grid, output, fresh)
+        results = job.execute(process_cluster(workers, scheduler, job.settings.slurm), _as_task)
+    create_markdown_artifact(sweep_as_markdown(results), key_for(job.output), "The sweep's trials")
+    return results
 
 
 def _is_no_echo(record: logging.LogRecord) -> bool:

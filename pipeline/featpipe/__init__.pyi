@@ -1,13 +1,17 @@
 from ._base import LockLostError, OutputBusyError, SourceChangedError, UnfitWorkerError
 from ._commands import (
+    atom_stats,
+    compare,
     denoise,
     encode,
+    explore,
     features,
     inpaint,
     maps,
     open_rows,
     report,
     rollback,
+    top_examples,
     verify,
     versions,
     write_patches,
@@ -15,7 +19,7 @@ from ._commands import (
 )
 from ._config import ReadOptions, Settings
 from ._data import Reader, StoredArray
-from ._run import run
+from ._run import run, sweep
 from ._storage import open_codes, read_codes, read_labels, read_origins
 
 __all__ = [
@@ -27,8 +31,11 @@ __all__ = [
     "SourceChangedError",
     "StoredArray",
     "UnfitWorkerError",
+    "atom_stats",
+    "compare",
     "denoise",
     "encode",
+    "explore",
     "features",
     "inpaint",
     "maps",
@@ -40,6 +47,8 @@ __all__ = [
     "report",
     "rollback",
     "run",
+    "sweep",
+    "top_examples",
     "verify",
     "versions",
     "write_patches",

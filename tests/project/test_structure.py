@@ -106,7 +106,9 @@ def test_whatever_is_imported_is_declared():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = [
-        each for name in ("formats", "hpc", "onnx", "s3", "torch") for each in project["optional-dependencies"][name]
+        each
+        for name in ("formats", "hpc", "onnx", "s3", "tokens", "torch")
+        for each in project["optional-dependencies"][name]
     ]
     declared, providers = set(map(plain, project["dependencies"] + extras)), packages_distributions()
     imported = {node.module for _, node in nodes(ast.ImportFrom)}

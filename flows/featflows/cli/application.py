@@ -14,7 +14,7 @@ import featcore
 from featcore._base import InputError
 from featflows._logs import logging_to
 from featflows._text import printable
-from featflows.cli import data, images, runs
+from featflows.cli import atoms, data, images, runs
 from featflows.cli.hints import with_flags
 from featflows.cli.memory import fit_within_limits, out_of_memory
 from featflows.cli.streams import standard_stream
@@ -37,14 +37,15 @@ def _options(
 
 
 for command in (
-    *(runs.demo, runs.run, runs.serve, runs.versions, runs.verify, runs.rollback),
+    *(runs.demo, runs.run, runs.sweep, runs.serve, runs.versions, runs.verify, runs.rollback),
     *(data.init, data.patches, data.encode, data.report),
-    *(images.denoise, images.inpaint, images.features, images.export),
+    *(atoms.explore, atoms.top, atoms.compare),
+    *(images.map_, images.denoise, images.inpaint, images.features, images.export),
     data.inspect,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
-_RESULT_IS_PRINTED = {"init", "inspect", "verify", "versions"}
+_RESULT_IS_PRINTED = {"compare", "init", "inspect", "top", "verify", "versions"}
 """These commands fail if their standard output cannot be written. The others only say there what they have done."""
 
 
@@ -114,7 +115,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 _stopping_on_signals(),
             ):
                 fit_within_limits("--workers" in _flags_of(name) and "--help" not in arguments)
-                starts_workers = name in ("demo", "run") and not {"--help", "--scheduler"} & set(arguments)
+                starts_workers = name in ("demo", "run", "sweep") and not {"--help", "--scheduler"} & set(arguments)
                 with forking_workers() if owns_process and starts_workers else nullcontext():
                     app(arguments, prog_name="featcore")
         except _Stopped as stop:

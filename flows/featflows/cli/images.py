@@ -160,6 +160,57 @@ def features(
     print(printable(f"{width:,} features for each of {n_rows:,} images are in {output}"))
 
 
+def map_(
+    model: ModelPath,
+    source: ImageSources,
+    output: ImageOutput,
+    what: Annotated[str, typer.Option(metavar="codes|error|reconstruction", help="What each place gets.")] = "codes",
+    atoms: Annotated[str | None, typer.Option(metavar="N[,N]", help="For codes: only these atoms.")] = None,
+    stride: Annotated[str, typer.Option(metavar="N[,N]", help="The distance between patches.")] = "1",
+    shape: Annotated[
+        str | None, typer.Option(metavar="N,N", help="The image's, if the source is a matrix of its pixels.")
+    ] = None,
+    order: Annotated[
+        str | None, typer.Option(metavar="C|F", help="Of those pixels. Default: F in a MATLAB file, and else C.")
+    ] = None,
+    patch_size: PatchSize = None,
+    channel_axis: ChannelAxisOption = "auto",
+    suffix: Annotated[str | None, typer.Option(metavar=".EXT", help="The format in an output folder.")] = None,
+    skip_existing: SkipExisting = False,
+    skip_unreadable: SkipUnreadable = False,
+    array: Array = None,
+    allow_missing_chunks: AllowMissingChunks = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Write a model's codes, error or reconstruction in the shape of each image, cube or recording."""
+    import featpipe
+    from featpipe._base import shape_text
+
+    results = featpipe.maps(
+        model,
+        source,
+        output,
+        cast(Any, what),
+        atoms=_listed(_numbers("--atoms", atoms)),
+        stride=_numbers("--stride", stride),
+        shape=_listed(_numbers("--shape", shape)),
+        order=cast(Any, order and order.upper()),
+        patch_size=_numbers("--patch-size", patch_size),
+        channel_axis=_axis(channel_axis),
+        suffix=suffix,
+        skip_existing=skip_existing,
+        array=array,
+        skip_unreadable=skip_unreadable,
+        allow_missing_chunks=allow_missing_chunks,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    for done in results:
+        print(printable(f"{done['output']}: {what}, {shape_text(done['shape'])}"))
+
+
 def export(
     model: ModelPath,
     output: Annotated[
@@ -202,6 +253,10 @@ def _numbers(flag: str, text: str | None, kind: Callable[[str], Any] = int) -> A
     except ValueError:
         raise featcore.InputError(f"{flag} takes a number, or several with commas, not {text!r}") from None
     return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _listed(numbers: Any) -> Any:
+    return [numbers] if isinstance(numbers, int) else numbers
 
 
 def _axis(text: str) -> Any:

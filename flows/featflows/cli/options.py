@@ -34,6 +34,6 @@ AllowMissingChunks = Annotated[
 Replace = Annotated[bool, typer.Option("--replace", help="Replace the output if it exists.")]
 RawRows = Annotated[str, typer.Argument(help="Raw rows, or files to cut: a folder, file, glob or URL.")]
 RunFile = Annotated[
-    Path | None, typer.Option(metavar="RUN.toml", help="Read and cut the source's files as this run file says.")
+    Path | None, typer.Option(metavar="RUN.toml", help="How to read and cut the files. Default: as the model's run.")
 ]
 MaskNan = Annotated[bool, typer.Option("--mask-nan", help="Take NaN as a missing value.")]

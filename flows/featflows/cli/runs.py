@@ -51,6 +51,31 @@ def run(
         raise typer.Exit(_REJECTED)
 
 
+def sweep(
+    run_file: RunToml,
+    assignments: Annotated[
+        list[str],
+        typer.Option("--set", metavar="KEY=A,B", help="Such as learner.n_components=256,1024. Give one for each key."),
+    ],
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="DIR", help="Default: the run's output, and -sweep.")
+    ] = None,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+    direct: Direct = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Use no earlier sweep's work.")] = False,
+) -> None:
+    """Learn a model for each combination of settings, and recommend one. Nothing is published."""
+    _check_one_cluster(workers, scheduler)
+    from featflows._launch import launch_sweep
+
+    results = launch_sweep(run_file, assignments, output, workers, scheduler, direct, fresh)
+    from featflows._summaries import sweep_lines
+
+    print("\n".join(sweep_lines(results)))
+
+
 def serve(
     run_file: RunToml,
     cron: Annotated[str | None, typer.Option(metavar="TIMES", help='Such as "0 2 * * *", for 2 a.m. each day.')] = None,

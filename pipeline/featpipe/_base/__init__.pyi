@@ -14,7 +14,7 @@ from .errors import (
     reworded,
 )
 from .logger import log
-from .phrases import abbreviate, shape_text
+from .phrases import abbreviate, as_text, shape_text
 
 __all__ = [
     "AmbiguousFileError",
@@ -29,6 +29,7 @@ __all__ = [
     "WriteConflictError",
     "abbreviate",
     "as_damage",
+    "as_text",
     "log",
     "reporting_damage",
     "reworded",

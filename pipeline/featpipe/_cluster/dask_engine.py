@@ -118,8 +118,7 @@ class _RowsOnAWorker(Gathered):
         return tree.total()
 
     def map(self, function: Callable[[S], T], items: Sequence[S]) -> list[T]:
-        with self.workers.failing_cleanly(futures := self.workers.map("parts", function, items)):
-            return [self.workers.result(future) for future in futures]
+        return self.workers.mapped(function, items)
 
 
 def _groups(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -22,7 +22,7 @@ class ProgressMeter:
 
     def __init__(self, name: str, bar: Progress) -> None:
         self._name, self._bar, self._task = name, bar, bar.add_task(name, total=None, unit="", outlook="")
-        self._text = ProgressText()
+        self._text, self._done = ProgressText(), 0
 
     @classmethod
     def hidden(cls) -> "ProgressMeter":
@@ -34,12 +34,13 @@ class ProgressMeter:
         self.set(0, total)
 
     def set(self, done: int, total: int, objective: float | None = None) -> None:
+        self._done = done
         (text := self._text).update(done, total, objective)
         outlook = ", ".join(text.outlook(text.first_total))
         self._bar.update(self._task, completed=text.done, total=total, unit=text.unit, outlook=outlook)
 
     def advance(self, amount: int) -> None:
-        self.set(self._text.done + amount, self._text.total)
+        self.set(self._done + amount, self._text.total)
 
     def log_until(self, ended: threading.Event) -> None:
         """Log the progress every few seconds, so that a stage which has stalled shows as one."""

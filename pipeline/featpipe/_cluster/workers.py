@@ -116,6 +116,11 @@ class Workers:
             for call, at in zip(calls, cycle(slots))
         ]
 
+    def mapped(self, function: Callable[[S], T], items: Sequence[S]) -> list[T]:
+        """Return what the tasks of `map` give."""
+        with self.failing_cleanly(futures := self.map("parts", function, items)):
+            return [self.result(future) for future in futures]
+
     def wait_for_a_worker(self) -> None:
         began = time.monotonic()
         while not self.client.nthreads():

@@ -1,4 +1,6 @@
+from .comparing import compare
 from .encoding import encode
+from .explore import AtomSurvey, atom_stats, explore, survey_atom, top_examples
 from .history import rollback, verify, versions
 from .images import denoise, features, inpaint, maps
 from .init import suggest
@@ -8,8 +10,12 @@ from .reporting import report
 from .rows import open_rows, write_rows
 
 __all__ = [
+    "AtomSurvey",
+    "atom_stats",
+    "compare",
     "denoise",
     "encode",
+    "explore",
     "features",
     "inpaint",
     "inspect_path",
@@ -18,6 +24,8 @@ __all__ = [
     "report",
     "rollback",
     "suggest",
+    "survey_atom",
+    "top_examples",
     "verify",
     "versions",
     "write_patches",

@@ -15,7 +15,15 @@ from featpipe._cluster import StageContext, cluster, noting_warnings, shown_stag
 from featpipe._commands.model_and_rows import ModelAndRows
 from featpipe._config import Settings
 from featpipe._data import RowFilter, filter_rows
-from featpipe._report import ScoredModel, draw_atoms, finite_or_none, render_page, review_model
+from featpipe._report import (
+    RowPlaces,
+    ScoredModel,
+    draw_atoms,
+    finite_or_none,
+    largest_places,
+    render_page,
+    review_model,
+)
 from featpipe._scoring import code_all, usual_norms
 from featpipe._storage import check_new_file, scratch_beside, unchanged_meanwhile
 
@@ -58,7 +66,9 @@ def report(
                 of_usual = code_all(context, loaded, usual, None, Sample.to_score(usual.shape, 0), name="scores")
             scores, summary = {**of_usual.scores(), "kept_out_of_training": False}, dataset.summary | outliers
             scored = ScoredModel(loaded, totals, summary, scores, history)
-            review = review_model(context, scored, usual, None, None, 0)
+            review = review_model(context, scored, usual, None, None, RowPlaces(dataset, usual), 0)
+        largest = largest_places(totals, dataset)
+        files = dataset.original_files()
     metrics = {
         "featcore": featcore.__version__,
         "model": loaded.id,
@@ -72,8 +82,8 @@ def report(
         **review.metrics(),
     }
     metrics = finite_or_none(metrics)
-    title, origins = os.path.basename(_files.absolute(source)), dataset.original_files()
-    page = render_page(title, loaded, metrics, totals, review.diagnostics, origins, draw_atoms(loaded))
+    title = os.path.basename(_files.absolute(source))
+    page = render_page(title, loaded, metrics, totals, review, files, largest, draw_atoms(loaded))
     _files.make_folder(os.path.dirname(target))
     _files.write_bytes(target, page)
     return metrics

@@ -15,7 +15,18 @@ from featpipe._versions import Version, VersionFolders
 
 ModelOrPath = Model | str | os.PathLike[str]
 
-_READING = ("source", "output", "seed", "dtype", "array", "mask_nan", "allow_missing_chunks", "rows", "csv")
+_READING = (
+    "source",
+    "output",
+    "seed",
+    "dtype",
+    "array",
+    "mask_nan",
+    "allow_missing_chunks",
+    "rows",
+    "csv",
+    "validation",
+)
 
 
 @dataclass(frozen=True)

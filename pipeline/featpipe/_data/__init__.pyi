@@ -23,7 +23,7 @@ from .formats import (
 )
 from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, PatchSpec, RowInput, load_in_stages
 from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
-from .rows import MOST_IN_PLACE, RowFilter, ShardRows, filter_rows, shards_of, side_files
+from .rows import MOST_IN_PLACE, RowFilter, ShardRows, filter_rows, shards_of, side_files, source_row, splitmix64
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
 
 __all__ = [
@@ -73,4 +73,6 @@ __all__ = [
     "side_file",
     "side_files",
     "skip_or_raise",
+    "source_row",
+    "splitmix64",
 ]

@@ -1,18 +1,47 @@
 from .advice import ScoredModel
+from .comparison_page import ComparedModel, Labeller, render_comparison_page
+from .forms import RowForm, time_axis
 from .page import render_page
-from .pictures import draw_atoms
+from .pictures import as_png, draw_atoms, inline, patch_picture, shown_atoms, stretched
+from .places import Place, RowPlaces, common_folder, largest_places, position_text
 from .review import Review, review_model
+from .shifts import ShiftedCopies, shift_text
 from .summary import changes, figures, finite_or_none, rejection, scored_rows
+from .sweep_page import recommendations, render_sweep_page, settings_text, sweep_table
+from .templates import filled_in, visible
 
 __all__ = [
+    "ComparedModel",
+    "Labeller",
+    "Place",
     "Review",
+    "RowForm",
+    "RowPlaces",
     "ScoredModel",
+    "ShiftedCopies",
+    "as_png",
     "changes",
+    "common_folder",
     "draw_atoms",
     "figures",
+    "filled_in",
     "finite_or_none",
+    "inline",
+    "largest_places",
+    "patch_picture",
+    "position_text",
+    "recommendations",
     "rejection",
+    "render_comparison_page",
     "render_page",
+    "render_sweep_page",
     "review_model",
     "scored_rows",
+    "settings_text",
+    "shift_text",
+    "shown_atoms",
+    "stretched",
+    "sweep_table",
+    "time_axis",
+    "visible",
 ]

@@ -129,6 +129,18 @@ def _duplicates(run: ReviewedRun) -> str | None:
     return f"{count:,} of the {len(cosines):,} atoms nearly equal another. {fix}.{run.anew}"
 
 
+def _shifted_copies(run: ReviewedRun) -> str | None:
+    shifted, known = run.diagnostics.shifted, recorded_patch_shape(run.model)
+    # An image's edges at several offsets are what patches should give.
+    if not (shifted and known and len(known[0]) == 1) or shifted.count <= 0.5 * len(shifted.partners):
+        return None
+    shapes = f"{len(shifted.groups):,} shape" + "s" * (len(shifted.groups) > 1)
+    return (
+        f"{shifted.count:,} of {len(shifted.partners):,} atoms are shifted copies of {shapes}, since windows start "
+        "anywhere. Read each group in the report as one waveform, or cut the windows at known events."
+    )
+
+
 def _empty_codes(run: ReviewedRun) -> str | None:
     if (share := run.totals.n_empty / max(run.totals.n_coded, 1)) <= 0.5:
         return None
@@ -189,6 +201,7 @@ _RULES: list[Callable[[ReviewedRun], str | None]] = [
     _still_improving,
     _unused_atoms,
     _duplicates,
+    _shifted_copies,
 ]
 
 

@@ -12,6 +12,8 @@ _ACROSS, _UP = (48.0, 346.0), (176.0, 10.0)
 
 _MOST_POINTS = 300
 
+_MOST_LANES, _LANE, _LANE_TITLE = 8, 60, 20
+
 
 class Line(NamedTuple):
     name: str
@@ -42,9 +44,9 @@ class _Scale:
     def __call__(self, values: Any) -> np.ndarray:
         return np.interp(self._stretched(values), self._range, self._ends).round(1)
 
-    def ticks(self, percent: bool = False) -> list[tuple[float, str]]:
+    def ticks(self, percent: bool = False, most: int = 5) -> list[tuple[float, str]]:
         low, high = np.power(10.0, self._range) if self.log else self._range
-        values = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10], integer=self._is_count).tick_values(low, high))
+        values = np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10], integer=self._is_count).tick_values(low, high))
         if self.log and high > 8 * low:
             powers = np.arange(np.floor(self._range[0]), np.ceil(self._range[1]) + 1)
             values = np.outer(10 ** powers[:: len(powers) // 7 + 1], [1] if high > 200 * low else [1, 3]).ravel()
@@ -87,6 +89,42 @@ def lines(
         dotted = len(set(points)) <= (1 if line.style == "level" else 24)
         chart.paths.append((line, " ".join(f"{x},{y}" for x, y in points), points if dotted else []))
     return chart
+
+
+@dataclass
+class TraceChart:
+    """Draws rows as curves, in a lane for each channel. It is as wide as a `Chart`, and ``height`` high."""
+
+    x_name: str
+    x_ticks: list[tuple[float, str]]
+    height: float
+    lanes: list[tuple[str, int, list[tuple[float, str]], list[str]]]  # name, top, ticks and each row's points
+    n_left_out: int
+
+
+def traces(x: np.ndarray, x_name: str, rows: np.ndarray, names: Sequence[str]) -> TraceChart:
+    """Lay out (rows, channels, length). A channel's rows share its scale."""
+    across, lanes, count = _Scale(x, False, _ACROSS), [], min(len(names), _MOST_LANES)
+    step = _LANE * (2 if count == 1 else 1) + _LANE_TITLE
+    for channel in range(count):
+        values, top = rows[:, channel], channel * step + _LANE_TITLE
+        seen = values[np.isfinite(values)]
+        up = _Scale(seen if len(seen) else np.zeros(1), False, (top + step - _LANE_TITLE, top))
+        curves = []
+        for each in values:
+            kept = outline(each, _MOST_POINTS)
+            curves.append(" ".join(f"{a:g},{b:g}" for a, b in zip(across(x[kept]), up(each[kept]), strict=True)))
+        lanes.append((names[channel], top, up.ticks(most=3), curves))
+    return TraceChart(x_name, across.ticks(), count * step + 4, lanes, len(names) - count)
+
+
+def outline(values: np.ndarray, most: int) -> np.ndarray:
+    """Choose at most so many of a curve's points: the lowest and the highest of each stretch, so that peaks stay."""
+    kept = np.flatnonzero(np.isfinite(values))
+    if len(kept) <= most:
+        return kept
+    stretches = np.array_split(kept, most // 2)
+    return np.unique([part[pick(values[part])] for part in stretches for pick in (np.argmin, np.argmax)])
 
 
 def histogram(

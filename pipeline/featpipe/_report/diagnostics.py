@@ -19,6 +19,7 @@ from featcore._engine import Rows, generator
 from featcore._learners import from_rows
 from featcore._model import Model
 from featpipe._report.sample import MOST_VALUES, ReportSample, n_scored
+from featpipe._report.shifts import ShiftedCopies
 
 _SPECTRUM_SIDE = 1_024
 _TYPICAL, _WORST = 9, 3
@@ -47,6 +48,7 @@ class Diagnostics:
     row_errors: np.ndarray  # of the model as it is, each as a share of its row's energy
     examples: list[Example]
     is_signed: bool  # whether any coefficient is negative
+    shifted: ShiftedCopies | None
     nearest: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for each atom, another one, and
     cosines: np.ndarray = field(default_factory=lambda: np.empty(0))  # how alike they are
 
@@ -101,7 +103,8 @@ def examine(
         errors,
         row_errors[energies > 0],
         [Example(int(numbers[at]), scored[at], decoded[at], float(row_errors[at])) for at in shown],
-        bool((codes.data < 0).any()),
+        is_signed := bool((codes.data < 0).any()),
+        ShiftedCopies.of(model, is_signed),
     )
 
 

@@ -1,33 +1,29 @@
 """The page itself: one file, with no script and nothing to fetch."""
 
-import base64
-import re
 from collections import Counter
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from featcore._model import Model
+from featpipe._base import abbreviate
 from featpipe._report import charts
 from featpipe._report.advice import DUPLICATE
 from featpipe._report.charts import Chart, Line
 from featpipe._report.diagnostics import Diagnostics
-from featpipe._report.pictures import form_of, side_by_side
+from featpipe._report.forms import RowForm
+from featpipe._report.pictures import inline, shown_atoms
+from featpipe._report.places import Place, common_folder, position_text
+from featpipe._report.review import Review
+from featpipe._report.shifts import ShiftedCopies, shift_text
 from featpipe._report.summary import changes, figures, rejection, scored_rows
+from featpipe._report.templates import draw_pair, filled_in, visible
 from featpipe._scoring import EDGES, CodingTotals, TopActivations
 from featpipe._storage import FileCounts
 
-_LISTED, _PAIRS, _LABEL_LENGTH, _CURVE_POINTS = 20, 6, 60, 256
+_LISTED, _PAIRS = 20, 6
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("featpipe", "_report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters["count"] = "{:,}".format
+_GROUP_ATOMS = 24
 
 
 def render_page(
@@ -35,22 +31,24 @@ def render_page(
     model: Model,
     metrics: dict[str, Any],
     totals: CodingTotals,
-    found: Diagnostics | None,
+    review: Review,
     files: FileCounts,
+    largest: list[Place],
     atoms: bytes,
 ) -> bytes:
     """Fill in the template. ``atoms`` is their picture, and ``files`` gave the rows of ``totals``."""
-    edges, n_axes = np.cumsum(files.counts), len(form_of(model)[0])
-    is_scored_too = metrics["validation"]["by"] in ("rows", "given") and "outliers" not in metrics["source"]
+    found, form = review.diagnostics, RowForm.of(model)
+    folder = common_folder([*files.names, *(place.file for place in review.places)])
 
-    def origin(row: int) -> str:
-        return files.names[int(np.searchsorted(edges, row, "right"))]
+    def named(place: Place) -> tuple[str, str]:
+        return place.file.removeprefix(folder), position_text(place.position, place.is_patch, form.sample_rate)
 
     examples = [
-        (_pair(model, each.raw, each.decoded), each, origin(each.row) if is_scored_too else None)
-        for each in (found.examples if found else [])
+        (draw_pair(form, each.raw, each.decoded), each, *named(place))
+        for each, place in zip(found.examples if found else [], review.places, strict=True)
     ]
-    text = _TEMPLATES.get_template("page.html").render(
+    return filled_in(
+        "page.html",
         title=title,
         model=model,
         metrics=metrics,
@@ -58,8 +56,8 @@ def render_page(
         changes=changes(metrics),
         scored=scored_rows(metrics),
         advice=[*filter(None, [rejection(metrics)]), *metrics["warnings"], *metrics["advice"]],
-        atoms=_inline(atoms),
-        as_tiles=n_axes > 1,
+        atoms=inline(atoms),
+        form=form,
         labels=[_labels(totals.top_activations[0], atom) for atom in range(len(totals.top_activations[0].values))]
         if totals.top_activations
         else [],
@@ -68,46 +66,23 @@ def render_page(
         data=[found and _spectrum(found), _norms(totals, model)],
         errors=found and _row_errors(found),
         usage=[_usage(totals), found and _likeness(found)],
-        pairs=found and _closest_pairs(model, found),
+        pairs=found and _closest_pairs(model, form, found),
+        shifted=review.shifted,
+        groups=review.shifted and _shifted_groups(model, form, review.shifted),
         examples=examples,
-        largest=[(row, norm, origin(row)) for norm, row in totals.norms[0].largest],
+        largest=[(*pair, *named(place)) for pair, place in zip(totals.norms[0].largest, largest, strict=True)],
         files=list(zip(files.names[:_LISTED], files.counts, strict=False)),
         held_out_files=set(metrics["validation"].get("files", ())),
-        in_slices=n_axes > 2,
         n_files=len(files.names),
         listed=_LISTED,
     )
-    return text.encode(errors="backslashreplace")  # a file's name need not be UTF-8
-
-
-def _inline(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
-
-def _pair(model: Model, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-    """Draw two raw rows on one scale: as pictures, or as curves in a box of 100 × 50."""
-    area, channels = form_of(model)
-    both = np.array([first, second], np.float64)
-    low, high = np.nanmin(both), np.nanmax(both)
-    both = np.nan_to_num((both - low) / (high - low) if high > low else both * 0 + 0.5)
-    if len(area) > 1:
-        return {"picture": _inline(side_by_side(both, area, channels))}
-    curves = both.reshape(2, area[0], channels).swapaxes(1, 2).reshape(2, -1)[:, :: -(-len(first) // _CURVE_POINTS)]
-    across = np.linspace(0, 100, curves.shape[1])
-    return {"curves": [" ".join(f"{x:.1f},{48 - 46 * y:.1f}" for x, y in zip(across, c, strict=True)) for c in curves]}
 
 
 def _labels(top_activations: TopActivations, atom: int) -> list[tuple[str, bool, int]]:
     """List each label, whether its rows use the atom's negative, and how many they are."""
     pairs = zip(top_activations.labels[atom], top_activations.values[atom], strict=True)
     counts = Counter((label, value < 0) for label, value in pairs if value)
-    return [(_visible(text), sign, n) for (text, sign), n in counts.items()]
-
-
-def _visible(label: str) -> str:
-    """Make a label's white space visible. Tokens are often white space, or differ only by it."""
-    text = re.sub("^ | $", "␣", label if label.isprintable() else repr(label)[1:-1]) or "(empty)"
-    return text[:_LABEL_LENGTH] + "…" * (len(text) > _LABEL_LENGTH)
+    return [(visible(text), sign, n) for (text, sign), n in counts.items()]
 
 
 def _history(history: dict[str, list[float]]) -> Chart | None:
@@ -181,13 +156,28 @@ def _likeness(found: Diagnostics) -> Chart | None:
     return charts.histogram("Near-duplicates", caption, "cosine with the nearest atom", edges, counts)
 
 
-def _closest_pairs(model: Model, found: Diagnostics) -> list[tuple[dict[str, Any], int, int, float]]:
+def _closest_pairs(model: Model, form: RowForm, found: Diagnostics) -> list[tuple[dict[str, Any], int, int, float]]:
     order = [at for at in np.argsort(-found.cosines, kind="stable")[: 2 * _PAIRS].tolist() if found.cosines[at] > 0.5]
     pairs = {tuple(sorted((at, int(found.nearest[at])))): found.cosines[at] for at in order}
+    return [
+        (_two_atoms(model, form, first, second), first, second, cosine)
+        for (first, second), cosine in list(pairs.items())[:_PAIRS]
+    ]
+
+
+def _two_atoms(model: Model, form: RowForm, first: int, second: int) -> dict[str, Any]:
+    one, other = shown_atoms(model, [first, second])
+    return draw_pair(form, one, other * np.copysign(1, one @ other), is_scaled=True)
+
+
+def _shifted_groups(model: Model, form: RowForm, shifted: ShiftedCopies) -> list[tuple[dict[str, Any], str, str]]:
+    """Draw the best pair of each of the largest groups, and word that pair and the group."""
     shown = []
-    for (first, second), cosine in list(pairs.items())[:_PAIRS]:
-        one, other = (
-            atom / (np.abs(atom).max() or 1) for atom in model.preprocessing.unwhiten(model.atoms[[first, second]])
-        )
-        shown.append((_pair(model, one, other * np.copysign(1, one @ other)), first, second, cosine))
+    for group in shifted.groups[:_PAIRS]:
+        first = max(group, key=lambda atom: shifted.cosines[atom])
+        second = int(shifted.partners[first])
+        pair = f"{first} and {second}, {shift_text(shifted.shifts[first], form.sample_rate)} apart"
+        one, other = shown_atoms(model, [first, second])
+        drawn = draw_pair(form, one, other, is_scaled=True)
+        shown.append((drawn, pair, abbreviate(list(map(str, group)), _GROUP_ATOMS)))
     return shown

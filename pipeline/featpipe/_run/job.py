@@ -1,31 +1,22 @@
 """A run: hold the output, see whether anything is new, and try until a version is published."""
 
-import errno
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from distributed import Client
 
 from featcore import _files
-from featcore._base import DamagedFileError, InputError, warn_of
-from featcore._torch import using_device
-from featpipe._base import AmbiguousFileError, DamagedLineError
-from featpipe._cluster import ClusterProvider, check_workers, reporting_cluster_faults
+from featcore._base import warn_of
+from featpipe._cluster import ClusterProvider, reporting_cluster_faults
 from featpipe._config import Gate, Settings, as_settings, extensions_of, learner_of, whitening_of
 from featpipe._report import rejection
-from featpipe._resume import Retries, WorkFolder
+from featpipe._run.attempts import RetriedJob
 from featpipe._run.pipeline import run_stages
 from featpipe._run.planning import Digests, RunInputs, check_estimators, plan_run
-from featpipe._run.stages import StageRunner, Supervisor, unsupervised
-from featpipe._storage import PUBLISHED, blaming_changes, check_output, output_lock
+from featpipe._run.stages import StageRunner, Supervisor
+from featpipe._storage import PUBLISHED, blaming_changes, check_output
 from featpipe._versions import Publisher, Version
-
-_BAD_INPUT = (InputError, DamagedFileError, DamagedLineError, AmbiguousFileError)
-"""Exactly these types say that the data or the settings must change. Others, such as an unfit worker, pass."""
 
 
 def run(
@@ -62,16 +53,12 @@ def run(
     return metrics
 
 
-class Job:
-    """Holds the output and tries a run until it gets through. Making one checks all that needs no workers."""
+class Job(RetriedJob):
+    """Takes a run to a published version, unless one has been made from the same data and settings."""
 
     def __init__(self, settings: Settings | str | os.PathLike[str], fresh: bool = False, patient: bool = False) -> None:
-        """Check the run. A ``patient`` one waits even for a store or a scheduler that has never answered."""
-        self.settings = settings = as_settings(settings)
-        self.output, self._fresh, self._new_salt = settings.output, fresh, ""
-        self._retries = Retries(settings.retry_minutes, patient or "retry_minutes" in settings.model_fields_set)
-        self._unused_inputs: RunInputs | None = self._retries.call(self._open_inputs)
-        self._work, self._has_earlier_try = WorkFolder(self.output), False
+        super().__init__(as_settings(settings), fresh, patient)
+        self._new_salt = ""
 
     def unchanged(self) -> dict[str, Any] | None:
         """Return what `execute` would return, if that needs no workers."""
@@ -80,53 +67,15 @@ class Job:
         with self._holding() as check_lock:
             return self._retries.call(lambda: self._finished(*self._take_stock(check_lock)[1:]))
 
-    def execute(self, provider: ClusterProvider, supervise: Supervisor = unsupervised) -> dict[str, Any]:
-        # The cluster ends first, so that its tasks have ended when a refused run's work is cleared away.
-        device = using_device(self.settings.device, here=False)
-        with device, self._holding() as check_lock, self._clearing_if_refused(), closing(provider):
-            return self._retries.call(
-                partial(self._try, check_lock, provider, supervise), lambda: self._work.has_advanced
-            )
+    def _check_estimators(self, inputs: RunInputs) -> None:
+        check_estimators(inputs.main, whitening_of(self.settings), learner_of(self.settings))
 
-    def _open_inputs(self) -> RunInputs:
-        """Read a few headers, and check all that can be checked without the output's lock or workers."""
-        with _files.reporting_outage():
-            inputs = RunInputs.open(self.settings)
-            with blaming_changes(inputs.states):
-                check_estimators(inputs.main, whitening_of(self.settings), learner_of(self.settings))
-            check_output(self.output)
-        return inputs
-
-    @contextmanager
-    def _holding(self) -> Iterator[Callable[[], None]]:
-        try:
-            with ExitStack() as stack:
-                yield self._retries.call(lambda: stack.enter_context(output_lock(self.output)))
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise OSError(
-                f"the disk of {error.filename or self.output} is full; make room and run again, "
-                "which goes on from the last checkpoint"
-            ) from error
-
-    @contextmanager
-    def _clearing_if_refused(self) -> Iterator[None]:
-        """Leave no trace of a first run whose first stage met bad input, since no later run can use its work."""
-        had_work = self._retries.call(partial(_files.kind_of, self._work.folder))
-        try:
-            yield
-        except InputError as error:
-            if type(error) in _BAD_INPUT and not (had_work or self._has_earlier_try or self._work.has_finished_a_stage):
-                with suppress(OSError, InputError):
-                    self._work.discard(self._work.folder)
-            raise
+    def _check_output(self) -> None:
+        check_output(self.output)
 
     def _take_stock(self, check_lock: Callable[[], None]) -> tuple[RunInputs, Publisher, Digests]:
         """Look at the sources and the output as they are now, and finish what a killed run began."""
-        self._has_earlier_try |= self._work.has_advanced  # in an earlier try, which met no bad input
-        self._work = WorkFolder(self.output, check_lock)
-        inputs, self._unused_inputs = self._unused_inputs or self._open_inputs(), None
+        inputs = self._begin_try(check_lock)
         with _files.reporting_outage():
             publisher = Publisher(self.output, check_lock, self._work)
             publisher.recover()
@@ -177,11 +126,7 @@ class Job:
             with blaming_changes(inputs.states):
                 plan = plan_run(self.settings, inputs, digests, publisher, self._fresh)
                 publisher.stores.check_ours(publisher.current, True, plan.keys["rows"] if inputs.cuts_patches else None)
-                workers = provider.ready(check_lock)
-                workers = check_workers(workers, [*inputs.first_files, self._work.begin()], digests.extensions)
-            limit = workers.gram_limit if self.settings.gram_limit is None else self.settings.gram_limit
-            workers = replace(workers, gram_limit=self._work.gram_limit(plan.keys["learning"], limit))
-            self._retries.wait_from_now_on()
+            workers = self._ready_workers(provider, check_lock, plan, plan.keys["learning"])
             metrics = run_stages(plan, StageRunner(plan, workers, self._work, supervise), publisher)
             publisher.tidy(self.settings.keep_versions)
         return metrics

@@ -1,5 +1,7 @@
 """The stages of a run, in order, from the files' headers to a published version."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -34,35 +36,49 @@ from featpipe._run.stages import (
     warn_of_lost_readers,
     whiten,
 )
-from featpipe._versions import Publisher
+from featpipe._versions import MeanCovariance, Publisher
 
 
 def run_stages(plan: RunPlan, runner: StageRunner, publisher: Publisher) -> dict[str, Any]:
     """Take the plan through every stage that it needs, and return the new version's metrics."""
-    inputs = plan.inputs
-    if not inputs.has_all_headers:
-        inputs = runner.run("headers", read_all_headers, inputs)
+    inputs = with_all_headers(plan.inputs, runner)
     check_estimators(inputs.main, plan.whitening, plan.learner, plan.start, None if plan.kept else runner.workers)
-
     runner.run(None, warn_of_lost_readers, inputs.main.source, publisher.current)
+    with split_dataset(plan, inputs, runner) as (dataset, split):
+        return _from_rows(plan, dataset, split, runner, publisher)
+
+
+def with_all_headers(inputs: RunInputs, runner: StageRunner) -> RunInputs:
+    return inputs if inputs.has_all_headers else runner.run("headers", read_all_headers, inputs)
+
+
+@contextmanager
+def split_dataset(
+    plan: RunPlan, inputs: RunInputs, runner: StageRunner, must_validate: bool = False
+) -> Iterator[tuple[Dataset, Split]]:
+    """Cut or copy the source, and split its rows. A copy that runs share is kept for as long as the block lasts."""
+    settings = plan.settings
     with copy_to_share(plan, inputs.main) as copy:
         if copy:
             runner.share(copy)
-        return _from_rows(plan, inputs, runner, publisher)
+        with withholding(*refused_settings(settings)):
+            dataset = runner.run(
+                inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches
+            )
+            if inputs.main.stage_name in ("patches", "copying") and not dataset.is_cut_before:
+                runner.finish_with(inputs.states.source)
+            split = Split(dataset.rows)
+            if settings.validation or settings.rows.norm_ratio or settings.gate or must_validate:
+                split = runner.run("splitting", split_rows, settings, dataset, inputs.validation, must_validate)
+        runner.finish_with(inputs.states.validation)
+        yield dataset, split
 
 
-def _from_rows(plan: RunPlan, inputs: RunInputs, runner: StageRunner, publisher: Publisher) -> dict[str, Any]:
-    """Run the stages that read rows, and publish."""
+def _from_rows(
+    plan: RunPlan, dataset: Dataset, split: Split, runner: StageRunner, publisher: Publisher
+) -> dict[str, Any]:
+    """Learn, code and judge the model, and publish."""
     settings = plan.settings
-    with withholding(*refused_settings(settings)):
-        dataset = runner.run(inputs.main.stage_name, load_rows, inputs.main, plan.keys["rows"], plan.published_patches)
-        if inputs.main.stage_name in ("patches", "copying") and not dataset.is_cut_before:
-            runner.finish_with(inputs.states.source)
-        split = Split(dataset.rows)
-        if settings.validation or settings.rows.norm_ratio or settings.gate:
-            split = runner.run("splitting", split_rows, settings, dataset, inputs.validation)
-    runner.finish_with(inputs.states.validation)
-
     trained = keep_model(plan.kept, publisher.versions) if plan.kept else _train(plan, runner, dataset, split)
     coded = runner.run("coding", code_rows, plan, dataset, split, trained.model)
     comparison, verdict = Comparison(), None
@@ -83,7 +99,13 @@ def _from_rows(plan: RunPlan, inputs: RunInputs, runner: StageRunner, publisher:
 
 
 def _train(plan: RunPlan, runner: StageRunner, dataset: Dataset, split: Split) -> Trained:
-    """Settle the preprocessing, unless a warm start has frozen it, and learn the model."""
+    return learn_model(plan, runner, dataset, split, *settle_preprocessing(plan, runner, dataset, split))
+
+
+def settle_preprocessing(
+    plan: RunPlan, runner: StageRunner, dataset: Dataset, split: Split
+) -> tuple[Preprocessing, MeanCovariance | None]:
+    """Fit the contrast normalisation and the whitening, unless a warm start has frozen them."""
     preprocessing, covariance = Preprocessing(), None
     if plan.start:
         preprocessing = plan.start.model.preprocessing
@@ -96,5 +118,16 @@ def _train(plan: RunPlan, runner: StageRunner, dataset: Dataset, split: Split) -
         preprocessing, covariance = Preprocessing(preprocessing.contrast, whitened.affine), whitened.covariance
     if plan.settings.warm_start and not covariance:
         covariance = runner.run("covariance", measure_covariance, normalized)
-    runner.run(None, warn_beforehand, plan, normalized)
+    return preprocessing, covariance
+
+
+def learn_model(
+    plan: RunPlan,
+    runner: StageRunner,
+    dataset: Dataset,
+    split: Split,
+    preprocessing: Preprocessing,
+    covariance: MeanCovariance | None,
+) -> Trained:
+    runner.run(None, warn_beforehand, plan, Preprocessing(preprocessing.contrast).view(split.training))
     return runner.run("learning", learn, plan, dataset, split, preprocessing, covariance)

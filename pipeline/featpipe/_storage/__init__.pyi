@@ -7,6 +7,7 @@ from .codes import (
     has_codes,
     is_codes,
     keep_only,
+    label_names_of,
     piece_arrays,
     read_back,
     read_codes,
@@ -32,8 +33,9 @@ from .dataset import (
 from .fingerprints import digest, list_files, stamp, to_json_value
 from .lock import holding, is_held, output_lock
 from .moving import move_store
-from .origins import move_origins, read_origins
+from .origins import has_origins, move_origins, read_origins
 from .output_folder import (
+    LITTER,
     METRICS,
     MODEL,
     PATCHES,
@@ -75,6 +77,7 @@ __all__ = [
     "DIGEST",
     "FILES",
     "LABELS",
+    "LITTER",
     "MARKERS",
     "METRICS",
     "MODEL",
@@ -111,6 +114,7 @@ __all__ = [
     "entries_named",
     "forget_codes",
     "has_codes",
+    "has_origins",
     "has_parts",
     "holding",
     "in_blocks",
@@ -122,6 +126,7 @@ __all__ = [
     "keep_only",
     "key_of",
     "label_arrays",
+    "label_names_of",
     "list_files",
     "metrics_beside",
     "move_origins",

@@ -75,10 +75,10 @@ def write_labels(path: str, number: int, n_rows: int, start: int, labels: list[s
 def piece_arrays(group: str) -> list[str]:
     """Name the arrays that each of a group's pieces holds."""
     about = _attributes(group)
-    return [*_PARTS, *label_arrays(len(_label_names(group, about))), *[ORIGINS] * (ORIGINS in about)]
+    return [*_PARTS, *label_arrays(len(label_names_of(group, about))), *[ORIGINS] * (ORIGINS in about)]
 
 
-def _label_names(group: str, about: dict[str, Any]) -> list[str]:
+def label_names_of(group: str, about: dict[str, Any]) -> list[str]:
     """Return the names of the labels' columns. Older codes have at most one, and do not name it."""
     first = _files.join(group, 0, LABELS)
     return about.get(LABELS) or [""] * bool(is_zarr(first) or _files.kind_of(first))
@@ -227,7 +227,7 @@ def read_labels(
     arguments are as for `read_codes`.
     """
     group, about = describe_codes(path, model)
-    if not (names := _label_names(group, about)):
+    if not (names := label_names_of(group, about)):
         raise InputError(f"{path} has no labels; name their column in the run file, as labels in [rows]")
     if column not in (names if isinstance(column, str) else range(-len(names), len(names))):
         has = abbreviate(list(map(repr, names)), 8) if any(names) else "one column, without a name"

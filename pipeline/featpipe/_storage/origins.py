@@ -7,6 +7,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import InputError
+from featcore._model import Model
 from featpipe._base import reporting_damage
 from featpipe._storage.codes import describe_codes, is_codes, read_pieces
 from featpipe._storage.dataset import FILES, NOTES, ORIGINS, FileCounts, check_notes
@@ -19,22 +20,29 @@ class Origins(NamedTuple):
     positions: np.ndarray
 
 
+def has_origins(dataset: str) -> bool:
+    """Say whether a dataset records where its patches were cut, as all but the first format do."""
+    return bool(_files.kind_of(_files.join(dataset, FILES))) and is_zarr(_files.join(dataset, ORIGINS))
+
+
 def move_origins(dataset: str, codes: str) -> None:
     """Hand the positions of a dataset's patches over to their codes, since the dataset is not kept."""
     move_store(_files.join(dataset, ORIGINS), _files.join(codes, ORIGINS))
 
 
-def read_origins(path: str | os.PathLike[str], start: int | None = None, stop: int | None = None) -> Origins:
+def read_origins(
+    path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
+) -> Origins:
     """Say where each row came from, or the rows ``start:stop``: its file, and its position there.
 
     For ``patches.zarr``, and for the codes of patches that `encode` cut, a position is the index of the patch's first
     pixel, without the channel axis. For the codes of a source of rows, it is the row's number in its file; with
-    ``flatten``, its sequence and its position in that sequence, as they are stored.
+    ``flatten``, its sequence and its position in that sequence, as they are stored. ``model`` is as for `read_codes`.
     """
 
     location = _files.absolute(path)
     of_codes = is_codes(location)
-    folder, about = describe_codes(location) if of_codes else (location, {})
+    folder, about = describe_codes(location, model) if of_codes else (location, {})
     if _files.kind_of(_files.join(folder, FILES)) is None:
         hint = "; for patches, ask the patches.zarr beside it" if of_codes else ""
         raise InputError(f"{location} does not say where its rows came from{hint}")

@@ -20,7 +20,7 @@ REPORT, VERSIONS = "report.html", "versions"
 
 STATE = ".featcore"
 PUBLISHED = f"{STATE}/published"
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
+LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", "lost+found"}
 
 
 def is_output(folder: str) -> bool:
@@ -43,7 +43,7 @@ def check_output(folder: str) -> None:
     check_place(folder)
     if _files.kind_of(folder) is None or _files.kind_of(_files.join(folder, PUBLISHED)):
         return
-    if others := sorted(_files.children(folder).keys() - _LITTER - {STATE}):
+    if others := sorted(_files.children(folder).keys() - LITTER - {STATE}):
         if MODEL in others and VERSIONS in others:
             raise InputError(
                 f"the output {folder} lacks {PUBLISHED}; if it is a copy, copy the hidden folder {STATE} too"

@@ -7,7 +7,7 @@ from .previous import PreviousVersion, treats_contrast_alike
 from .profile import DataProfile, new_rows
 from .publisher import Publisher
 from .state import PublishedState
-from .stores import DamageNote
+from .stores import DamageNote, parked_patches
 from .verification import find_damage
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "measure_drift",
     "model_in",
     "new_rows",
+    "parked_patches",
     "sampled_covariance",
     "treats_contrast_alike",
     "usual_since",

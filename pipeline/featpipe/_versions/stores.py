@@ -36,6 +36,13 @@ from featpipe._storage import (
 from featpipe._versions.checksums import Checksums
 from featpipe._versions.folders import Version, VersionFolders
 
+_PARKED = f"{STATE}/patches"
+
+
+def parked_patches(output: str, key: str) -> str:
+    """Return where patches wait while their version is not the current one."""
+    return _files.join(output, _PARKED, key)
+
 
 class DamageNote:
     """Passes on to the next run what ``verify`` found by reading, and a listing cannot show.
@@ -63,16 +70,15 @@ class VersionStores:
 
     def __init__(self, output: str, work: WorkFolder) -> None:
         self.codes, self.patches = _files.join(output, CODES), _files.join(output, PATCHES)
-        self._parked, self._work = _files.join(output, STATE, "patches"), work
-        self._versions, self.damage = VersionFolders(output), DamageNote(output)
+        self._parked, self._work = _files.join(output, _PARKED), work
+        self._output, self._versions, self.damage = output, VersionFolders(output), DamageNote(output)
 
     def codes_of(self, version: Version) -> str:
         """Return the group of a version's codes. Two versions may have one model, and other rows or labels."""
         return _files.join(self.codes, _group(version))
 
     def parked_patches(self, key: str) -> str:
-        """Return where patches wait while their version is not the current one."""
-        return _files.join(self._parked, key)
+        return parked_patches(self._output, key)
 
     def intact_patches(self, key: str) -> list[str]:
         """Return where patches of this key may have been published, unless they are known to be damaged."""

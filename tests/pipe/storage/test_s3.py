@@ -174,7 +174,7 @@ def test_a_run_that_has_lost_its_lease_unawares_still_cannot_publish(s3, rows, c
     np.save(tmp_path / "a.npy", rows)
     publish = Publisher.publish
     run(1)
-    monkeypatch.setattr("featpipe._run.job.output_lock", lambda output: nullcontext(lambda: None))
+    monkeypatch.setattr("featpipe._run.attempts.output_lock", lambda output: nullcontext(lambda: None))
     monkeypatch.setattr(Publisher, "publish", overtaken)
     with pytest.raises(fc.InputError, match="another run has written"):
         run(2)

@@ -22,7 +22,7 @@ from featcore._images import (
     common_width,
 )
 from featcore._model import as_model
-from featpipe._base import abbreviate
+from featpipe._base import abbreviate, as_text
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture, suited_to
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, PathsOrUrls, image_tasks
 from featpipe._commands.images.patch_axes import fitted_extractor
@@ -70,7 +70,7 @@ def features(
         while group := list(islice(rows, max(_GROUP_VALUES // width, 1))):
             values = np.array([row for _, row in group])
             count, any_used = count + len(values), any_used or bool(values.any())
-            yield [_as_text(images.name(name)) for name, _ in group], values
+            yield [as_text(images.name(name)) for name, _ in group], values
         if not count:
             raise InputError("none of the source's files can be read")
 
@@ -82,11 +82,6 @@ def features(
             _WRITERS[suffix](draft, groups(tasks.each("features", jobs)))
     warn_of([None if any_used else ALL_ZERO])
     return count, width
-
-
-def _as_text(name: str) -> str:
-    """Return a file's name as valid text, since a file system may hold names that are not UTF-8."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def _suited(

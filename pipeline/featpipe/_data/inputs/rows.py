@@ -15,7 +15,7 @@ from featcore._base import InputError, warn_of
 from featpipe._base import abbreviate
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import Patches, ReadSettings
-from featpipe._data.formats import ArrayTable, CsvTable, FlattenedArray, StoredArray, StoredTable
+from featpipe._data.formats import ArrayTable, CsvTable, FlattenedArray, SeekableTable, StoredArray, StoredTable
 from featpipe._data.inputs.base import UNKNOWN_ROWS, Dataset, Input, PatchSpec, write_once
 from featpipe._data.rows import (
     FeatureRange,
@@ -65,6 +65,15 @@ class RowInput(Input):
 
     def in_column_order(self, columns: Sequence[str], whose: str) -> Self:
         return replace(self, column_order=(tuple(columns), whose) if columns else None)
+
+    def rows_at_hand(self) -> ShardRows | None:
+        """Return the rows as they lie in their files, even if a block is slow to find. None if they have no places."""
+        if all(
+            isinstance(table, SeekableTable) and table.n_rows and getattr(table, "edges", True)
+            for table in self._tables
+        ):
+            return ShardRows.of(self._tables, self.reading.dtype, self.reading.options.mask_nan)
+        return None
 
     def load(self, context: StageContext, target: str, elsewhere: Sequence[str] = ()) -> Dataset:
         if not can_stay(self._tables, self.reading.options):

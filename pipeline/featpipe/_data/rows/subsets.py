@@ -70,6 +70,15 @@ class Subset(RowsView):
         return rows
 
 
+def source_row(rows: Rows, number: int) -> int:
+    """Return the number that a row of a `Subset` has in its source."""
+    if not isinstance(rows, Subset):
+        return number
+    size, block = block_rows(rows.shape[1]), int(np.searchsorted(rows.edges, number, "right")) - 1
+    found = rows.source.read(block * size, min((block + 1) * size, rows.source.shape[0]))
+    return block * size + int(np.flatnonzero(rows.rule(found, block * size))[number - rows.edges[block]])
+
+
 def filter_rows(context: StageContext, rows: Rows, rules: list[RowFilter]) -> list[Subset]:
     if not any(rule.norms or rule.hashes for rule in rules):
         starts = np.append(np.arange(0, rows.shape[0], block_rows(rows.shape[1])), rows.shape[0])

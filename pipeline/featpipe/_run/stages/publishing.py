@@ -12,7 +12,7 @@ from featcore._model import to_file
 from featpipe._base import log
 from featpipe._cluster import packages
 from featpipe._data import Dataset
-from featpipe._report import Review, draw_atoms, finite_or_none, render_page
+from featpipe._report import Review, draw_atoms, finite_or_none, largest_places, render_page
 from featpipe._run.planning import RunPlan
 from featpipe._run.stages.coding import Coded
 from featpipe._run.stages.comparing import Comparison
@@ -109,8 +109,8 @@ def _page(plan: RunPlan, results: RunResults, metrics: dict[str, Any], picture: 
     """Draw the report. If that fails, the page and the metrics that come back say so."""
     title, model, totals = os.path.basename(plan.settings.output), results.trained.model, results.coded.totals
     try:
-        origins = results.dataset.original_files()
-        return render_page(title, model, metrics, totals, results.review.diagnostics, origins, picture), metrics
+        files, largest = results.dataset.original_files(), largest_places(totals, results.dataset)
+        return render_page(title, model, metrics, totals, results.review, files, largest, picture), metrics
     except ConnectionError:
         raise
     except Exception as error:  # no reason to lose a finished model

@@ -63,6 +63,10 @@ class StageRunner:
         checked = check_workers(self.workers, paths, self._plan.digests.extensions)
         self.workers, self._copy = replace(self.workers, requirements=checked.requirements), copy
 
+    def switch_to(self, plan: RunPlan) -> None:
+        """Go on with another plan for the same rows, whose stages have their own times and warnings."""
+        self._plan, self._seconds, self._warnings = plan, {}, []
+
     def run(
         self,
         name: str | None,

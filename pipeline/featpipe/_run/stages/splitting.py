@@ -14,11 +14,12 @@ from featpipe._base import log
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import Settings, in_section
 from featpipe._data import Dataset, Input, RowFilter, ShardRows, filter_rows
+from featpipe._report import RowPlaces
 from featpipe._resume import Checkpoints
 from featpipe._scoring import usual_norms
 from featpipe._storage import FileCounts, create_rows, open_to_write
 
-_GATE_SHARE = 0.05
+_GATE_SHARE, _VALIDATION_SHARE = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,16 @@ class Split:
     unseen: dict[str, Any] = field(default_factory=dict)  # says which rows were set aside for the gate
     summary: dict[str, Any] = field(default_factory=lambda: {"by": "rows"})  # the metrics' ``validation``
     outliers: dict[str, Any] = field(default_factory=dict)  # for the metrics' ``source``
+    validation_places: RowPlaces | None = None
 
 
-def split_rows(context: StageContext, settings: Settings, dataset: Dataset, given: Input | None) -> Split:
-    """Split a dataset as ``[validation]``, ``norm_ratio`` and ``[gate]`` say. ``given`` is the validation's source."""
+def split_rows(
+    context: StageContext, settings: Settings, dataset: Dataset, given: Input | None, must_validate: bool = False
+) -> Split:
+    """Split a dataset as ``[validation]``, ``norm_ratio`` and ``[gate]`` say. ``given`` is the validation's source.
+
+    With ``must_validate`` and no ``[validation]``, the validation rows are chosen as a gate's are, whatever the seed.
+    """
     rows, (edges, summary), outliers = dataset.rows, _held_out_edges(settings, dataset, given), {}
     rule = RowFilter(edges)
     training, held = filter_rows(context, rows, [rule, replace(rule, held=True)])
@@ -49,21 +56,27 @@ def split_rows(context: StageContext, settings: Settings, dataset: Dataset, give
         outliers = {"outliers": rows.shape[0] - training.shape[0] - held.shape[0], "norms": list(norms)}
         log.info("splitting: %s rows have a norm outside %.4g to %.4g", f"{outliers['outliers']:,}", *norms)
 
+    loaded = dataset
     if given:
         with in_section("validation"), context.with_checkpoints(Checkpoints(context.path("validation"))) as inner:
             loaded = given.load(inner, inner.path("rows.zarr"))
         summary = {"by": "source", "source": loaded.summary}
         [held] = filter_rows(context, loaded.rows, [replace(rule, edges=rule.edges[:0])])
 
-    validation = None
+    validation = places = None
     if settings.validation:
         if not held.shape[0]:
             raise InputError("[validation] has no row whose norm is within [rows] norm_ratio of the usual one")
         context.progress.begin(0, "validation rows stored")
         validation = _store_sample(context, held, settings.seed, context.path("validation.zarr"))
-
-    split = Split(training, validation, validation if given else None, summary=summary, outliers=outliers)
-    return _set_aside_for_gate(context, split, rows, rule, settings.seed) if settings.gate and not given else split
+        places = RowPlaces(loaded, held, _capped_sample(held, settings.seed))
+    split = Split(training, validation, validation if given else None, {}, summary, outliers, places)
+    if must_validate and not validation:
+        split = _set_aside(context, split, rows, rule, 0, "a sweep", _VALIDATION_SHARE)
+        return replace(split, validation=split.for_gate)
+    if settings.gate and not given:
+        return _set_aside(context, split, rows, rule, settings.seed, "[gate]", _GATE_SHARE)
+    return split
 
 
 def _held_out_edges(settings: Settings, dataset: Dataset, given: Input | None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -76,14 +89,16 @@ def _held_out_edges(settings: Settings, dataset: Dataset, given: Input | None) -
     return np.empty(0, np.int64), {"by": "rows"}
 
 
-def _set_aside_for_gate(context: StageContext, split: Split, rows: Rows, rule: RowFilter, seed: int) -> Split:
-    """Choose the gate's rows by their values, so that they stay out of training when rows are added or moved."""
-    share = min(_GATE_SHARE, MAX_HELD_OUT / split.training.shape[0])
+def _set_aside(
+    context: StageContext, split: Split, rows: Rows, rule: RowFilter, seed: int, who: str, most: float
+) -> Split:
+    """Choose rows by their values, so that they stay out of training when rows are added or moved."""
+    share = min(most, MAX_HELD_OUT / split.training.shape[0])
     context.progress.begin(rows.shape[0], "rows hashed")
     rules = [replace(rule, hashes=hashes) for hashes in ((math.nextafter(share, 1), 1.0), (0.0, share))]
     training, aside = filter_rows(context, rows, rules)
     if not (aside.shape[0] and training.shape[0]):
-        raise InputError(f"[gate] sets {share:.0%} of the rows aside, and there are too few different ones for that")
+        raise InputError(f"{who} sets {share:.0%} of the rows aside, and there are too few different ones for that")
     for_gate = _store_sample(context, aside, seed, context.path("gate.zarr"))
     return replace(split, training=training, for_gate=for_gate, unseen={"share": share})
 
@@ -106,9 +121,13 @@ def _edges_of(files: FileCounts, held: list[str]) -> np.ndarray:
     return np.cumsum([0, *files.counts])[np.diff(is_held, prepend=False, append=False)]
 
 
+def _capped_sample(rows: Rows, seed: int) -> Sample:
+    return Sample(rows.shape, seed, min(rows.shape[0], MAX_HELD_OUT, 4 * sample_rows(rows.shape[1])), 0)
+
+
 def _store_sample(context: StageContext, rows: Rows, seed: int, target: str) -> ShardRows:
     """Store a capped, shuffled sample of the rows, in a small dataset of its own."""
-    sample = Sample(rows.shape, seed, min(rows.shape[0], MAX_HELD_OUT, 4 * sample_rows(rows.shape[1])), 0)
+    sample = _capped_sample(rows, seed)
     if not context.checkpoints.sealed(target):
         create_rows(target, (sample.size, rows.shape[1]), rows.dtype.name)
         DaskEngine(context, rows).on_selection(sample, partial(_write, target))
