@@ -130,3 +130,12 @@ OTHERS = {
     "a.pt": _torch,
 }
 WRITERS = ARRAYS | PHOTOS | SOUNDS | TABLES | STORES | OTHERS
+
+
+def heartbeats(n_samples=20_000, seed=0):
+    """Two leads on different baselines, with one waveform about every 150 samples."""
+    r, t = np.random.default_rng(seed), np.arange(-8, 9)
+    beats = np.zeros(n_samples)
+    beats[np.arange(40, n_samples - 60, 150) + r.integers(0, 40, len(range(40, n_samples - 60, 150)))] = 1
+    leads = [np.convolve(beats, shape * np.exp(-(t**2) / 8), "same") for shape in (1, t / 3)]
+    return (np.transpose(leads) + np.array([5, -3]) + r.normal(size=(n_samples, 2)) * 0.01).astype(np.float32)

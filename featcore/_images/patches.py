@@ -9,7 +9,7 @@ import numpy as np
 
 from featcore._base import InputError, usable_memory
 from featcore._engine import as_matrix, working_dtype
-from featcore._images.arrays import ChannelAxis, channel_axis_of, read_slice, sliceable
+from featcore._images.arrays import ChannelAxis, channel_axis_of, read_slice, sliceable, sliced_dtype
 from featcore._images.grid import PatchGrid, whole
 from featcore._images.patch_shape import Lengths, per_axis
 
@@ -38,12 +38,12 @@ def extract_patches(
     """
     image = sliceable(image, "image")
     axis, grid = _grid_of(image.shape, size, stride, channel_axis)
-    values = read_slice(image, whole(image.shape))
-    dtype = working_dtype(values.dtype)
+    dtype = working_dtype(sliced_dtype(image))
     if (needed := math.prod(map(len, grid.places)) * math.prod(grid.size) * dtype.itemsize) > usable_memory():
         raise InputError(
             f"the patches would take {needed / 2**30:,.1f} GiB; give a larger stride, or cut them in a run"
         )
+    values = read_slice(image, whole(image.shape))
     return grid.cut(np.ascontiguousarray(values if axis is None else np.moveaxis(values, axis, -1), dtype), grid.starts)
 
 

@@ -43,9 +43,9 @@ class ShiftedCopies:
             cosines = _likeness(_overlap(atoms, shift, 1), _overlap(atoms, shift, -1), signed)
             best_shift[cosines > best] = number
             np.maximum(best, cosines, out=best)
-        best_shift, best = np.where(best.T > best, -best_shift.T, best_shift), np.maximum(best, best.T)
+        best_shift, best = np.where(best >= best.T, best_shift, -best_shift.T), np.maximum(best, best.T)
         best[best <= unshifted] = 0  # each atom itself, and plain duplicates
-        best[np.less(best, SAME_ATOM)] = 0
+        best[best < SAME_ATOM] = 0
         partners, everyone = best.argmax(axis=1), np.arange(count)
         chosen, table = best_shift[everyone, partners], np.array([(0,) * len(area), *shifts])
         labels = connected_components(best > 0, directed=False)[1]

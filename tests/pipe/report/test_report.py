@@ -1,7 +1,6 @@
 """report.html, and the advice that goes with it."""
 
 import re
-import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import featcore as fc
 import featpipe
+from browser import chromium, fits
 from featpipe._report import page as page_module
 from featpipe._report import review
 from oracles import planted
@@ -180,18 +180,10 @@ def test_names_stay_text(hostile):
 
 
 def test_in_a_browser(hostile):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+    with chromium() as opened:
         for width in (360, 1280):
-            page, events = browser.new_page(viewport={"width": width, "height": 800}), []
-            for event in ("console", "pageerror", "dialog", "request"):
-                page.on(event, lambda found, events=events: events.append(getattr(found, "url", found)))
-            page.goto(hostile.as_uri())
-            assert events == [page.url]
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            page = opened(hostile.as_uri(), width)
+            assert fits(page)
             assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
             heights = page.evaluate("[...document.querySelectorAll('text')].map(t => t.getBoundingClientRect().height)")
             assert min(heights) >= 11

@@ -194,9 +194,9 @@ async function atomPage(atom) {
     details.shifted && html("p", { id: "shifted" }, "It is a shifted copy of ", atomLink(details.shifted[0], `atom ${details.shifted[0]}`), `, ${details.shifted[1]} apart.`),
     hasThumbnails() && looks,
     count === 0 && html("p", {}, "No row uses this atom."),
-    count > 0 && section("strongest", "Strongest examples", `${marked}${table.negative ? "Orange ones use its negative." : ""}`, exampleList(details.strongest)),
+    count > 0 && section("strongest", "Strongest examples", `${marked}${table.negative ? "An orange number is a negative coefficient." : ""}`, exampleList(details.strongest)),
     details.typical.length > 0 && count > details.strongest.length &&
-      section("typical", "Typical examples", "Drawn at random from the rows that use it.", exampleList(details.typical)),
+      section("typical", "Typical examples", "Drawn at random from the rows that use it.", exampleList([...details.typical].sort((a, b) => Math.abs(b[0]) - Math.abs(a[0])))),
     details.nearest.length > 0 && section("nearest", "Nearest atoms", "", html("div", { class: "grid neighbours" }, details.nearest.map(neighbour))),
     !hasThumbnails() && looks,
   ].filter(Boolean);
@@ -248,7 +248,7 @@ async function start() {
   columns = makeColumns();
   byId("title").textContent = table.title;
   byId("about").textContent = table.about;
-  byId("search").placeholder = table.labels ? 'A label, a "whole label", or an atom’s number' : "An atom’s number";
+  byId("search").placeholder = table.labels ? 'Label, "whole label" or number' : "An atom’s number";
   const options = columns.filter((column) => column.key).flatMap(({ key, title }) =>
     [html("option", { value: `-${key}` }, `${title}, falling`), html("option", { value: key }, `${title}, rising`)]);
   byId("sort").append(html("option", { value: "" }, "Sort by…"), ...options);
