@@ -101,7 +101,7 @@ def _curves(atoms: np.ndarray, form: RowForm) -> "Figure":
 
     across, (low, high) = math.isqrt(len(atoms) - 1) + 1, (form.x.min(), form.x.max())
     down, span = -(-len(atoms) // across), high - low or 1
-    figure = Figure(figsize=(10, 1 + max(2, min(down * 6 / across, 8))), layout="constrained")
+    figure = Figure(figsize=(min(3 + 1.5 * across, 10), 1 + min(1.5 * down, 7)), layout="constrained")
     axes, numbers = figure.add_subplot(frame_on=False, yticks=[]), np.arange(len(atoms))
     lefts, levels = 1.2 * (numbers % across), -(2.8 if atoms.min() < 0 else 1.5) * (numbers // across)
     axes.hlines(levels, lefts, lefts + 1, color="0.8", linewidth=0.8)
@@ -112,7 +112,7 @@ def _curves(atoms: np.ndarray, form: RowForm) -> "Figure":
             axes.scatter(points[..., 0], points[..., 1], s=6, color=f"C{channel % 10}")
     for number, left, level in zip(numbers, lefts, levels, strict=True):
         axes.text(left, level + 1.05, str(number), fontsize=8, color="0.4")
-    ticks = np.array(MaxNLocator(max(16 // across, 3), steps=[1, 2, 5, 10], integer=span >= 4).tick_values(low, high))
+    ticks = np.array(MaxNLocator(max(8 // across, 3), steps=[1, 2, 5, 10], integer=span >= 4).tick_values(low, high))
     ticks = ticks[(low <= ticks) & (ticks <= high)]
     labels = [f"{tick:g}" for tick in ticks] * across
     axes.set_xticks(np.add.outer(lefts[:across], (ticks - low) / span).ravel(), labels, fontsize=8)

@@ -50,9 +50,8 @@ def recommendations(trials: Trials) -> list[str]:
     for each in chosen:
         text = f"Recommended: {settings_text(each['settings'])}."
         text += " It is the smallest model whose error on hidden entries is about the best."
-        for measure, name in _ACROSS.items():
-            if (key := _key_behind(trials, measure)) and _is_at_the_top(trials, each, key, measure):
-                text += f" No trial has more {name}, so more may do better still."
+        if most := [name for measure, name in _ACROSS.items() if _is_at_the_top(trials, each, measure)]:
+            text += f" The grid goes to no more {' or '.join(most)}, and more may do better still."
         if each["hidden_error"] >= 1:
             text += " But no model predicts those entries better than zeros do, so that says little."
         texts.append(text)
@@ -107,7 +106,9 @@ def _key_behind(trials: Trials, measure: str) -> str | None:
     return key if key and spread(key) > 0.1 else None
 
 
-def _is_at_the_top(trials: Trials, chosen: Mapping[str, Any], key: str, measure: str) -> bool:
+def _is_at_the_top(trials: Trials, chosen: Mapping[str, Any], measure: str) -> bool:
+    if (key := _key_behind(trials, measure)) is None:
+        return False
     group = next(group for group in _series(trials, key).values() if chosen in group)
     return max(group, key=lambda each: each[measure])["settings"][key] == chosen["settings"][key]
 
