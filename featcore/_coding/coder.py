@@ -150,11 +150,6 @@ class Coder(ABC):
             )
         return float(costs.sum())
 
-    @property
-    def _is_signed(self) -> bool:
-        """Whether a coefficient may be negative, so that an atom's negative is the same atom."""
-        return not getattr(self, "positive", False)
-
     def _decode(self, codes: Any, atoms: np.ndarray) -> np.ndarray:
         """Reconstruct rows from their sparse or dense codes."""
         return times_matrix(codes, atoms)

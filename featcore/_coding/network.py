@@ -137,8 +137,8 @@ class Network(Coder):
         return self.encoder[-1].k or n_atoms
 
     @property
-    def _is_signed(self) -> bool:
-        return self.encoder[-1].activation not in ("relu", "sigmoid")
+    def _is_nonnegative(self) -> bool:
+        return self.encoder[-1].activation in ("relu", "sigmoid")
 
     def _decode(self, codes: Any, atoms: np.ndarray) -> np.ndarray:
         return apply_layers(self.decoder, codes)

@@ -80,7 +80,7 @@ def compare(model_a: Any, model_b: Any, *, threshold: float = SAME_ATOM, n_jobs:
 
 
 def has_signed_codes(model: Model) -> bool:
-    return model.coder._is_signed
+    return not model.coder._is_nonnegative
 
 
 def column_order_in(first: Model, second: Model) -> list[int] | slice:

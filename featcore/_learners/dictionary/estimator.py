@@ -308,7 +308,7 @@ class DictionaryLearning(CodingEstimator):
 
     def set_fitted(self, learner: DictionaryLearner | Restarts, state: State, rows: Rows) -> None:
         states, learner = learner.states(state) if isinstance(learner, Restarts) else [state], _first_start(learner)
-        state, self.init_objectives_, self.init_agreement_ = best_start(states, learner.rules.coder._is_signed)
+        state, self.init_objectives_, self.init_agreement_ = best_start(states, not learner.rules.coder._is_nonnegative)
         now = DictionaryState.of(state)
         self._state, self._seed, self._cache = state, learner.schedule.seed, PreparedCache()
         self.components_ = to_host(now.atoms.astype(rows.dtype))
