@@ -9,7 +9,7 @@ from .contrast import (
 from .exporting import export
 from .file import ModelFile
 from .foreign import ORIGIN
-from .hidden_entries import hidden_errors, hidden_score
+from .hidden_entries import check_hideable, hidden_errors, hidden_score
 from .imputation import Imputer, complete, posteriors, precision_of
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
 from .loading import as_model, load, save
@@ -52,6 +52,7 @@ __all__ = [
     "Preprocessing",
     "apply_to_all",
     "as_model",
+    "check_hideable",
     "check_rows",
     "column_order_in",
     "compare",

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from featcore._base import InputError, check_number, serial_blas
 from featcore._coding import TASK_ROWS, PreparedCoder, SoftThreshold, to_csr
 from featcore._engine import generator
+from featcore._model.contrast import ChannelNormalization
 from featcore._model.known_rows import rows_by_name
 from featcore._model.loading import as_model
 from featcore._model.model import Model, reused_coder
@@ -29,7 +30,7 @@ def hidden_score(
     Unlike ``score``, it does not always favour the largest model. It is a scorer for scikit-learn:
     ``GridSearchCV(estimator, grid, scoring=featcore.hidden_score)``.
 
-    The error is a share of those entries' energy, so 0 is perfect and −1 is no better than predicting zero. Entries
+    The error is a share of those entries' variance: 0 is perfect, and −1 no better than each feature's mean. Entries
     are hidden after the model's preprocessing, so compare only models that whiten alike. Every call hides the same.
 
     Parameters
@@ -51,20 +52,31 @@ def hidden_score(
     job = partial(hidden_errors, model, reused_coder(model, rows), share=share)
     error, energy = np.hstack([np.zeros((2, 1)), *rows.map(job, TASK_ROWS, n_jobs)]).sum(axis=1)
     if not energy:
-        raise InputError("there is nothing to predict: the rows are all blank")
+        raise InputError("there is nothing to predict: the rows are all the same")
     return float(-error / energy)
 
 
 def hidden_errors(model: Model, coder: PreparedCoder, raw: np.ndarray, share: float = HIDDEN_SHARE) -> np.ndarray:
-    """Return each row's squared error on its hidden entries, and their energy: (2, n_rows)."""
+    """Return each row's squared error on its hidden entries, and that of the features' means: (2, n_rows)."""
+    contrast = model.preprocessing.contrast
+    n_means = getattr(contrast, "channels", 1) if contrast and contrast.remove_mean else 0
     with serial_blas():
         rows = model.preprocessing.apply(raw)
-        if (width := rows.shape[1]) < 2:
-            raise InputError("entries cannot be hidden in rows of a single feature")
-        count = min(max(round(share * width), 1), width - 1)
+        check_hideable(width := rows.shape[1])
+        n_means = n_means if width == raw.shape[1] else 0  # a whitening that drops directions drops those first
+        count = min(max(round(share * width), 2 * n_means, 1), width - 1)
         hidden = generator(0, "hidden").permuted(np.broadcast_to(np.arange(width) < count, rows.shape), axis=1)
         missed = rows - _predicted(coder, np.where(hidden, np.nan, rows))
-    return np.array([np.nansum(np.square(each, dtype=np.float64) * hidden, axis=1) for each in (missed, rows)])
+    spread = rows - np.nansum(rows, axis=0, dtype=np.float64) / np.maximum((~np.isnan(rows)).sum(axis=0), 1)
+    errors = [np.where(hidden, each, np.nan) for each in (missed, spread)]
+    if n_means:  # a channel sums to zero, which gives away the mean of its hidden entries
+        errors = list(map(ChannelNormalization(True, None, n_means).apply, errors))
+    return np.array([np.nansum(np.square(each, dtype=np.float64), axis=1) for each in errors])
+
+
+def check_hideable(n_features: int) -> None:
+    if n_features < 2:
+        raise InputError("entries cannot be hidden in rows of a single feature")
 
 
 def _predicted(prepared: PreparedCoder, rows: np.ndarray) -> np.ndarray:

@@ -111,7 +111,7 @@ def sweep_lines(results: dict[str, Any]) -> list[str]:
     trials = results["trials"]
     table = aligned([list(map(printable, row)) for row in sweep_table(trials)])
     where = f"Its model is {results['recommended']['file']}, and the page is {results['page']}"
-    after = "Nothing is published: put the values in the run file, and run that."
+    after = "Nothing is published. A run with these values learns and publishes a new model of this kind."
     return [*table, "", *map(printable, [*recommendations(trials), where, after])]
 
 

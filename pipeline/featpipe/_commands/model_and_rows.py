@@ -13,6 +13,7 @@ from featcore._base import InputError, withholding
 from featcore._coding import package_of_coder
 from featcore._engine import Rows
 from featcore._model import Model, check_rows, patch_mismatch, takes_missing
+from featpipe._base import log
 from featpipe._cluster import Workers, check_workers, shown_stage
 from featpipe._commands.trained_model import TrainedModel
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
@@ -58,9 +59,13 @@ class ModelAndRows:
         refusals = []
         for keys in _ways_to_read(trained, entry) if settings is None else [as_settings(settings)]:
             try:
-                return cls._read_by(trained, entry, keys, mask_nan, allow_missing_chunks)
+                given = cls._read_by(trained, entry, keys, mask_nan, allow_missing_chunks)
             except InputError as error:
                 refusals.append(error)
+                continue
+            if refusals and given.cuts_patches:
+                log.info("%s is cut into patches, as the model's run did, since it is not rows: %s", entry, refusals[0])
+            return given
         raise refusals[0]
 
     @classmethod
@@ -80,6 +85,9 @@ class ModelAndRows:
             try:
                 rows = _ready_rows(source, keys, reading, loaded) or _open(found, keys, reading)
             except SequencesError as error:
+                if not keys and (own := trained.reading) and own.rows.flatten:
+                    with suppress(InputError):
+                        return cls._read_by(trained, source, own, mask_nan, allow_missing_chunks)
                 if keys or error.may_be_masked or not (flat := _flattened(found, reading, loaded)):
                     raise
                 rows = flat
@@ -135,10 +143,10 @@ def _ways_to_read(trained: TrainedModel, entry: str) -> list[Settings | None]:
         return [Settings(source=entry, output=entry, patches=patches, **base)]
     if own is None or (own.patches and not trained.patches):
         return [None]
-    if _is_among(entry, own) or own.rows.flatten:
+    if _is_among(entry, own):
         return [own, None]
     # Rows of the wrong width must not pass for an image, unless the run's images were arrays too.
-    return [None] if summary.get("photos") or summary.get("sample_rate") else [None, own]
+    return [None] if summary.get("photos") or summary.get("sample_rate") or own.rows.flatten else [None, own]
 
 
 def _holds_rows(entry: str) -> bool:

@@ -53,13 +53,15 @@ def recommendations(trials: Trials) -> list[str]:
         if most := [name for measure, name in _ACROSS.items() if _is_at_the_top(trials, each, measure)]:
             text += f" The grid goes to no more {' or '.join(most)}, and more may do better still."
         if each["hidden_error"] >= 1:
-            text += " But no model predicts those entries better than zeros do, so that says little."
+            text += " But no model predicts those entries better than each feature's mean does, so that says little."
         texts.append(text)
     return texts
 
 
 def render_sweep_page(title: str, trials: Trials) -> bytes:
-    hidden = "Of the energy of entries that the coder did not see. It stops falling where a model begins to fit noise."
+    hidden = (
+        "Of the variance of entries that the coder did not see. It stops falling where a model begins to fit noise."
+    )
     plain = "The share of the held-out rows' variance that is left. It always favours the largest model."
     varied = [measure for measure in _ACROSS if _key_behind(trials, measure)] or ["mean_nonzeros"]
     drawn = [

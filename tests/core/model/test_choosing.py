@@ -66,8 +66,10 @@ def test_nearest_atoms(signed):
 def test_the_hidden_score_runs_from_minus_one_to_zero():
     X, atoms = planted(0, 500, 40, 30, 2)
     assert fc.hidden_score(fc.Model(atoms, fc.OMP(2)), X) > -0.01
-    assert fc.hidden_score(fc.Model(np.eye(40), fc.OMP(40)), X) == -1  # which reconstructs perfectly
-    with pytest.raises(fc.InputError, match="all blank"):
+    assert fc.hidden_score(fc.Model(np.eye(40), fc.OMP(40)), X) == pytest.approx(
+        -1, abs=0.01
+    )  # which reconstructs perfectly
+    with pytest.raises(fc.InputError, match="all the same"):
         fc.hidden_score(fc.Model(atoms, fc.OMP(2)), 0 * X)
 
 

@@ -150,7 +150,9 @@ def test_the_explorer_in_a_browser(width, tokens, client):
         page.select_option("#sort", "")
         page.wait_for_selector("th[aria-sort]", state="detached")
         page.fill("#search", '"WORD6"')
-        assert listed()[0] == 6 and 66 not in listed()[:1]
+        assert listed()[0] == 6 and {each.split()[0] for each in page.locator(".match").all_inner_texts()} == {"word6"}
+        page.fill("#search", "WORD6")
+        assert set(listed()) >= {6, *range(60, 70)}
         page.fill("#search", "onerror")
         assert listed()[0] == 0 and "1)" in page.inner_text("#atoms .match")
         page.click("[data-atom='0'] a")

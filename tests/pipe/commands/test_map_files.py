@@ -165,3 +165,11 @@ def test_prepared_rows_are_still_taken_as_they_are(run, photos, rows, client, tm
     np.save(tmp_path / "narrow.npy", RANDOM.random((50, 35)))
     with pytest.raises(fc.InputError, match="rows of 36 features, and these have 35"):
         featpipe.encode(tmp_path / "patches", tmp_path / "narrow.npy", tmp_path / "codes.zarr", client)
+
+
+def test_only_sequences_lose_the_positions_that_the_run_skipped(run, rows, client, tmp_path):
+    run(rows.reshape(-1, 10, 12), rows={"flatten": True, "skip_positions": [0]})
+    for shape, count in [((200, 12), 200), ((20, 10, 12), 180)]:
+        np.save(tmp_path / "new.npy", rows[:200].reshape(shape))
+        featpipe.encode(tmp_path / "out", tmp_path / "new.npy", tmp_path / "codes.zarr", client)
+        assert featpipe.read_codes(tmp_path / "codes.zarr").shape[0] == count

@@ -118,9 +118,26 @@ def test_other_learners_and_several_whitenings(settings, client, tmp_path):
     )
     grid = {"learner.n_components": [1, 3, 12], "whitening.method": ["scale", "zca"]}
     found = featpipe.sweep(settings(learner={"method": "pca"}, coder=None), grid, client=client)
-    assert found["recommended"]["settings"]["whitening.method"] in ("scale", "zca")
     chosen = {each["settings"]["whitening.method"]: each["atoms"] for each in found["trials"] if each["recommended"]}
     assert chosen.keys() == {"scale", "zca"} and chosen["scale"] == 3
+
+
+def test_a_large_mean_hides_no_difference(settings, client, tmp_path):
+    r = np.random.default_rng(0)
+    np.save(
+        tmp_path / "rows.npy", r.normal(size=(4_000, 5)) @ r.normal(size=(5, 30)) + r.normal(size=(4_000, 30)) / 10 + 50
+    )
+    found = featpipe.sweep(
+        settings(whitening=None, learner={"n_components": 6}), {"coder.n_nonzero": [1, 3, 6]}, client=client
+    )
+    assert found["recommended"]["settings"] == {"coder.n_nonzero": 6}
+
+
+def test_a_removed_mean_gives_no_hidden_entry_away(settings, client, tmp_path):
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(80, 80)))
+    given = settings(whitening=None, patches={"size": 3, "remove_mean": True}, learner={"n_components": 9})
+    found = featpipe.sweep(given, {"coder.n_nonzero": [1, 8]}, client=client)
+    assert min(each["hidden_error"] for each in found["trials"]) > 0.9
 
 
 def test_values_as_people_type_them():
@@ -148,6 +165,7 @@ def test_values_as_people_type_them():
         ({"learner.n_components": [4, 4]}, None, "twice"),
         ({"learner.n_components": 4}, None, "needs a list"),
         ({"seed": range(100), "learner.n_components": range(1, 100)}, None, "limit is 1,024"),
+        ({"whitening.n_components": [3, 1]}, None, "a single feature"),
         ({"seed": [1]}, "out", "leaves the run's output alone"),
         ({"seed": [1]}, ".", "files that no sweep wrote"),
     ],

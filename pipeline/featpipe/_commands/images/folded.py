@@ -44,10 +44,13 @@ class FoldedMatrix(StoredArray):
     def read(self, box: Box) -> np.ndarray:
         places = np.ix_(*(np.arange(part.start, part.stop) for part in box[:-1]))
         numbers = np.ravel_multi_index(places, self.shape[:-1], order=self.order)
-        pixels = slice(int(numbers.min()), int(numbers.max()) + 1)
-        rows = (
-            read_box(self.matrix, (box[-1], pixels)).T
-            if self.is_transposed
-            else read_box(self.matrix, (pixels, box[-1]))
-        )
-        return rows[numbers - pixels.start]
+        if numbers.ndim == 1 or self.chunks == self.shape:
+            return self._pixels(numbers, box[-1])
+        slowest = -1 if self.order == "F" else 0  # a step along it passes over pixels that the box does not need
+        lines = [self._pixels(line, box[-1]) for line in np.moveaxis(numbers, slowest, 0)]
+        return np.stack(lines, slowest % numbers.ndim)
+
+    def _pixels(self, numbers: np.ndarray, bands: slice) -> np.ndarray:
+        span = slice(int(numbers.min()), int(numbers.max()) + 1)
+        rows = read_box(self.matrix, (bands, span)).T if self.is_transposed else read_box(self.matrix, (span, bands))
+        return rows[numbers - span.start]

@@ -11,7 +11,7 @@ from featpipe._run.sweeping.grid import Trial
 from featpipe._run.sweeping.scoring import TrialScores
 from featpipe._storage import digest
 
-_STANDARD_ERRORS, _OF_THE_BEST, _OF_THE_ENERGY = 2.0, 0.02, 0.002
+_STANDARD_ERRORS, _OF_THE_BEST, _OF_THE_VARIANCE = 2.0, 0.02, 0.002
 """An error is about the best if it is above it by no more than the sum of these three."""
 
 
@@ -59,4 +59,4 @@ def _is_about_best(errors: np.ndarray, best: np.ndarray, scores: TrialScores) ->
     """Compare row by row, since both were scored on the same entries."""
     excess = errors - best
     chance = _STANDARD_ERRORS * excess.std() * math.sqrt(len(excess))
-    return bool(excess.sum() <= chance + _OF_THE_BEST * best.sum() + _OF_THE_ENERGY * scores.hidden[1].sum())
+    return bool(excess.sum() <= chance + _OF_THE_BEST * best.sum() + _OF_THE_VARIANCE * scores.hidden[1].sum())

@@ -11,6 +11,7 @@ from distributed import Client
 import featcore
 from featcore import _files
 from featcore._base import Hint, InputError
+from featcore._model import check_hideable
 from featpipe._base import abbreviate, log
 from featpipe._cluster import ClusterProvider, reporting_cluster_faults
 from featpipe._config import Settings, as_settings, extensions_of, learner_of, whitening_of
@@ -88,7 +89,10 @@ class SweepJob(RetriedJob):
     def _check_estimators(self, inputs: RunInputs) -> None:
         for trial in self._trials:
             with about_trial(trial.changes):
-                check_estimators(inputs.main, whitening_of(trial.settings), learner_of(trial.settings))
+                check_estimators(inputs.main, whitening := whitening_of(trial.settings), learner_of(trial.settings))
+                if rows := inputs.main.planned_rows:
+                    is_narrowed = whitening and whitening.method != "zca" and whitening.n_components == 1
+                    check_hideable(1 if is_narrowed else rows.shape[1])
 
     def _check_output(self) -> None:
         check_place(self.output)

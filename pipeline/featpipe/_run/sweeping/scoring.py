@@ -22,7 +22,7 @@ _HIDDEN_VALUES, _FEWEST_ROWS, _TASK_ROWS = 2**21, 1_024, 1_024
 @dataclass(frozen=True)
 class TrialScores:
     summary: dict[str, Any]  # as ``sweep.json`` holds it
-    hidden: np.ndarray  # for each row, the squared error on its hidden entries, and their energy
+    hidden: np.ndarray  # for each row, the squared error on its hidden entries, and their variance
 
     def save(self, file: str) -> None:
         _files.make_folder(file.rpartition("/")[0])
