@@ -173,3 +173,20 @@ def test_only_sequences_lose_the_positions_that_the_run_skipped(run, rows, clien
         np.save(tmp_path / "new.npy", rows[:200].reshape(shape))
         featpipe.encode(tmp_path / "out", tmp_path / "new.npy", tmp_path / "codes.zarr", client)
         assert featpipe.read_codes(tmp_path / "codes.zarr").shape[0] == count
+
+
+@pytest.mark.parametrize("what", ["codes", "error", "reconstruction"])
+def test_maps_of_rounded_sources_are_floats(what, tmp_path):
+    soundfile.write(tmp_path / "in.wav", np.sign(RANDOM.normal(size=400)) * 0.9, 8_000, "PCM_16")
+    featpipe.maps(model := patch_model(16), tmp_path / "in.wav", tmp_path / "out.wav", what)
+    wanted = fc.maps(soundfile.read(tmp_path / "in.wav")[0], model, what)
+    assert_allclose(soundfile.read(tmp_path / "out.wav")[0], wanted, 1e-6, 1e-7)
+    if what != "reconstruction":
+        with pytest.raises(fc.InputError, match="as FLAC; name a .wav"):
+            featpipe.maps(model, tmp_path / "in.wav", tmp_path / "out.flac", what)
+
+    packed = nibabel.Nifti1Image(RANDOM.random((6, 7, 8), "f4") + 5, np.eye(4), dtype=np.int16)
+    nibabel.save(packed, tmp_path / "in.nii")
+    featpipe.maps(model := patch_model(3, 3, 3), tmp_path / "in.nii", tmp_path / "out.nii", what)
+    wanted = fc.maps(nibabel.load(tmp_path / "in.nii").get_fdata(), model, what)
+    assert_allclose(nibabel.load(tmp_path / "out.nii").get_fdata(), wanted, 1e-4, 1e-4)

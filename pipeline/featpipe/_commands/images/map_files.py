@@ -129,7 +129,8 @@ def _output_for(cut: CutImage, mapper: Mapper, target: Target) -> OutputImage:
     def output(axis: int | None, dtype: np.dtype, white: float = 1) -> OutputImage:
         name = "c" if is_map or cut.axis is None or not stored.axes else stored.axes[cut.axis]
         axes = names if axis is None or not names else (*names[:axis], name, *names[axis:])
-        return OutputImage(stored, mapper.shape_with(axis), dtype.newbyteorder("="), axes, axis, white, is_map=is_map)
+        shape, dtype = mapper.shape_with(axis), dtype.newbyteorder("=")
+        return OutputImage(stored, shape, dtype, axes, axis, white, is_map=is_map, keeps_floats=dtype.kind == "f")
 
     plain, axis = output(None, mapper.dtype), mapper.last_axis_at
     if mapper.what == "codes":

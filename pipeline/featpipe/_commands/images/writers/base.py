@@ -28,6 +28,7 @@ class OutputImage:
     white: float
     has_alpha: bool = False
     is_map: bool = False  # whether it holds another quantity than its source, such as codes
+    keeps_floats: bool = False  # whether it stays in floats where the format has them, though its source was rounded
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -29,11 +29,13 @@ class NiftiWriter(Writer):
         header, packing = image.geometry.header if image.geometry.form == self.name else (None, None)
         if header is None:
             header = _new_header(image, order)
-        elif image.shape != image.source.shape or image.dtype != image.source.dtype:  # other than the source's values
+        elif image.keeps_floats or image.shape != image.source.shape or image.dtype != image.source.dtype:
             header, packing = header.copy(), None
             header.set_data_shape([image.shape[axis] for axis in order])
             header.set_data_dtype(_held(image.dtype))
             header.set_slope_inter(1, 0)
+            if image.is_map:
+                header["cal_min"] = header["cal_max"] = 0  # the source's display range
         with gzipped_if_named(path) as plain:
             with open(plain, "wb") as file:
                 header.write_to(file)

@@ -28,9 +28,9 @@ class SoundWriter(Writer):
         source = image.source
         if not isinstance(source.sample_rate, int):
             raise InputError(f"{target} needs a sample rate in whole hertz, which {source.path} lacks; name a .npy")
-        # FLAC holds only −1 to 1, and a recording's physical units go beyond that.
+        # FLAC holds only −1 to 1, and codes, errors and a recording's physical units go beyond that.
         is_too_much = image.shape[-1] > _FLAC_CHANNELS or source.sample_rate > _FLAC_RATE or source.channel_names
-        if len(image.shape) != 2 or (self.name == "FLAC" and is_too_much):
+        if len(image.shape) != 2 or (self.name == "FLAC" and (is_too_much or image.is_map)):
             self.refuse(target, image, "a .wav or a .npy")
 
     @contextmanager
@@ -39,6 +39,8 @@ class SoundWriter(Writer):
         # A lossy codec would also pad the length to whole blocks.
         if not (subtype and subtype.startswith(("PCM", *_FLOATS)) and soundfile.check_format(self.name, subtype)):
             subtype = "FLOAT" if self.name == "WAV" else "PCM_24"
+        if image.keeps_floats and self.name == "WAV":
+            subtype = "DOUBLE" if image.dtype == np.float64 else "FLOAT"
         with MappedValues.temporary(os.path.dirname(path), image.shape, image.dtype) as values:
             yield values
             form = "RF64" if self.name == "WAV" and os.path.getsize(values.path) > _WAV_BYTES else self.name
@@ -53,4 +55,5 @@ class SoundWriter(Writer):
 def _rounded(samples: np.ndarray, subtype: str) -> np.ndarray:
     """Round to a PCM's steps, as the upper bits of 32. libsndfile would round some kinds down."""
     top = 2 ** (int(subtype.lstrip("PCM_SU")) - 1)
-    return (np.clip(np.rint(samples.astype(np.float64) * top), -top, top - 1) * (2**31 // top)).astype(np.int32)
+    steps = np.rint(np.nan_to_num(samples.astype(np.float64)) * top)
+    return (np.clip(steps, -top, top - 1) * (2**31 // top)).astype(np.int32)
