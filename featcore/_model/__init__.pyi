@@ -9,7 +9,7 @@ from .contrast import (
 from .exporting import export
 from .file import ModelFile
 from .foreign import ORIGIN
-from .hidden_entries import check_hideable, hidden_errors, hidden_score
+from .hidden_entries import check_hideable, hidden_errors, hidden_score, predicting_coder, searches_atoms
 from .imputation import Imputer, complete, posteriors, precision_of
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
 from .loading import as_model, load, save
@@ -71,12 +71,14 @@ __all__ = [
     "patch_mismatch",
     "posteriors",
     "precision_of",
+    "predicting_coder",
     "prepared_coder",
     "preprocessed",
     "recorded_patch_shape",
     "reused_coder",
     "sample_rate_of",
     "save",
+    "searches_atoms",
     "takes_missing",
     "to_file",
     "with_cache",

@@ -6,7 +6,7 @@ from typing import Any
 from featcore import _files
 from featcore._base import ErrorWithFields
 from featflows._text import literal, printable
-from featpipe._report import changes, figures, recommendations, rejection, scored_rows, sweep_table
+from featpipe._report import changes, figures, recommendation, rejection, scored_rows, sweep_table
 from featpipe._storage import MODEL, REPORT, VERSIONS
 
 
@@ -110,13 +110,15 @@ def damage_lines(found: list[dict[str, Any]]) -> list[str]:
 def sweep_lines(results: dict[str, Any]) -> list[str]:
     trials = results["trials"]
     table = aligned([list(map(printable, row)) for row in sweep_table(trials)])
-    where = f"Its model is {results['recommended']['file']}, and the page is {results['page']}"
-    after = "Nothing is published. A run with these values learns and publishes a new model of this kind."
-    return [*table, "", *map(printable, [*recommendations(trials), where, after])]
+    lines = [recommendation(trials), f"The page is {results['page']}"]
+    if chosen := results["recommended"]:
+        lines[1] = f"Its model is {chosen['file']}, and the page is {results['page']}"
+        lines += ["Nothing is published. A run with these values learns and publishes a new model of this kind."]
+    return [*table, "", *map(printable, lines)]
 
 
 def sweep_as_markdown(results: dict[str, Any]) -> str:
     rows = [[cell and literal(cell).replace("|", "¦") for cell in row] for row in sweep_table(results["trials"])]
     table = [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])]
-    advice = [f"- {literal(text)}" for text in recommendations(results["trials"])]
-    return "\n".join([*table, "", *advice, "", f"The page is {literal(results['page'])}"])
+    advice = literal(recommendation(results["trials"]))
+    return "\n".join([*table, "", advice, "", f"The page is {literal(results['page'])}"])

@@ -7,7 +7,7 @@ from .places import Place, RowPlaces, common_folder, largest_places, position_te
 from .review import Review, review_model
 from .shifts import ShiftedCopies, shift_text
 from .summary import changes, figures, finite_or_none, rejection, scored_rows
-from .sweep_page import recommendations, render_sweep_page, settings_text, sweep_table
+from .sweep_page import recommendation, render_sweep_page, settings_text, sweep_table
 from .templates import filled_in, visible
 
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
     "largest_places",
     "patch_picture",
     "position_text",
-    "recommendations",
+    "recommendation",
     "rejection",
     "render_comparison_page",
     "render_page",

@@ -41,21 +41,20 @@ def sweep_table(trials: Trials) -> list[list[str]]:
     return rows
 
 
-def recommendations(trials: Trials) -> list[str]:
-    """Say which model to take, and where the grid may have been too small to tell."""
-    chosen = [each for each in trials if each["recommended"]]
-    texts = ["Errors on hidden entries cannot be compared between whitenings, so each has its own model."] * (
-        len(chosen) > 1
-    )
-    for each in chosen:
-        text = f"Recommended: {settings_text(each['settings'])}."
-        text += " It is the smallest model whose error on hidden entries is about the best."
-        if most := [name for measure, name in _ACROSS.items() if _is_at_the_top(trials, each, measure)]:
-            text += f" The grid goes to no more {' or '.join(most)}, and more may do better still."
-        if each["hidden_error"] >= 1:
-            text += " But no model predicts those entries better than each feature's mean does, so that says little."
-        texts.append(text)
-    return texts
+def recommendation(trials: Trials) -> str:
+    """Say which model to take, and where the grid may have been too small to tell; or why there is none."""
+    if not (chosen := next((each for each in trials if each["recommended"]), None)):
+        return (
+            "No model is recommended: none predicts hidden entries clearly better than each feature's mean does. "
+            "Either the codes fit noise, so try fewer non-zeros, fewer components or longer training; or a row's "
+            "entries say little about each other, as in rows that were whitened beforehand. Then sweep the raw rows, "
+            "or choose by the plain error and the non-zeros that you can afford."
+        )
+    text = f"Recommended: {settings_text(chosen['settings'])}."
+    text += " It is the smallest model whose error on hidden entries is about the best."
+    if most := [name for measure, name in _ACROSS.items() if _is_at_the_top(trials, chosen, measure)]:
+        text += f" The grid goes to no more {' or '.join(most)}, and more may do better still."
+    return text
 
 
 def render_sweep_page(title: str, trials: Trials) -> bytes:
@@ -74,7 +73,8 @@ def render_sweep_page(title: str, trials: Trials) -> bytes:
         "sweep.html",
         title=title,
         n_rows=trials[0]["rows"],
-        advice=recommendations(trials),
+        advice=recommendation(trials),
+        has_choice=any(each["recommended"] for each in trials),
         charts=drawn,
         heading=heading,
         rows=[(cells, each, os.path.basename(each["file"])) for cells, each in zip(rows, trials, strict=True)],
@@ -126,8 +126,8 @@ def _chart(
             by_value[value_text(each["settings"].get(key))].append((each[measure], error(each)))
         points = np.array(sorted(tuple(np.mean(pairs, axis=0)) for pairs in by_value.values()))
         lines.append(Line(name or "trials", points[:, 0], points[:, 1], _STYLES[number % len(_STYLES)]))
-    chosen = [each for each in trials if each["recommended"]]
-    lines.append(Line("recommended", [each[measure] for each in chosen], list(map(error, chosen)), "ring"))
+    if chosen := [each for each in trials if each["recommended"]]:
+        lines.append(Line("recommended", [each[measure] for each in chosen], list(map(error, chosen)), "ring"))
     errors = np.nan_to_num(list(map(error, trials)))
     log = "x" * all(each[measure] > 0 for each in trials) + "y" * bool(0 < 10 * errors.min() < errors.max())
     return charts.lines(f"{title}, by {_ACROSS[measure]}", caption, _ACROSS[measure], lines, log, percent=True)

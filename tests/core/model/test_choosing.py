@@ -73,6 +73,14 @@ def test_the_hidden_score_runs_from_minus_one_to_zero():
         fc.hidden_score(fc.Model(atoms, fc.OMP(2)), 0 * X)
 
 
+@pytest.mark.parametrize("method", ["zca", "pca", "scale"])
+def test_entries_are_hidden_before_whitening(method):
+    X, atoms = planted(0, 800, 20, 30, 3, snr=20)
+    whitening = fc.Whitening(method, center=False).fit(X)
+    whitened = [whitening, fc.Model(unit(atoms @ whitening.components_.T), fc.OMP(3))]
+    assert fc.hidden_score(whitened, X) == pytest.approx(fc.hidden_score(fc.Model(atoms, fc.OMP(3)), X), abs=1e-3)
+
+
 def test_a_grid_search_finds_the_planted_sparsity():
     X = planted(0, 3_000, 20, 30, 3, snr=20)[0]
     learner = fc.DictionaryLearning(30, coder=fc.OMP(1), max_epochs=20, random_state=0)

@@ -182,7 +182,7 @@ def test_maps_of_rounded_sources_are_floats(what, tmp_path):
     wanted = fc.maps(soundfile.read(tmp_path / "in.wav")[0], model, what)
     assert_allclose(soundfile.read(tmp_path / "out.wav")[0], wanted, 1e-6, 1e-7)
     if what != "reconstruction":
-        with pytest.raises(fc.InputError, match="as FLAC; name a .wav"):
+        with pytest.raises(fc.InputError, match=r"as FLAC; name a \.wav"):
             featpipe.maps(model, tmp_path / "in.wav", tmp_path / "out.flac", what)
 
     packed = nibabel.Nifti1Image(RANDOM.random((6, 7, 8), "f4") + 5, np.eye(4), dtype=np.int16)

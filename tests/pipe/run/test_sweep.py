@@ -10,6 +10,7 @@ import pytest
 import featcore as fc
 import featpipe
 from browser import chromium, fits
+from featflows._summaries import sweep_lines
 from featpipe._run import parse_grid
 from featpipe._run.sweeping import job
 from oracles import planted
@@ -118,8 +119,16 @@ def test_other_learners_and_several_whitenings(settings, client, tmp_path):
     )
     grid = {"learner.n_components": [1, 3, 12], "whitening.method": ["scale", "zca"]}
     found = featpipe.sweep(settings(learner={"method": "pca"}, coder=None), grid, client=client)
-    chosen = {each["settings"]["whitening.method"]: each["atoms"] for each in found["trials"] if each["recommended"]}
-    assert chosen.keys() == {"scale", "zca"} and chosen["scale"] == 3
+    assert [each for each in found["trials"] if each["recommended"]] == [found["recommended"]]
+    assert found["recommended"]["settings"] == {"learner.n_components": 3, "whitening.method": "scale"}
+
+
+def test_a_whitened_model_is_judged_in_the_inputs_space(settings, client, tmp_path):
+    mixing = np.random.default_rng(0).normal(size=(20, 20)) * np.geomspace(1, 0.1, 20)[:, None]
+    np.save(tmp_path / "rows.npy", planted(0, 6_000, 20, 30, 3, snr=30)[0] @ mixing)
+    given = settings(whitening={"method": "zca"}, learner={}, coder={"method": "omp", "n_nonzero": 3})
+    found = featpipe.sweep(given, {"learner.n_components": [10, 30]}, client=client)["recommended"]
+    assert found["atoms"] == 30 and found["hidden_error"] < 0.3
 
 
 def test_a_large_mean_hides_no_difference(settings, client, tmp_path):
@@ -138,6 +147,9 @@ def test_a_removed_mean_gives_no_hidden_entry_away(settings, client, tmp_path):
     given = settings(whitening=None, patches={"size": 3, "remove_mean": True}, learner={"n_components": 9})
     found = featpipe.sweep(given, {"coder.n_nonzero": [1, 8]}, client=client)
     assert min(each["hidden_error"] for each in found["trials"]) > 0.9
+    assert found["recommended"] is None and not any(each["about_best"] for each in found["trials"])
+    assert sweep_lines(found)[-2].startswith("No model is recommended")
+    assert 'class="advice" id="verdict">No model' in Path(found["page"]).read_text()
 
 
 def test_values_as_people_type_them():
@@ -165,7 +177,6 @@ def test_values_as_people_type_them():
         ({"learner.n_components": [4, 4]}, None, "twice"),
         ({"learner.n_components": 4}, None, "needs a list"),
         ({"seed": range(100), "learner.n_components": range(1, 100)}, None, "limit is 1,024"),
-        ({"whitening.n_components": [3, 1]}, None, "a single feature"),
         ({"seed": [1]}, "out", "leaves the run's output alone"),
         ({"seed": [1]}, ".", "files that no sweep wrote"),
     ],

@@ -22,7 +22,7 @@ from featpipe._run.planning import Digests, RunInputs, RunPlan, check_estimators
 from featpipe._run.stages import StageRunner, Supervisor
 from featpipe._run.sweeping.choosing import judge_trials
 from featpipe._run.sweeping.grid import Grid, Trial, about_trial, trials_of
-from featpipe._run.sweeping.scoring import TrialScores, score_trial
+from featpipe._run.sweeping.scoring import SCORES_VERSION, TrialScores, score_trial
 from featpipe._storage import LITTER, STATE, check_place, digest
 
 T = TypeVar("T")
@@ -45,7 +45,8 @@ def sweep(
     """Learn a model for each combination of settings, score all on the same rows, and recommend one.
 
     Returns what ``sweep.json`` holds: the ``trials``, each with its ``settings``, ``file`` and scores, and the
-    ``recommended`` one. Nothing is published. A sweep that is run again learns only the trials that it lacks.
+    ``recommended`` one, which is None if no model predicts hidden entries better than their means do. Nothing is
+    published. A sweep that is run again learns only the trials that it lacks.
 
     Parameters
     ----------
@@ -89,10 +90,9 @@ class SweepJob(RetriedJob):
     def _check_estimators(self, inputs: RunInputs) -> None:
         for trial in self._trials:
             with about_trial(trial.changes):
-                check_estimators(inputs.main, whitening := whitening_of(trial.settings), learner_of(trial.settings))
-                if rows := inputs.main.planned_rows:
-                    is_narrowed = whitening and whitening.method != "zca" and whitening.n_components == 1
-                    check_hideable(1 if is_narrowed else rows.shape[1])
+                check_estimators(inputs.main, whitening_of(trial.settings), learner_of(trial.settings))
+        if rows := inputs.main.planned_rows:
+            check_hideable(rows.shape[1])
 
     def _check_output(self) -> None:
         check_place(self.output)
@@ -132,7 +132,7 @@ class SweepJob(RetriedJob):
         plan = RunPlan(
             settings, inputs, digests, self._fresh, whitening_of(settings), learner, None, None, None, None, keys, []
         )
-        scores_file = _files.join(self.output, _TRIALS, f"{digest(keys['coding'], trial.seed)}.npz")
+        scores_file = _files.join(self.output, _TRIALS, f"{digest(keys['coding'], trial.seed, SCORES_VERSION)}.npz")
         return _PlannedTrial(trial, plan, _files.join(self.output, _MODELS, trial.file_name), scores_file)
 
     def _learn(self, waiting: dict[int, _PlannedTrial], runner: StageRunner) -> dict[int, TrialScores]:
@@ -176,7 +176,7 @@ class SweepJob(RetriedJob):
             "featcore": featcore.__version__,
             "page": (page := _files.join(self.output, _PAGE)),
             "trials": trials,
-            "recommended": next(each for each in trials if each["recommended"]),
+            "recommended": next((each for each in trials if each["recommended"]), None),
         }
         results = finite_or_none(results)
         _files.write_bytes(page, render_sweep_page(os.path.basename(self.output), results["trials"]))

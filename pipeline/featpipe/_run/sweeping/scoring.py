@@ -10,10 +10,13 @@ import numpy as np
 from featcore import _files
 from featcore._base import DamagedFileError, InputError
 from featcore._engine import Rows, Sample
-from featcore._model import Model, ModelFile, hidden_errors, prepared_coder
+from featcore._model import Model, ModelFile, hidden_errors, predicting_coder, prepared_coder
 from featpipe._cluster import StageContext
 from featpipe._resume import load_checkpoint, save_checkpoint
 from featpipe._scoring import PreparedModel, code_all
+
+SCORES_VERSION = 2
+"""A kept trial counts only if it was scored in the same way."""
 
 _HIDDEN_VALUES, _FEWEST_ROWS, _TASK_ROWS = 2**21, 1_024, 1_024
 """Rows with hidden entries are slow to code, so only so many of the held-out rows get them."""
@@ -43,10 +46,8 @@ def score_trial(context: StageContext, model: Model, rows: Rows) -> TrialScores:
     context.progress.begin(rows.shape[0] + count, "rows")
     totals = code_all(context, model, rows, None, Sample.to_score(rows.shape, 0), name="scores")
     spans = [(start, min(start + _TASK_ROWS, count)) for start in range(0, count, _TASK_ROWS)]
-    calls, given = (
-        [partial(_hidden_errors, rows, *span) for span in spans],
-        PreparedModel(model, prepared_coder(model, rows)),
-    )
+    calls = [partial(_hidden_errors, rows, *span) for span in spans]
+    given = PreparedModel(model, predicting_coder(model, prepared_coder(model, rows)))
     hidden = np.hstack(list(context.each("hidden", calls, [stop - start for start, stop in spans], given)))
     if not np.isfinite([totals.error, *hidden.sum(axis=1)]).all():
         raise InputError("the model's error is not a finite number; rescale the data")
