@@ -162,7 +162,7 @@ def _explains_little(run: ReviewedRun) -> str | None:
 
 
 def _no_better_than_untrained(run: ReviewedRun) -> str | None:
-    is_sparse = run.traits.seeks_sparse_atoms
+    is_sparse = run.traits.seeks_sparse_atoms and run.diagnostics.is_comparable
     if not (is_sparse and run.is_telling) or run.error("scored") <= max(0.9 * run.error("untrained"), 1e-6):
         return None
     length = "max_iter" if "max_iter" in run.learner or run.learner.get("solver") == "lbfgs" else "max_epochs"

@@ -17,7 +17,7 @@ from featcore._coding import (
 )
 from featcore._engine import Rows, generator
 from featcore._learners import from_rows
-from featcore._model import Model
+from featcore._model import Model, searches_atoms
 from featpipe._report.sample import MOST_VALUES, ReportSample, n_scored
 from featpipe._report.shifts import ShiftedCopies
 
@@ -44,6 +44,7 @@ class Diagnostics:
     mean_share: float  # of the energy that the model has to explain
     sparsities: list[int]
     usual: int  # the place among those of the one that is most like the model's own
+    is_comparable: bool  # whether the errors there say how good its atoms are
     errors: dict[str, list[float]]  # at each of them, as a share of the energy: "training", "scored" and "untrained"
     row_errors: np.ndarray  # of the model as it is, each as a share of its row's energy
     examples: list[Example]
@@ -88,7 +89,7 @@ def examine(
     typical = [order[len(order) * (2 * step + 1) // (2 * _TYPICAL)] for step in range(_TYPICAL)] if order else []
     shown = dict.fromkeys(typical + order[-_WORST:])
 
-    sparsities, usual = _sparsities(model.atoms.shape, mean_nonzeros)
+    sparsities, usual, is_comparable = _sparsities(model.atoms.shape, mean_nonzeros, searches_atoms(coder))
     untrained = from_rows(trained_on[::-1], len(model.atoms), seed)
     learned = _errors(model.atoms, sparsities, [trained_on[:count], prepared], has_missing)
     errors = {"training": learned[0], "scored": learned[1]}
@@ -100,6 +101,7 @@ def examine(
         mean_share,
         sparsities,
         usual,
+        is_comparable,
         errors,
         row_errors[energies > 0],
         [Example(int(numbers[at]), scored[at], decoded[at], float(row_errors[at])) for at in shown],
@@ -125,15 +127,18 @@ def _variation(model: Model, raw: np.ndarray, seed: int) -> tuple[int, np.ndarra
     return len(rows), spectrum, variances, float(1 - variances.sum() * (len(rows) - 1) / energy) if energy else 0.0
 
 
-def _sparsities(shape: tuple[int, ...], mean_nonzeros: float) -> tuple[list[int], int]:
-    """Choose the sparsities at which atoms are compared.
+def _sparsities(shape: tuple[int, ...], mean_nonzeros: float, is_search: bool) -> tuple[list[int], int, bool]:
+    """Choose the sparsities at which atoms are compared, and say whether the usual one does them justice.
 
-    With as many atoms as features any dictionary fits, so dense codes are compared at an eighth of that.
+    A search's atoms were learned for its own number of non-zeros, though with nearly as many as features any
+    dictionary fits. The dense codes of a projection or a network are compared at an eighth of their length.
     """
-    most = min(max(min(shape) // 2, 1), _MOST_NONZEROS)
-    usual = max(round(mean_nonzeros if mean_nonzeros <= min(shape) / 2 else min(shape) / 8), 1)
-    sparsities = sorted({min(usual, most), *(1 << power for power in range(most.bit_length()))})
-    return sparsities, sparsities.index(min(usual, most))
+    dense = max(min(shape[0], shape[1] // 2) if is_search else min(shape) // 2, 1)
+    is_dense, most = round(mean_nonzeros) > dense, min(dense, _MOST_NONZEROS)
+    usual = min(max(round(min(shape) / 8 if is_dense else mean_nonzeros), 1), most)
+    sparsities = sorted({usual, *(1 << power for power in range(most.bit_length()))})
+    is_cut_short = mean_nonzeros > max(most + 0.5, min(shape) / 2)
+    return sparsities, sparsities.index(usual), not (is_search and is_cut_short)
 
 
 def _errors(atoms: np.ndarray, sparsities: list[int], sets: list[np.ndarray], has_missing: bool) -> list[list[float]]:

@@ -109,10 +109,10 @@ def _against_untrained(found: Diagnostics, metrics: dict[str, Any]) -> Chart | N
         del names["training"]
     drawn = [Line(name, found.sparsities, found.errors[key], style) for key, (name, style) in names.items()]
     drawn.append(Line("untrained", found.sparsities, found.errors["untrained"], "level"))
-    caption = (
-        "The energy that OMP leaves with the learned atoms, and with as many random rows as atoms, after "
-        f"preprocessing. The figure at the top is their ratio at {found.sparsities[found.usual]}."
-    )
+    caption = "The energy that OMP leaves with the learned atoms, and with as many random rows as atoms, after "
+    caption += "preprocessing."
+    if "untrained" in metrics:
+        caption += f" The figure at the top is their ratio at {found.sparsities[found.usual]}."
     return charts.lines("Error against untrained atoms", caption, "atoms for a row", drawn, "x0", percent=True)
 
 

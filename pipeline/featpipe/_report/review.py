@@ -67,7 +67,7 @@ def review_model(
             raise
         warn_of([f"The report lacks some of its charts and checks: {type(error).__name__}: {error}"])
         return Review()
-    if not run.error("untrained") > 1e-9:
+    if not (found.is_comparable and run.error("untrained") > 1e-9):
         return Review(found, advice, None, found_at)
     share = run.error("scored") / run.error("untrained")
     return Review(found, advice, {"nonzeros": found.sparsities[found.usual], "error_share": share}, found_at)

@@ -128,3 +128,13 @@ def test_each_channels_mean_in_pytorch():
 def test_refusals(keys, words, run):
     with pytest.raises(fc.InputError, match=words):
         run(heartbeats(500), **keys)
+
+
+@pytest.mark.parametrize(("width", "compared_at"), [(40, 3), (4, None)])
+def test_codes_that_use_every_atom_are_compared_as_they_are(width, compared_at, run):
+    r = np.random.default_rng(0)
+    rows = r.random((3_000, 3)) @ r.random((3, width)) + r.normal(size=(3_000, width)) * 0.02
+    metrics = run(rows, learner={"n_components": 3}, coder={"method": "omp", "n_nonzero": 3})
+    assert metrics.get("untrained", {}).get("nonzeros") == compared_at
+    assert metrics.get("untrained", {}).get("error_share", 0) < 0.9
+    assert not any("picked at random" in text for text in metrics["advice"])
