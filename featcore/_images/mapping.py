@@ -15,7 +15,7 @@ from featcore._images.arrays import Box, ChannelAxis, channel_axis_of, full_scal
 from featcore._images.grid import PatchGrid, tile_shape, tiles, within
 from featcore._images.input_image import ImageTooSmallError, InputImage
 from featcore._images.patch_shape import Lengths, patch_shape, per_axis
-from featcore._model import Model, as_model, recorded_patch_shape, reused_coder, takes_missing
+from featcore._model import ChannelNormalization, Model, as_model, recorded_patch_shape, reused_coder, takes_missing
 
 MapKind = Literal["codes", "error", "reconstruction"]
 MAP_KINDS = ("codes", "error", "reconstruction")
@@ -216,10 +216,17 @@ class Mapper:
         grid = PatchGrid((*places, np.arange(1)), (*self.size, self.channels))
         return grid, self.image.read(grid.box[:-1], self.channels, self._white != 1, self.dtype)
 
+    def _usable(self, missing: np.ndarray) -> np.ndarray:
+        return ~(missing.all(axis=1) if takes_missing(self.model) else missing.any(axis=1))
+
+    def _has_mean(self, patches: np.ndarray) -> np.ndarray:
+        """Say which values lie in a channel of which their patch holds any value."""
+        length = math.prod(self.size)
+        return np.tile(~np.isnan(patches).reshape(len(patches), length, self.channels).all(axis=1), length)
+
     def _code(self, patches: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         """Say which patches can be coded, and code those."""
-        missing = np.isnan(patches)
-        usable = ~(missing.all(axis=1) if takes_missing(self.model) else missing.any(axis=1))
+        usable = self._usable(missing := np.isnan(patches))
         rows = self.model.preprocessing.apply(patches if usable.all() else patches[usable])
         return usable, to_csr(
             self._coder.code(rows, bool(missing.any() and np.isnan(rows).any())), len(self.model.atoms)
@@ -250,14 +257,21 @@ class Mapper:
     def _averages(self, box: Box, threads: int) -> np.ndarray:
         area = PatchGrid.touching(box, self.image.extent, self.size, self._steps)
         grid, values = self._read(area.places)
+        # A patch without any value of a channel cannot give it back its mean, and so has no say in it.
+        may_lack_means = isinstance(self.model.preprocessing.contrast, ChannelNormalization) and np.isnan(values).any()
 
         def reconstructions(starts: np.ndarray) -> tuple[np.ndarray, ...]:
             usable, codes = self._code(patches := grid.cut(values, starts))
             return starts[usable], self.model.decode(codes, like=patches[usable]).astype(np.float64), patches[usable]
 
         def estimates(starts: np.ndarray) -> tuple[np.ndarray, ...]:
-            starts, decoded, _ = reconstructions(starts)
+            starts, decoded, patches = reconstructions(starts)
+            decoded = decoded * self._has_mean(patches) if may_lack_means else decoded
             return starts, decoded * self._white, np.ones(len(starts))
+
+        def votes(starts: np.ndarray) -> tuple[np.ndarray, ...]:
+            usable = self._usable(np.isnan(patches := grid.cut(values, starts)))
+            return starts[usable], self._has_mean(patches[usable]).astype(np.float64), np.ones(usable.sum())
 
         def errors(starts: np.ndarray) -> tuple[np.ndarray, ...]:
             starts, decoded, patches = reconstructions(starts * self.channels)
@@ -268,4 +282,7 @@ class Mapper:
             found = area.averages(errors, np.dtype(np.float64), threads)[..., None]
         else:
             found = grid.averages(estimates, np.dtype(np.float64), threads)
+            if may_lack_means:
+                shares = grid.averages(votes, np.dtype(np.float64), threads)
+                found /= np.where(shares > 0, shares, np.nan)
         return found[within(box, area.box)].astype(self.dtype)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 from featcore._images import mapping
-from featcore._model import ContrastNormalization, Preprocessing
+from featcore._model import ChannelNormalization, ContrastNormalization, Preprocessing
 from oracles import unit
 
 RANDOM = np.random.default_rng(0)
@@ -142,3 +142,13 @@ def test_refusals():
     ]:
         with pytest.raises(fc.InputError, match=words):
             call()
+
+
+def test_a_channel_whose_mean_is_unknown_is_not_made_up():
+    levels = Preprocessing(ChannelNormalization(True, None, 2))
+    settings = {"patches": {"shape": [10, 2], "channels": 2}}
+    model = fc.Model(unit(RANDOM.normal(size=(4, 20))), fc.OMP(2), settings=settings, preprocessing=levels)
+    signal = np.tile([1.0, 3.0], (100, 1))
+    wanted, signal[30:70, 1] = signal.copy(), np.nan
+    wanted[39:61, 1] = np.nan  # which no window reaches from outside the gap
+    assert_allclose(fc.maps(signal, model, "reconstruction"), wanted)
