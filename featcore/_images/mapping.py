@@ -68,7 +68,9 @@ def maps(
     """
     model, image = as_model(model), sliceable(image, "image")
     axis = channel_axis_for_model(model, image.shape, channel_axis, patch_size)
-    is_photo = channel_axis == "auto" and len(image.shape) > 2 and axis == len(image.shape) - 1 and image.shape[-1] <= 4
+    has_colours = len(image.shape) > 2 and axis == len(image.shape) - 1 and image.shape[-1] <= 4
+    is_grey = axis is None and (known := recorded_patch_shape(model)) is not None and len(known[0]) == 2
+    is_photo = channel_axis == "auto" and (has_colours or is_grey)
     picture = InputImage(image, axis, full_scale(sliced_dtype(image)), is_photo, "the image", has_missing=True)
     mapper = Mapper(model, picture, *patch_size_in(model, picture, patch_size), what, atoms, stride)
     if out is None:

@@ -152,3 +152,10 @@ def test_a_channel_whose_mean_is_unknown_is_not_made_up():
     wanted, signal[30:70, 1] = signal.copy(), np.nan
     wanted[39:61, 1] = np.nan  # which no window reaches from outside the gap
     assert_allclose(fc.maps(signal, model, "reconstruction"), wanted)
+
+
+@pytest.mark.parametrize("what", ["codes", "error", "reconstruction"])
+def test_a_grey_image_is_coloured_for_a_colour_model(what):
+    settings = {"patches": {"shape": [3, 3, 3], "channels": 3}}
+    model, grey = fc.Model(unit(RANDOM.normal(size=(5, 27))), fc.OMP(2), settings=settings), RANDOM.random((8, 9))
+    assert_allclose(fc.maps(grey, model, what), fc.maps(np.dstack([grey] * 3), model, what))
