@@ -1,4 +1,4 @@
-from .arrays import MAX_CHANNELS, Box, ChannelAxis, Mix, as_stored, channel_axis_of, full_scale, intensities
+from .arrays import MAX_CHANNELS, Box, ChannelAxis, Mix, as_stored, channel_axis_of, full_scale, intensities, read_slice
 from .geometry import Geometry, in_millimetres
 from .grid import tile_shape, tiles
 from .input_image import ImageTooSmallError, InputImage
@@ -59,6 +59,7 @@ __all__ = [
     "model_of",
     "patch_size_in",
     "per_axis",
+    "read_slice",
     "tile_shape",
     "tiles",
     "usual_size",

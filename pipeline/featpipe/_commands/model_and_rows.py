@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from featcore._engine import Rows
 from featcore._model import Model, check_rows, patch_mismatch, takes_missing
 from featpipe._base import log
 from featpipe._cluster import Workers, check_workers, shown_stage
-from featpipe._commands.trained_model import TrainedModel
+from featpipe._commands.trained_model import TrainedModel, is_among_sources
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
 from featpipe._data import (
     Dataset,
@@ -143,7 +142,7 @@ def _ways_to_read(trained: TrainedModel, entry: str) -> list[Settings | None]:
         return [Settings(source=entry, output=entry, patches=patches, **base)]
     if own is None or (own.patches and not trained.patches):
         return [None]
-    if _is_among(entry, own):
+    if is_among_sources(entry, own):
         return [own, None]
     # Rows of the wrong width must not pass for an image, unless the run's images were arrays too.
     return [None] if summary.get("photos") or summary.get("sample_rate") or own.rows.flatten else [None, own]
@@ -155,10 +154,6 @@ def _holds_rows(entry: str) -> bool:
         files = find_source([entry], True, "").files
         return not any(file.reader and file.reader.family in ("photos", "sound") for file in files)
     return True
-
-
-def _is_among(entry: str, settings: Settings) -> bool:
-    return any(f"{entry}/".startswith(f"{own}/") or fnmatchcase(entry, own) for own in settings.source)
 
 
 def _find(entry: str, settings: Settings | None) -> Source:
@@ -173,7 +168,7 @@ def _ready_rows(
 ) -> Input | None:
     """Open patches that were cut elsewhere: arrays as wide as the model's rows, other than the run file's source."""
     entry = _files.absolute(source)
-    if settings and settings.patches and not _is_among(entry, settings):
+    if settings and settings.patches and not is_among_sources(entry, settings):
         with suppress(InputError):
             rows = RowInput.open(find_source([entry], False, ""), reading, None)
             return rows if rows.planned_rows and rows.planned_rows.shape[1] == model.n_features else None

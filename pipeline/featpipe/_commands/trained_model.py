@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Self
 
@@ -81,6 +82,10 @@ class TrainedModel:
         """Say how to cut photos or sound for it, from the model alone."""
         known = recorded_patch_shape(self.model)
         return Patches(size=list(known[0]), color=known[1] > 1) if known else None
+
+
+def is_among_sources(entry: str, settings: Settings) -> bool:
+    return any(f"{entry}/".startswith(f"{own}/") or fnmatchcase(entry, own) for own in settings.source)
 
 
 def _output_above(folder: str) -> str:

@@ -190,3 +190,17 @@ def test_maps_of_rounded_sources_are_floats(what, tmp_path):
     featpipe.maps(model := patch_model(3, 3, 3), tmp_path / "in.nii", tmp_path / "out.nii", what)
     wanted = fc.maps(nibabel.load(tmp_path / "in.nii").get_fdata(), model, what)
     assert_allclose(nibabel.load(tmp_path / "out.nii").get_fdata(), wanted, 1e-4, 1e-4)
+
+
+def test_masked_and_skipped_positions_are_not_mapped(run, rows, tmp_path):
+    hidden, mask = rows[:2_000].reshape(-1, 10, 12), np.arange(10) >= RANDOM.integers(0, 5, (200, 1))
+    np.savez(tmp_path / "acts.npz", hidden=hidden, mask=mask)
+    run(tmp_path / "acts.npz", array="hidden", rows={"flatten": True, "mask": "mask", "skip_positions": [0]})
+    np.savez(tmp_path / "new.npz", hidden=np.where(mask[..., None], hidden, np.inf), mask=mask)
+    featpipe.maps(tmp_path / "out", tmp_path / "new.npz", tmp_path / "error.npy", "error")
+    whole = fc.maps(hidden, tmp_path / "out", "error")
+    assert_allclose(np.load(tmp_path / "error.npy"), np.where(mask.cumsum(axis=1) > 1, whole, np.nan), 1e-4)
+    np.savez(tmp_path / "bare.npz", hidden=hidden)
+    with pytest.warns(fc.FeatcoreWarning, match="mask 'mask' cannot be used"):
+        featpipe.maps(tmp_path / "out", tmp_path / "bare.npz", tmp_path / "bare.npy", "error")
+    assert_allclose(np.load(tmp_path / "bare.npy"), np.where(np.arange(10) > 0, whole, np.nan), 1e-4)

@@ -9,9 +9,10 @@ from featcore._base import InputError
 from featcore._images import ChannelAxis, InputImage, Lengths, Mix, channel_axis_for_model, patch_size_in
 from featcore._model import Model, patch_mismatch
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture
+from featpipe._commands.images.kept_positions import OnlyKept
 from featpipe._commands.images.patch_axes import fitted_patches
 from featpipe._config import Patches
-from featpipe._data import StoredArray, layouts_of, named_channel_axis
+from featpipe._data import FlattenedArray, StoredArray, layouts_of, named_channel_axis
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class CutImage:
     channels: int  # of a patch
     is_photo: bool
     mix: Mix | None = None
+    positions: FlattenedArray | None = None  # which says where it has rows, if some are masked or skipped
 
     @classmethod
     def as_in_the_run(cls, stored: StoredArray, model: Model, patches: Patches) -> Self:
@@ -53,7 +55,8 @@ class CutImage:
     @contextmanager
     def opened(self) -> Iterator[tuple[ImageArray, InputImage]]:
         with ImageArray(self.stored, self.axis, limited=False).unpacked() as array:
-            yield array, self._reading(array, array.axis, array.white)
+            values = OnlyKept(array, self.positions) if self.positions else array
+            yield array, self._reading(values, array.axis, array.white)
 
     def _reading(self, values: Any, axis: int | None, white: float) -> InputImage:
         return InputImage(values, axis, white, self.is_photo, self.stored.name, self.mix, has_missing=True)

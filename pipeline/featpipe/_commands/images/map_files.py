@@ -19,11 +19,12 @@ from featpipe._commands.images.each_image import ImageJob, still_to_write, write
 from featpipe._commands.images.folded import FoldedMatrix
 from featpipe._commands.images.image_array import dtype_in, suited_to
 from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls
+from featpipe._commands.images.kept_positions import kept_positions_in
 from featpipe._commands.images.targets import Target, targets_of
 from featpipe._commands.images.writers import OutputImage, Sink, writer_for
 from featpipe._commands.images.writing import sink
-from featpipe._commands.trained_model import ModelOrPath, TrainedModel
-from featpipe._config import ReadOptions
+from featpipe._commands.trained_model import ModelOrPath, TrainedModel, is_among_sources
+from featpipe._config import ReadOptions, Settings
 from featpipe._data import NoSuchArrayError, StoredArray, headers_of
 
 _HOLDING_MAPS = ("TIFF", "NIfTI", "Zarr")
@@ -68,12 +69,15 @@ def maps(
     if suffix is None and what != "reconstruction" and not writer_for(_files.absolute(output)):
         suffix = _usual_suffix(images)
     images, targets = still_to_write(images, targets_of(images, output, suffix), skip_existing)
+    files = {file.path: file for file in images.files}
 
     def job_for(stored: StoredArray, target: Target) -> ImageJob:
         stored = suited_to(trained.model, stored)
         if shape is not None:
             stored = FoldedMatrix.of(stored, per_axis("shape", shape, np.size(shape)), trained.model.n_features, order)
         cut = _cut(stored, trained, -1 if shape is not None else channel_axis, patch_size)
+        if (own := trained.reading) and shape is None and _has_positions_left_out(cut, own):
+            cut = replace(cut, positions=kept_positions_in(files[stored.path], images.options, own))
         mapper = Mapper(trained.model, cut.unread(), cut.size, cut.channels, what, atoms, stride)
         return partial(_write, cut, mapper, target, _output_for(cut, mapper, target))
 
@@ -119,6 +123,17 @@ def _cut(stored: StoredArray, trained: TrainedModel, channel_axis: ChannelAxis, 
         if own and has_rows and stored.shape[axis := 0 if own.rows.transpose else -1] == model.n_features:
             channel_axis = axis
     return CutImage.by_shape(stored, model, channel_axis, patch_size)
+
+
+def _has_positions_left_out(cut: CutImage, run: Settings) -> bool:
+    """Say whether a file holds sequences, some of whose positions the run's keys mask or skip.
+
+    As in `encode`, a matrix from elsewhere is taken for rows that have been prepared.
+    """
+    rows, n_axes = run.rows, len(cut.stored.shape)
+    has_rows = set(cut.size) == {1} and cut.axis == (0 if rows.transpose else n_axes - 1)
+    are_sequences = n_axes > 2 or is_among_sources(cut.stored.path, run)
+    return bool(rows.flatten and (rows.mask or rows.skip_positions)) and has_rows and are_sequences
 
 
 def _output_for(cut: CutImage, mapper: Mapper, target: Target) -> OutputImage:

@@ -75,6 +75,14 @@ class FlattenedArray(SequenceTable):
             counts += np.diff(np.searchsorted(self._kept_between(start, stop), bounds)).tolist()
         return replace(self, n_rows=sum(counts), edges=(0, *accumulate(counts)))
 
+    def is_kept(self, box: Box) -> np.ndarray:
+        """Say which positions in a box of the `grid` give rows."""
+        lead = box[0] if len(self.grid) > 1 else slice(0, self.grid[0])  # skipping goes by whole sequences
+        start, stop = (end * math.prod(self.grid[1:]) for end in (lead.start, lead.stop))
+        kept = np.zeros(stop - start, bool)
+        kept[self._kept_between(start, stop) - start] = True
+        return kept.reshape(-1, *self.grid[1:])[:, *box[1:]] if len(self.grid) > 1 else kept[box]
+
     def _values_in(self, stretch: int, rows: slice) -> np.ndarray:
         return self._values_at(self._kept_in(stretch)[rows])
 
