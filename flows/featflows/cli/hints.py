@@ -28,7 +28,7 @@ def with_flags(error: InputError, flags: Collection[str], typed: Collection[str]
         if hint.setting in _WITH_FLAG and f"--{hint.setting.replace('_', '-')}" in flags:
             return _WITH_FLAG[hint.setting].format(value=hint.value)
         if hint.setting in _IN_RUN_FILE and lacks_run_file:
-            return f"give a --run-file: {hint.text}"
+            return f"{hint.text} (give that file as --run-file)"
         return hint.text
 
     return error_text(error, word)

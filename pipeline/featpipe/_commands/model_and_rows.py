@@ -135,7 +135,7 @@ def _ways_to_read(trained: TrainedModel, entry: str) -> list[Settings | None]:
     The run's own keys come first for its own files, and for what cannot be rows as it is. Other files may have been
     prepared since, and a key such as ``skip_lines`` would then drop rows without a word.
     """
-    own, summary = trained.reading, trained.metrics.get("source", {})
+    own, summary = trained.reading, trained.source_summary
     patches = trained.patches or trained.patches_by_shape()
     if patches and not _holds_rows(entry):
         base = own.model_dump(include={"seed", "dtype", "array", "mask_nan"}) if own and trained.patches else {}

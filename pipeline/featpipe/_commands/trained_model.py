@@ -1,4 +1,4 @@
-"""A model as a command is given it, with what its run recorded, if it still lies in that run's output."""
+"""A model as a command is given it, with what its run or its sweep recorded, if it still lies where that put it."""
 
 import os
 from contextlib import suppress
@@ -11,7 +11,7 @@ from featcore import _files
 from featcore._base import DamagedFileError
 from featcore._model import Model, as_model, recorded_patch_shape
 from featpipe._config import Patches, Settings, output_named_in
-from featpipe._storage import VERSIONS, metrics_beside
+from featpipe._storage import VERSIONS, metrics_beside, trial_record_beside
 from featpipe._versions import Version, VersionFolders
 
 ModelOrPath = Model | str | os.PathLike[str]
@@ -36,6 +36,7 @@ class TrainedModel:
     name: str = "model"  # for titles
     folder: str | None = None  # that holds its file
     metrics: dict[str, Any] = field(default_factory=dict)
+    trial: dict[str, Any] = field(default_factory=dict)  # its record, if it is a sweep's
 
     @classmethod
     def open(cls, given: ModelOrPath) -> Self:
@@ -47,7 +48,13 @@ class TrainedModel:
             given = place = output_named_in(place)
         model, is_folder = as_model(given), _files.kind_of(place) == "folder"
         folder, metrics = place if is_folder else os.path.dirname(place), metrics_beside(place, model.id)
-        return cls(model, os.path.basename(_output_above(folder) if metrics else place), folder, metrics)
+        name = os.path.basename(_output_above(folder) if metrics else place)
+        return cls(model, name, folder, metrics, trial_record_beside(place, model.id))
+
+    @property
+    def source_summary(self) -> dict[str, Any]:
+        """What its run or its sweep found in the source."""
+        return (self.metrics or self.trial).get("source", {})
 
     @property
     def output(self) -> str | None:
@@ -65,7 +72,7 @@ class TrainedModel:
     @cached_property
     def reading(self) -> Settings | None:
         """The keys by which its run read and cut its files. The model itself says how patches are normalised."""
-        if not (recorded := self.version.settings if self.version else {}):
+        if not (recorded := self.version.settings if self.version else self.trial.get("settings")):
             return None
         keys = {key: recorded[key] for key in _READING if key in recorded}
         if patches := recorded.get("patches"):
@@ -76,7 +83,7 @@ class TrainedModel:
     def patches(self) -> Patches | None:
         """How its run cut files, unless the run's source had been cut before."""
         own = self.reading.patches if self.reading else None
-        return own if "looked_at" in self.metrics.get("source", {}) else None
+        return own if "looked_at" in self.source_summary else None
 
     def patches_by_shape(self) -> Patches | None:
         """Say how to cut photos or sound for it, from the model alone."""

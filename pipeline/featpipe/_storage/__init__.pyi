@@ -59,6 +59,7 @@ from .ownership import ATTEMPT, DIGEST, draft_of, entries_named, remove_if_empty
 from .row_folder import RowFolder, has_parts, schema_of_part
 from .row_parts import LabelledRows, RowSchema, in_blocks, read_parts, rows_of_part
 from .source_state import SourceState, blaming_changes, short_hash, unchanged_meanwhile
+from .trial_records import trial_record_beside, write_trial_record
 from .zarr_stores import (
     MARKERS,
     attributes_of,
@@ -154,9 +155,11 @@ __all__ = [
     "stamp",
     "store_at",
     "to_json_value",
+    "trial_record_beside",
     "unchanged_meanwhile",
     "write_labels",
     "write_piece",
+    "write_trial_record",
     "writing_to",
 ]
 from .lazy_codes import open_codes

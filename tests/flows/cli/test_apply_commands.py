@@ -48,7 +48,10 @@ def test_denoise_and_inpaint(command):
 
 def test_a_run_file_is_asked_for_only_if_none_was_given():
     error = fc.InputError("it holds two arrays", hint=Hint("array", "name one in the run file"))
-    assert with_flags(error, ["--run-file"]) == "it holds two arrays; give a --run-file: name one in the run file"
+    assert (
+        with_flags(error, ["--run-file"])
+        == "it holds two arrays; name one in the run file (give that file as --run-file)"
+    )
     for typed in (["--run-file", "a.toml"], ["--run-file=a.toml"]):
         assert with_flags(error, ["--run-file"], typed) == "it holds two arrays; name one in the run file"
 

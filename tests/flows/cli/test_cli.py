@@ -186,7 +186,7 @@ def test_advice_names_a_flag_only_if_the_command_has_it(in_process, tmp_path):
     np.savez(source := tmp_path / "set replace.npz", a=np.eye(4), b=np.ones((5, 4)))
     for command, output, advice in [
         ("features", "f.npz", "name one, such as --array 'b'"),
-        ("encode", "c.zarr", "give a --run-file: name one in the run file, such as array = 'b'"),
+        ("encode", "c.zarr", "name one in the run file, such as array = 'b' (give that file as --run-file)"),
     ]:
         said = in_process(command, model, source, "-o", tmp_path / output).stderr
         assert said == f"featcore: {source} holds several arrays: a (4×4), b (5×4); {advice}\n"

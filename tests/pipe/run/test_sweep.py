@@ -209,3 +209,15 @@ def test_comparing_two_runs(run, tmp_path):
     assert "<i>" not in text and all(f"&lt;i&gt;{at}" in text.partition("What is new")[2] for at in (7, 8, 9))
     with pytest.raises(fc.InputError, match="already exists"):
         featpipe.compare(tmp_path / "a", tmp_path / "b", tmp_path / "page.html")
+
+
+def test_its_models_read_files_as_it_did(settings, rows, client, tmp_path):
+    hidden = rows[:2_000].reshape(-1, 10, 12)
+    np.savez(source := tmp_path / "acts.npz", hidden=hidden, other=hidden[::-1])
+    given = settings(source=source, array="hidden", rows={"flatten": True, "skip_positions": [0]})
+    file = featpipe.sweep(given, {"seed": [0]}, client=client)["trials"][0]["file"]
+    wanted = fc.load(file).encode(hidden[:, 1:].reshape(-1, 12)).toarray()
+    featpipe.encode(file, source, tmp_path / "codes.zarr", client)
+    assert np.allclose(featpipe.read_codes(tmp_path / "codes.zarr").toarray(), wanted, atol=1e-4)
+    featpipe.maps(file, source, tmp_path / "codes.npy")
+    assert np.allclose(np.load(tmp_path / "codes.npy")[:, 1:].reshape(wanted.shape), wanted, atol=1e-4)

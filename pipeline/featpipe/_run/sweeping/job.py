@@ -23,7 +23,7 @@ from featpipe._run.stages import StageRunner, Supervisor
 from featpipe._run.sweeping.choosing import judge_trials
 from featpipe._run.sweeping.grid import Grid, Trial, about_trial, trials_of
 from featpipe._run.sweeping.scoring import SCORES_VERSION, TrialScores, score_trial
-from featpipe._storage import LITTER, STATE, check_place, digest
+from featpipe._storage import LITTER, STATE, check_place, digest, write_trial_record
 
 T = TypeVar("T")
 
@@ -162,6 +162,7 @@ class SweepJob(RetriedJob):
                 found[at] = replace(scores, summary=scores.summary | how)
                 runner.workers.check_lock()
                 found[at].save(scores_file)  # first, since it marks the folder as a sweep's
+                write_trial_record(model_file, model.id, trial.settings.model_dump(), dataset.summary)
                 model.save(model_file)
         return found
 
