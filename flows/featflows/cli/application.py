@@ -64,11 +64,11 @@ def _say(text: str) -> None:
 
 
 @contextmanager
-def _logging_to_standard_error() -> Iterator[None]:
+def _logging_to_standard_error(level: int) -> Iterator[None]:
     """Print the pipeline's log, and each warning, as single lines."""
     handler, log = _ToStandardError(), logging.getLogger("featpipe")
     handler.setFormatter(logging.Formatter("%(message)s" if sys.stderr.isatty() else "%(asctime)s %(message)s"))
-    with logging_to(handler, logging.INFO), warnings.catch_warnings():
+    with logging_to(handler, level), warnings.catch_warnings():
         warnings.showwarning = lambda message, *where, **more: log.warning("warning: %s", message)
         yield
 
@@ -111,7 +111,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             with (
                 standard_stream("stdout", name not in _RESULT_IS_PRINTED),
-                _logging_to_standard_error(),
+                _logging_to_standard_error(logging.WARNING if name == "top" else logging.INFO),
                 _stopping_on_signals(),
             ):
                 fit_within_limits("--workers" in _flags_of(name) and "--help" not in arguments)

@@ -13,7 +13,7 @@ _WITH_FLAG = {
     "replace": "name a new one, or give --replace",
     "patch_size": "give their --patch-size",
     "sigma": "give --sigma",
-    "codes": "code some rows with featcore encode, and give their store as --codes",
+    "codes": "code some rows with featcore encode, and name its output with --codes",
 }
 
 _IN_RUN_FILE = ("rows", "csv", "array", "skip_unreadable")

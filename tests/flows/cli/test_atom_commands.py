@@ -13,7 +13,8 @@ def test_from_a_run_to_its_atoms(run_file, in_process, tmp_path):
     featpipe.run(path := run_file())
     assert "explorer/index.html" in in_process("explore", path).stdout
     strongest = np.abs(featpipe.read_codes(tmp_path / "out" / "codes.zarr").toarray()[:, 3]).argmax()
-    lines = in_process("top", path, "--atom", 3, "--count", 2).stdout.splitlines()
+    lines = (done := in_process("top", path, "--atom", 3, "--count", 2)).stdout.splitlines()
+    assert done.stderr == ""
     assert len(lines) == 3 and lines[1].endswith(f"rows.npy  row {strongest:,}")
     assert json.loads(in_process("top", path, "--atom", 3, "--json").stdout)[0]["row"] == strongest
     assert json.loads(in_process("compare", path, tmp_path / "out", "--json").stdout)["gone"] == []

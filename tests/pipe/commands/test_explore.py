@@ -254,7 +254,7 @@ def test_refusals(tokens, run, rows, client, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "index.html").write_text("mine")
     for call, words in [
-        (lambda: featpipe.explore(tmp_path / "out"), "no stored codes; code some rows with featcore encode"),
+        (lambda: featpipe.explore(tmp_path / "out"), "no stored codes; code some rows with featpipe.encode"),
         (lambda: featpipe.explore(tmp_path / "out", codes=tokens / "codes.zarr"), "holds no codes by the model"),
         (lambda: featpipe.explore(tokens, tmp_path / "mine"), r"no explorer's \(index.html\)"),
         (lambda: featpipe.explore(tokens, labels="nouns"), "no column of labels 'nouns'"),

@@ -1,5 +1,6 @@
 """Maps of files, and coding the files that a run took."""
 
+import edfio
 import nibabel
 import numpy as np
 import pytest
@@ -204,3 +205,19 @@ def test_masked_and_skipped_positions_are_not_mapped(run, rows, tmp_path):
     with pytest.warns(fc.FeatcoreWarning, match="mask 'mask' cannot be used"):
         featpipe.maps(tmp_path / "out", tmp_path / "bare.npz", tmp_path / "bare.npy", "error")
     assert_allclose(np.load(tmp_path / "bare.npy"), np.where(np.arange(10) > 0, whole, np.nan), 1e-4)
+
+
+def test_refusals_name_their_cause(tmp_path):
+    for name, unit_name in (("mv", "mV"), ("uv", "uV")):
+        signals = [edfio.EdfSignal(RANDOM.random(200), 100, label=lead, physical_dimension=unit_name) for lead in "AB"]
+        edfio.Edf(signals).write(tmp_path / f"{name}.edf")
+    (tmp_path / "rows.csv").write_text("a,b\n1,2\n")
+    patches = {"shape": [4, 2], "channels": 2, "sample_rate": 100, "channel_names": ["A (mV)", "B (mV)"]}
+    model = fc.Model(np.eye(8), fc.OMP(1), settings={"patches": patches})
+    for source, output, words in [
+        ("mv.edf", "map.csv", "must be in a format that is written: PNG, "),
+        ("uv.edf", "map.npy", r"the units of .* it has A \(uV\), B \(uV\), not A \(mV\), B \(mV\); convert"),
+        ("rows.csv", "map.npy", "code its rows with featcore encode"),
+    ]:
+        with pytest.raises(fc.InputError, match=words):
+            featpipe.maps(model, tmp_path / source, tmp_path / output)

@@ -75,7 +75,7 @@ class CodedModel:
         trained = TrainedModel.open(run)
         own, model_id = trained.output and _files.join(trained.output, CODES), trained.model.id
         if codes is None and not (own and is_codes(own)):
-            hint = Hint("codes", "code some rows with featcore encode, and give their store as codes")
+            hint = Hint("codes", "code some rows with featpipe.encode(model, source, store), and pass codes=store")
             raise InputError(f"{trained.name} has no stored codes", hint=hint)
         store = own if codes is None else _files.absolute(codes)
         assert store

@@ -48,12 +48,15 @@ class ImageFiles:
     is_one: bool  # whether the source names a single file, and not a folder
 
     @classmethod
-    def find(cls, source: PathsOrUrls, options: ReadOptions, but: str) -> Self:
-        """Find a source's images. ``but`` is the output. Where it lies within the source, it is no part of it."""
+    def find(cls, source: PathsOrUrls, options: ReadOptions, but: str, advice: str = "give photos or arrays") -> Self:
+        """Find a source's images. ``but`` is the output. Where it lies within the source, it is no part of it.
+
+        ``advice`` is for a source of tables.
+        """
         entries = [_files.absolute(each) for each in ([source] if isinstance(source, str | os.PathLike) else source)]
         if not entries:
             raise InputError("the source is an empty list")
-        found = find_source(entries, True, "give photos or arrays")
+        found = find_source(entries, True, advice, "and not images, recordings or arrays")
         if found.is_cut:
             raise InputError(f"{entries[0]} holds patches; give the images that they were cut from")
         root, files, output = entries[0], found.files, _files.real(but) + "/"

@@ -65,7 +65,8 @@ def maps(
         if shape is None:
             raise InputError("order says how a matrix is folded to a shape, so it needs one")
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
-    images = _with_the_runs_keys(ImageFiles.find(source, options, but=_files.absolute(output)), trained)
+    advice = "a table has no shape to map, so code its rows with featcore encode"
+    images = _with_the_runs_keys(ImageFiles.find(source, options, _files.absolute(output), advice), trained)
     if suffix is None and what != "reconstruction" and not writer_for(_files.absolute(output)):
         suffix = _usual_suffix(images)
     images, targets = still_to_write(images, targets_of(images, output, suffix), skip_existing)

@@ -28,10 +28,11 @@ def targets_of(images: ImageFiles, output: PathOrUrl, suffix: str | None) -> dic
     is_one = images.is_one or (len(images.files) == 1 and bool(first.members) and has_format)
     has_suffix = os.path.splitext(place)[1] and not os.fspath(output).endswith("/")
     if is_one and has_suffix and (has_format or _files.kind_of(place) != "folder"):
+        writer = _writer(place)
         if suffix and not place.lower().endswith(suffix.lower()):
             raise InputError(f"suffix is for a folder of outputs, and {place} names a file with another")
         check_place(os.path.dirname(place))
-        targets = {first.path: _target(first, place, _writer(place))}
+        targets = {first.path: _target(first, place, writer)}
         if first.members and targets[first.path].writer.name == "DICOM":
             raise InputError(f"{first.path} is one of a series of files, so the output is a folder, not {place}")
     else:

@@ -215,7 +215,9 @@ class PatchInput(Input):
             "too_small": len(self.too_small),
             **({"sample_rate": spec.sample_rate} if spec.sample_rate else {}),
         }
-        log.info("patches: %s from %s files", f"{summary['rows']:,}", f"{summary['files']:,}")
+        log.info(
+            "patches: %s from %s file%s", f"{summary['rows']:,}", f"{summary['files']:,}", "s" * (summary["files"] != 1)
+        )
         if small := self.too_small:
             log.info("patches: passing over %s smaller than a patch, such as %s", f"{len(small):,}", small[0])
         if n_found < n_drawn:

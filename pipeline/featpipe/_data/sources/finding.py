@@ -45,10 +45,10 @@ class Source:
         return Source([file for file in self.files if _files.real(file.path) not in theirs], self.passed_over)
 
 
-def find_source(entries: list[str], patches: bool, advice: str) -> Source:
+def find_source(entries: list[str], patches: bool, advice: str, fault: str | None = None) -> Source:
     """Find the files to cut into patches, or to read as rows.
 
-    ``advice`` is for an entry that holds only the other sort.
+    ``advice`` is for an entry that holds only the other sort, and ``fault`` words what is wrong with that.
     """
     wanted: tuple[Family, ...] = ("photos", "sound", "arrays") if patches else ("arrays", "tables")
     files: dict[SourceFile, None] = {}
@@ -60,7 +60,8 @@ def find_source(entries: list[str], patches: bool, advice: str) -> Source:
         usable = [family for family in wanted if family in examples]
         if not usable:
             held = " and ".join(kinds.get(family, family) for family in examples)
-            raise InputError(f"{entry} holds {held}, {'which have no patches' if patches else 'not rows'}; {advice}")
+            fault = fault or ("which have no patches" if patches else "not rows")
+            raise InputError(f"{entry} holds {held}, {fault}; {advice}")
         if patches and len(usable) > 1:
             first, second = (f"{kinds.get(each, each)} ({os.path.basename(examples[each])})" for each in usable[:2])
             raise InputError(

@@ -116,7 +116,8 @@ def _check_units(units: Units, given: Input) -> None:
     if spec and units.sample_rate and spec.sample_rate not in (None, units.sample_rate):
         raise InputError(f"sample_rate is {units.sample_rate:,} Hz, and the files say {spec.sample_rate:,} Hz")
     if spec and units.sample_rate and (len(spec.shape) - (channels > 1) > 1 or channels == width):
-        raise InputError("sample_rate is for windows of a signal, and these patches are none")
+        held = "single spectra" if channels == width else "patches of images or volumes"
+        raise InputError(f"sample_rate is for windows of a signal, and these rows are {held}; take it out")
     if units.channels and len(units.channels) != channels:
         raise InputError(
             f"channels has {len(units.channels)} names, and a row has {channels} channel{'s' * (channels > 1)}"

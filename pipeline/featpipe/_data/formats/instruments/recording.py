@@ -59,6 +59,12 @@ class Recording(StoredArray):
         if sorted(mine) != sorted(theirs):
             extra = [name for name in self.labels if _plain(name) not in theirs]
             lacking = [name for name in names if _plain(name) not in mine]
+            if sorted(map(_name, mine)) == sorted(map(_name, theirs)) or len(mine) == len(theirs) == 1:
+                raise InputError(
+                    f"the units of {self.path} differ from those of {whose}: it has {abbreviate(extra)}, not "
+                    f"{abbreviate(lacking)}; convert its values, and save it in those units",
+                    path=self.path,
+                )
             found = " and ".join(
                 f"{verb} {abbreviate(each)}" for verb, each in [("has", extra), ("lacks", lacking)] if each
             )
@@ -77,6 +83,10 @@ class Recording(StoredArray):
 
 def _plain(label: str) -> str:
     return label.casefold().replace("μ", "u")
+
+
+def _name(label: str) -> str:
+    return label.rpartition(" (")[0] if _unit(label) else label
 
 
 def _unit(label: str) -> str:
