@@ -1,3 +1,4 @@
+from .methods import accepted_keys
 from .reading import ReadOptions, ReadSettings
 from .sections import Gate, Patches, Slurm, Units, in_section
 from .settings import (
@@ -21,6 +22,7 @@ __all__ = [
     "Settings",
     "Slurm",
     "Units",
+    "accepted_keys",
     "as_settings",
     "extensions_of",
     "in_section",

@@ -19,6 +19,7 @@ class WorkFolder:
     def __init__(self, output: str, check_lock: Callable[[], None] = lambda: None) -> None:
         self.folder, self._salt = _files.join(output, STATE, "work"), _files.join(output, STATE, "fresh")
         self._output, self._check_lock, self._opened = output, check_lock, list[Checkpoints]()
+        self._own = set[str]()  # the folders that this try has opened, as a sweep does one for each trial
 
     @property
     def has_advanced(self) -> bool:
@@ -50,10 +51,11 @@ class WorkFolder:
         found = [name for name in self._names() if name.startswith(f"{stage}-")]
         if f"{stage}-{key}" in found:
             log.info("%s: going on from an earlier run's work", title)
-        elif found:
+        elif set(found) - self._own:
             log.info("%s: the earlier work was for other data, settings or packages, and is done again", title)
         for name in set(found) - {f"{stage}-{key}"}:
             self.discard(_files.join(self.folder, name))
+        self._own.add(f"{stage}-{key}")
         return self._checkpoints_in(self.path(stage, key))
 
     def open_elsewhere(self, stage: str, folder: str) -> Checkpoints:

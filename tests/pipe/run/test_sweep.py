@@ -64,6 +64,7 @@ def test_it_prepares_once_publishes_nothing_and_resumes(settings, photos, client
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}
     caplog.clear()
     whole = featpipe.sweep(given, GRID, tmp_path / "whole", client)
+    assert "earlier" not in caplog.text
     assert started(caplog) == ["patches", "splitting", "whitening", *["learning", "scoring"] * 4]
     assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}
     assert json.loads((tmp_path / "whole" / "sweep.json").read_text()) == whole
@@ -172,6 +173,8 @@ def test_values_as_people_type_them():
     [
         ({}, None, "at least one key"),
         ({"patches.size": [4, 8]}, None, "cannot vary patches.size"),
+        ({"n_components": [4]}, None, "write learner.n_components or whitening.n_components"),
+        ({"n_nonzero": [4]}, None, "write coder.n_nonzero$"),
         ({"learner.n_component": [4]}, None, "n_components"),
         ({"learner.n_components": [4, 0]}, None, "with learner.n_components = 0: "),
         ({"learner.n_components": [4, 4]}, None, "twice"),
@@ -221,3 +224,11 @@ def test_its_models_read_files_as_it_did(settings, rows, client, tmp_path):
     assert np.allclose(featpipe.read_codes(tmp_path / "codes.zarr").toarray(), wanted, atol=1e-4)
     featpipe.maps(file, source, tmp_path / "codes.npy")
     assert np.allclose(np.load(tmp_path / "codes.npy")[:, 1:].reshape(wanted.shape), wanted, atol=1e-4)
+
+
+def test_each_method_takes_only_its_own_keys_of_the_run_file(settings, client, tmp_path):
+    trials = featpipe.sweep(settings(), {"coder.method": ["omp", "lasso"]}, client=client)["trials"]
+    first, second = (fc.load(each["file"]).coder for each in trials)
+    assert first == fc.OMP(2) and isinstance(second, fc.Lasso)
+    trials = featpipe.sweep(settings(), {"learner.method": ["dictionary", "pca"]}, client=client)["trials"]
+    assert [round(each["mean_nonzeros"]) for each in trials] == [2, 12]

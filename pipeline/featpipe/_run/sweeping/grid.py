@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from featcore._base import InputError, add_context, check_count
-from featpipe._config import Settings, as_settings
+from featcore._learners import Whitening
+from featpipe._config import Settings, accepted_keys, as_settings
 from featpipe._report import settings_text
 from featpipe._storage import digest
 
@@ -63,15 +64,17 @@ def trials_of(settings: Settings, grid: Grid) -> list[Trial]:
     """List every combination, with the last key changing fastest, and check each one's settings."""
     if not isinstance(grid, Mapping) or not grid:
         raise InputError("a sweep needs at least one key with its values, such as learner.n_components")
-    lists = {key: _checked_values(key, values) for key, values in grid.items()}
+    lists = {key: _checked_values(key, values, settings) for key, values in grid.items()}
     if (count := math.prod(map(len, lists.values()))) > MAX_TRIALS:
         raise InputError(f"the grid has {count:,} combinations, and the limit is {MAX_TRIALS:,}")
     return [_trial(settings, dict(zip(lists, values, strict=True))) for values in product(*lists.values())]
 
 
-def _checked_values(key: str, values: Any) -> list[Any]:
+def _checked_values(key: str, values: Any, settings: Settings) -> list[Any]:
     section, _, name = str(key).partition(".")
     if key != "seed" and not (section in _SECTIONS and name):
+        if meant := [f"{each}.{key}" for each in _SECTIONS if key in _keys_of(each, getattr(settings, each))]:
+            raise InputError(f"a sweep needs each key's section: for {key}, write {' or '.join(meant)}")
         raise InputError(
             f"a sweep cannot vary {key}: it takes seed, and keys such as learner.n_components of "
             f"{', '.join(_SECTIONS)}. Any other would change the rows, and their errors could not be compared"
@@ -86,8 +89,27 @@ def _checked_values(key: str, values: Any) -> list[Any]:
     return values
 
 
+def _keys_of(name: str, section: Mapping[str, Any] | None) -> set[str]:
+    """Return the keys that a section takes with its method. One that the run file leaves out is not suggested."""
+    if name == "whitening":
+        return set() if section is None else set(Whitening().get_params())
+    return {"method", *accepted_keys(name, section or {})}
+
+
+def _for_other_methods(keys: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the run file's keys that are for its own learner or coder, and that a swept method does not take."""
+    keys = dict(keys)
+    for name in ("learner", "coder"):
+        if (method := changes.get(f"{name}.method")) is not None:
+            own = keys.get(name) or {}
+            unfit = _keys_of(name, own) - _keys_of(name, {"method": method})
+            keys[name] = {key: value for key, value in own.items() if key not in unfit}
+            keys |= {"coder": None} if "coder" in unfit else {}
+    return keys
+
+
 def _trial(settings: Settings, changes: dict[str, Any]) -> Trial:
-    keys = settings.model_dump(exclude_unset=True)
+    keys = _for_other_methods(settings.model_dump(exclude_unset=True), changes)
     for key, value in changes.items():
         section, _, name = key.partition(".")
         if name:
