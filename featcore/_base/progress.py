@@ -16,16 +16,17 @@ class ProgressText:
     done: int = 0
     total: int = 0
     objective: float | None = None
+    phase: str = ""
     first_total: int = field(default=0, init=False)
     _said_total: int = field(default=0, init=False)
     _first_work: tuple[float, int] | None = field(default=None, init=False)  # when, and how much
     _advanced_at: float = field(default=0.0, init=False)
 
-    def update(self, done: int, total: int, objective: float | None = None) -> None:
+    def update(self, done: int, total: int, objective: float | None = None, phase: str = "") -> None:
         """Take new counts. The count of an unchanged total never goes back, though an earlier one was rounded up."""
         done = min(max(done, self.done) if total == self.total else done, total)
         self._advanced_at = time.monotonic() if done != self.done else self._advanced_at
-        self.done, self.total = done, total
+        self.done, self.total, self.phase = done, total, phase
         self.objective = self.objective if objective is None else objective
         self.first_total, self._said_total = self.first_total or total, self._said_total or total
         if self._first_work is None and done:
@@ -39,8 +40,10 @@ class ProgressText:
         return seconds * (self.total - self.done) / (self.done - before)
 
     def outlook(self, earlier_total: int) -> list[str]:
-        """Word the objective, the time left, and how the total differs from an earlier one."""
-        parts = [] if self.objective is None else [f"objective {self.objective:.5g}"]
+        """Word the phase, the objective, the time left, and how the total differs from an earlier one."""
+        parts = [self.phase] if self.phase else []
+        if self.objective is not None:
+            parts.append(f"objective {self.objective:.5g}")
         if (left := self.seconds_left()) is not None:
             parts.append(f"about {duration_text(left)} left")
         if self.done == self.total < earlier_total:
@@ -64,13 +67,14 @@ def duration_text(seconds: float) -> str:
 
 
 class ProgressPrinter:
-    """Prints a fit's progress: at its start, at its end, and in between once in so many seconds."""
+    """Prints a fit's progress: at the start of each phase, at its end, and in between once in so many seconds."""
 
     def __init__(self, name: str, seconds: float) -> None:
         self._name, self._seconds, self._text, self._printed_at = name, seconds, ProgressText(), -math.inf
 
-    def __call__(self, done: int, total: int, objective: float | None) -> None:
-        self._text.update(done, total, objective)
-        if done >= total or time.monotonic() - self._printed_at >= self._seconds:
+    def __call__(self, done: int, total: int, objective: float | None, phase: str = "") -> None:
+        is_new = phase != self._text.phase
+        self._text.update(done, total, objective, phase)
+        if is_new or done >= total or time.monotonic() - self._printed_at >= self._seconds:
             print(f"{self._name}: {self._text.next_line()}", flush=True)
             self._printed_at = time.monotonic()

@@ -13,8 +13,8 @@ State = dict[str, Any]
 """All that a learner carries from one step to the next."""
 
 
-Watch = Callable[[int, int, float | None], None]
-"""Hears, after each step, the work that is done, the work that is planned, and the objective if there is one."""
+Watch = Callable[[int, int, float | None, str], None]
+"""Hears, after each step, the work that is done, the work that is planned, any objective, and any phase's name."""
 
 CHAIN_WORK = 2**34
 """Steps on gathered rows are chained in one job, until rows times parameters come to this: a second or two."""
@@ -66,6 +66,11 @@ def objective_of(learner: Learner, state: State) -> float | None:
     return None if value is None else float(value)
 
 
+def _phase_of(learner: Learner, state: State) -> str:
+    method = getattr(learner, "_phase_name", None)
+    return method(state) if method else ""
+
+
 def train(
     learner: Learner,
     engine: Engine,
@@ -78,7 +83,7 @@ def train(
             if state is not None:
                 done, planned = learner.progress(state)
                 if watch:
-                    watch(done, planned, objective_of(learner, state))
+                    watch(done, planned, objective_of(learner, state), _phase_of(learner, state))
                 if done >= planned:
                     return {name: to_host(value) for name, value in state.items()}
             method = "start" if state is None else "step"

@@ -31,10 +31,25 @@ class Restarts(Phases):
     def learner_after(self, before: Sequence[State]) -> DictionaryLearner:
         return replace(self.learner, attempt=len(before))
 
+    def latest_objective(self, state: State) -> float | None:
+        """Return that of the start which is under way, and in the end that of the one which is kept."""
+        done, planned = self.progress(state)
+        return super().latest_objective(state) if done < planned else float(_objectives(self.states(state)).min())
+
+    def _phase_name(self, state: State) -> str:
+        (done, planned), states = self.progress(state), self.states(state)
+        if done < planned:
+            return f"start {len(states)} of {self.n_starts}"
+        return f"kept start {_objectives(states).argmin() + 1} of {self.n_starts}"
+
+
+def _objectives(states: Sequence[State]) -> np.ndarray:
+    return np.array([state["scores"][-1, 1] if len(state["scores"]) else np.nan for state in states])
+
 
 def best_start(states: Sequence[State], signed: bool) -> tuple[State, np.ndarray, np.ndarray]:
     """Return the best state, each start's objective, and the share of its atoms that each found."""
-    objectives = np.array([state["scores"][-1, 1] if len(state["scores"]) else np.nan for state in states])
+    objectives = _objectives(states)
     best = states[int(objectives.argmin())]
 
     def share_found(state: State) -> float:

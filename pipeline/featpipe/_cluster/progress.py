@@ -33,9 +33,9 @@ class ProgressMeter:
         self._text = ProgressText(unit)
         self.set(0, total)
 
-    def set(self, done: int, total: int, objective: float | None = None) -> None:
+    def set(self, done: int, total: int, objective: float | None = None, phase: str = "") -> None:
         self._done = done
-        (text := self._text).update(done, total, objective)
+        (text := self._text).update(done, total, objective, phase)
         outlook = ", ".join(text.outlook(text.first_total))
         self._bar.update(self._task, completed=text.done, total=total, unit=text.unit, outlook=outlook)
 

@@ -46,3 +46,12 @@ def test_verbose_prints_and_changes_no_model(kind, capsys):
     assert loud.to_model().id == quiet.to_model().id
     with pytest.raises(fc.InputError, match="verbose must be"):
         kind(verbose="yes").fit(X)
+
+
+@pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
+def test_each_start_is_named_and_the_last_line_is_the_kept_one(capsys):
+    X = np.random.default_rng(0).laplace(size=(300, 8))
+    fitted = fc.DictionaryLearning(6, coder=fc.OMP(2), n_init=4, max_epochs=2, random_state=0, verbose=1).fit(X)
+    printed, kept = capsys.readouterr().out, fitted.init_objectives_.argmin()
+    assert kept < 3 and all(f", start {number} of 4" in printed for number in range(1, 5))
+    assert f"kept start {kept + 1} of 4, objective {fitted.init_objectives_[kept]:.5g}" in printed.splitlines()[-1]
