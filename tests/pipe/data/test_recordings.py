@@ -73,7 +73,7 @@ def test_a_lone_channel_may_have_any_name_but_not_another_unit(cut, tmp_path):
     other = edf(folder / "b.edf", WAVES[:, :1], ["EEG"])
     assert cut(folder, size=20, stride=20).shape == (60, 20)
     other.write_bytes(other.read_bytes().replace(b"uV  ", b"mV  "))
-    with pytest.raises(fc.InputError, match=r"has EEG \(mV\) and lacks Cz \(uV\)"):
+    with pytest.raises(fc.InputError, match=r"units of .* has EEG \(mV\), not Cz \(uV\)"):
         cut(folder, size=20, stride=20)
 
 
