@@ -1,6 +1,7 @@
 """What a model's rows are, as far as pictures go: patches, windows of a signal, spectra, or plain rows."""
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -21,10 +22,11 @@ class RowForm:
     x_name: str
     trace_names: tuple[str, ...]  # one for each channel, perhaps empty
     sample_rate: float | None = None
+    columns: tuple[str, ...] = ()  # of a plain row, if their names say more than their places
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        """Go by what the model records. If that is nothing, rows of a square length may be patches."""
+        """Go by what the model records. If that is nothing, rows of a square length may be patches, unless named."""
         width, units, known = model.n_features, model.settings.get("units", {}), recorded_patch_shape(model)
         value, rate = units.get("values", ""), sample_rate_of(model)
         area, channels = known or ((width,), 1)
@@ -39,9 +41,11 @@ class RowForm:
         if known or bands or is_said:
             x = np.arange(width) if not bands else np.linspace(bands[0], bands[1], width) if len(bands) == 2 else bands
             return cls("spectrum", (width,), 1, np.array(x, float), units.get("band_name", "band"), (value,))
-        if (side := math.isqrt(width)) ** 2 == width and side >= 4:
+        columns = model.columns or ()
+        columns = columns if len({re.sub("[0-9]+", "", name) for name in columns}) > 1 else ()  # unlike p0, p1, p2
+        if (side := math.isqrt(width)) ** 2 == width and side >= 4 and not columns:
             return cls("image", (side, side), 1, np.empty(0), "", ())
-        return cls("row", area, 1, np.arange(width, dtype=float), "feature", ("",))
+        return cls("row", area, 1, np.arange(width, dtype=float), "feature", ("",), columns=columns)
 
     def traces(self, rows: np.ndarray) -> np.ndarray:
         """Turn rows into (n_rows, channels, length)."""

@@ -8,6 +8,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -264,3 +265,23 @@ def test_refusals(tokens, run, rows, client, tmp_path):
         with pytest.raises(fc.InputError, match=words):
             call()
     assert (tmp_path / "mine" / "index.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_tables_columns_are_named(suffix, run, client, tmp_path):
+    names = [MARKUP, *(f"{letter} size" for letter in "abcdefghijklmno")]
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 16)).round(2), columns=names)
+    (tmp_path / "data").mkdir()
+    for name, part in (("a", table[:250]), ("b", table[250:])):
+        getattr(part.assign(kind=7), f"to_{suffix}")(tmp_path / "data" / f"{name}.{suffix}", index=False)
+    run(tmp_path / "data", rows={"labels": "kind"})
+    folder = Path(featpipe.explore(tmp_path / "out", client=client)).parent
+    top = featpipe.top_examples(tmp_path / "out", 1, client=client)
+    found = [each[4]["values"] for each in data_of(folder, "atoms-0")[1]["strongest"]]
+    assert_allclose(found, table.iloc[[each["row"] for each in top]], atol=1e-6)
+    order = np.argsort(-np.abs(fc.load(tmp_path / "out").atoms[1]))
+    with chromium() as opened:
+        page = opened(f"{(folder / 'index.html').as_uri()}#atom=1", 360)
+        example = page.wait_for_selector("#strongest figure").inner_text()
+        assert page.locator("#picture bdi").all_inner_texts() == [names[at] for at in order] and fits(page)
+        assert "kind: 7" in example and f"{names[order[0]]}\t{found[0][order[0]]:g}" in example

@@ -11,6 +11,11 @@ Drawing = dict[str, Any]
 
 _MOST_POINTS, _MOST_TRACES = 1_024, 8
 
+_MOST_VALUES = 256
+"""Of a row with named columns that are given in full. Of an atom, only the largest are."""
+
+_MOST_WEIGHTS = 24
+
 _MISSING = 255
 """A curve's other values are 0 to 254, from its lowest to its highest."""
 
@@ -20,13 +25,19 @@ def atom_drawing(form: RowForm, atom: np.ndarray) -> Drawing:
     if form.kind == "image":
         return {"image": inline(patch_picture((atom + 1) / 2, form.area, form.channels))}
     traces = form.traces(atom[None])[0]
-    return curves(traces, (min(float(atom.min()), 0), max(float(atom.max()), 0)))
+    drawing = curves(traces, (min(float(atom.min()), 0), max(float(atom.max()), 0)))
+    if form.columns:
+        largest = np.argsort(-np.abs(atom), stable=True)[:_MOST_WEIGHTS].tolist()
+        drawing["weights"] = [[column, round(float(atom[column]), 3)] for column in largest]
+    return drawing
 
 
 def row_drawing(form: RowForm, row: np.ndarray) -> Drawing:
     """Draw a raw row by itself."""
     if form.kind == "image":
         return {"image": inline(patch_picture(stretched(row), form.area, form.channels))}
+    if 0 < len(form.columns) <= _MOST_VALUES:
+        return {"values": [float(f"{value:.6g}") if np.isfinite(value) else None for value in row.tolist()]}
     return curves(form.traces(row[None])[0])
 
 

@@ -138,6 +138,8 @@ class _ExplorerData:
             "xName": form.x_name,
             "timeName": "time (s)" if form.sample_rate else "sample",
             "traceNames": form.trace_names,
+            "columns": form.columns or None,
+            "labelName": survey.label_name,
             "count": tally.counts.tolist(),
             "max": _rounded(tally.strongest.keys[:, 0]),
             "mean": _rounded(tally.mean_sizes),

@@ -1,5 +1,6 @@
 """Drawing each example where it lies: a patch in its photo, a window in its recording, or a row by itself."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from featpipe._commands.explore.examples import RowInContext
 from featpipe._commands.explore.survey import AtomSurvey
 from featpipe._commands.images import CutImage, suited_to
 from featpipe._config import Patches, ReadOptions, read_settings
-from featpipe._data import RowInput, ShardRows, find_source, headers_of, shards_of
+from featpipe._data import RowInput, ShardRows, StoredTable, find_source, headers_of, shards_of
 from featpipe._report import RowForm
 from featpipe._run import training_source
 from featpipe._storage import FileCounts
@@ -32,6 +33,12 @@ _MOST_ROW_VALUES = 2**20
 """Of all atoms. The rows of a larger model, such as one of activations, show nothing to the eye."""
 
 _TASK_EXAMPLES = 2_048
+
+_MOST_SCANNED_BYTES = 2**30
+"""Of a file such as a CSV, which one task has to read from its start."""
+
+_Drawn = tuple[dict[int, Drawing], list[str]]
+"""Each row's drawing, and the files that have moved or changed."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +58,14 @@ def draw_examples(context: StageContext, survey: AtomSurvey) -> dict[int, Drawin
     groups = [rows[at : at + size] for at in range(0, len(rows), size)]
     if coded.codes.are_patches:
         calls = [partial(_draw_patches, _cutting_of(coded), survey.form, group) for group in groups]
-    elif not survey.snippets and (source := _rows_in_place(coded)):
-        calls = [partial(_draw_rows, source, survey.form, [row for row, _ in group]) for group in groups]
+        sizes = list(map(len, groups))
+    elif not (survey.snippets and _has_no_looks(survey.form)) and (source := _unchanged_source(coded)):
+        calls, sizes = _row_tasks(source, survey, groups)
     else:
         return {}
-    context.progress.begin(len(rows), "examples")
+    context.progress.begin(sum(sizes), "examples")
     drawings, lost = dict[int, Drawing](), dict[str, None]()
-    for drawn, files in context.each("pictures", calls, list(map(len, groups))):
+    for drawn, files in context.each("pictures", calls, sizes):
         drawings |= drawn
         lost |= dict.fromkeys(files)
     if lost:
@@ -72,8 +80,13 @@ def _cutting_of(coded: CodedModel) -> _Cutting:
     return _Cutting(coded.codes, small, coded.trained.patches, read_settings(own).options if own else ReadOptions())
 
 
-def _rows_in_place(coded: CodedModel) -> Rows | None:
-    """Open the run's source, if it needs no copy and is as the run found it."""
+def _has_no_looks(form: RowForm) -> bool:
+    """Say whether rows are such as activations, of which a label says more than a curve."""
+    return form.kind == "row" and not form.columns
+
+
+def _unchanged_source(coded: CodedModel) -> RowInput | None:
+    """Open the run's source, if it is as the run found it."""
     trained = coded.trained
     if not (coded.is_the_runs and trained.reading and trained.version) or trained.model.atoms.size > _MOST_ROW_VALUES:
         return None
@@ -82,9 +95,39 @@ def _rows_in_place(coded: CodedModel) -> Rows | None:
         source = shards_of(training_source(trained.reading)[0], reading.options)
         if source.state().fingerprint == trained.version.data.get("fingerprint"):
             given = RowInput.open(source, reading, None, at_once=True)
-            rows = given.in_column_order(trained.model.columns or (), "the model").rows_at_hand()
-            return rows if rows and rows.shape[0] == coded.codes.shape[0] else None
+            return given.in_column_order(trained.model.columns or (), "the model")
     return None
+
+
+def _row_tasks(
+    source: RowInput, survey: AtomSurvey, groups: list[list[tuple[int, RowInContext]]]
+) -> tuple[list[partial[_Drawn]], list[int]]:
+    """Plan the drawing of rows: where they lie if they have places, and else in one pass over each small file."""
+    with suppress(InputError):
+        if (rows := source.rows_at_hand()) and rows.shape[0] == survey.coded.codes.shape[0]:
+            calls = [partial(_draw_rows, rows, survey.form, [row for row, _ in group]) for group in groups]
+            return calls, list(map(len, groups))
+    wanted = defaultdict[str, dict[int, int]](dict)
+    for row, place in survey.rows.items():
+        wanted[place.file][place.position[0]] = row
+    tables = [
+        table
+        for table in source.tables
+        if table.path in wanted and not table.origin_width and sum(n for _, n in table.parts()) <= _MOST_SCANNED_BYTES
+    ]
+    calls = [partial(_draw_in_passing, table, survey.form, wanted[table.path]) for table in tables]
+    return calls, [len(wanted[table.path]) for table in tables]
+
+
+def _draw_in_passing(table: StoredTable, form: RowForm, wanted: dict[int, int]) -> _Drawn:
+    """Draw some rows of a file that is read in order. ``wanted`` maps their numbers in it to those in the codes."""
+    drawings, first, numbers = {}, 0, np.array(sorted(wanted))
+    for batch in (batch for part, _ in table.parts() for batch in table.batches(part)):
+        for number in numbers[(first <= numbers) & (numbers < first + len(batch.values))].tolist():
+            drawings[wanted[number]] = row_drawing(form, np.asarray(batch.values[number - first], np.float64))
+        if (first := first + len(batch.values)) > numbers[-1]:
+            break
+    return drawings, []
 
 
 def _read_some(rows: Rows, numbers: list[int]) -> Iterator[np.ndarray]:
@@ -94,13 +137,11 @@ def _read_some(rows: Rows, numbers: list[int]) -> Iterator[np.ndarray]:
         yield from rows.read(int(some[0]), int(some[-1]) + 1)[some - some[0]]
 
 
-def _draw_rows(rows: Rows, form: RowForm, numbers: list[int]) -> tuple[dict[int, Drawing], list[str]]:
+def _draw_rows(rows: Rows, form: RowForm, numbers: list[int]) -> _Drawn:
     return {number: row_drawing(form, row) for number, row in zip(numbers, _read_some(rows, numbers), strict=True)}, []
 
 
-def _draw_patches(
-    cutting: _Cutting, form: RowForm, examples: list[tuple[int, RowInContext]]
-) -> tuple[dict[int, Drawing], list[str]]:
+def _draw_patches(cutting: _Cutting, form: RowForm, examples: list[tuple[int, RowInContext]]) -> _Drawn:
     """Draw each patch in its file, if the file still holds it, and else by itself. Also lists the other files."""
     stored, drawings, lost = _stored_patches(cutting.codes, [row for row, _ in examples]), {}, []
     for name, group in groupby(examples, lambda pair: pair[1].file):

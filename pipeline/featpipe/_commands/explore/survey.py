@@ -63,6 +63,7 @@ class AtomSurvey:
     tally: AtomTally
     rows: dict[int, RowInContext]  # all that the tally chose
     snippets: dict[int, Snippet]  # of those that have a label
+    label_name: str | None  # of the column that the labels are from
 
     @classmethod
     def made(cls, plan: SurveyPlan, workers: Workers) -> Self:
@@ -73,7 +74,8 @@ class AtomSurvey:
         with shown_stage(workers, "examples") as context:
             chosen = np.unique(np.concatenate([each.rows[each.keys > 0] for each in (tally.strongest, tally.typical)]))
             rows = look_up(context, codes, chosen, plan.labels)
-            return cls(plan.coded, tally, rows, snippets(rows, plan.decode))
+            name = None if plan.labels.column is None else codes.label_names[plan.labels.column]
+            return cls(plan.coded, tally, rows, snippets(rows, plan.decode), name)
 
     @cached_property
     def form(self) -> RowForm:

@@ -66,6 +66,11 @@ class RowInput(Input):
     def in_column_order(self, columns: Sequence[str], whose: str) -> Self:
         return replace(self, column_order=(tuple(columns), whose) if columns else None)
 
+    @property
+    def tables(self) -> list[StoredTable]:
+        """Its files that have rows, in the order of their rows."""
+        return self._tables
+
     def rows_at_hand(self) -> ShardRows | None:
         """Return the rows as they lie in their files, even if a block is slow to find. None if they have no places."""
         if all(

@@ -98,6 +98,26 @@ function picture(drawing, description) {
   return html("span", { class: "picture" }, html("img", { src: drawing.image, alt: description }), frame);
 }
 
+// A bar for each of an atom's largest weights, beside its column's name.
+function weightChart(weights, names) {
+  const bar = (weight) => {
+    const node = html("span", { class: weight < 0 ? "weight below" : "weight" });
+    Object.assign(node.style, { width: `${50 * Math.abs(weight)}%`, marginLeft: `${50 + 50 * Math.min(weight, 0)}%` });
+    return node;
+  };
+  const more = names.length - weights.length;
+  return [
+    html("table", { class: "weights" }, weights.map(([column, weight]) => html("tr", {},
+      html("td", {}, html("bdi", {}, names[column])), html("td", { class: "bars" }, bar(weight)), html("td", { class: "number" }, weight.toFixed(2))))),
+    more > 0 && html("p", { class: "note" }, `And ${more} more with smaller weights.`),
+  ];
+}
+
+// A row's values in the given columns.
+const valueTable = (values, shown, names) => html("table", { class: "values" }, shown.map((column) => html("tr", {},
+  html("td", {}, html("bdi", {}, names[column])),
+  html("td", { class: "number" }, values[column] === null ? "missing" : numberText(values[column], 6)))));
+
 // The height is logarithmic, since the few largest coefficients matter most.
 function histogramChart({ counts, x: [low, high] }) {
   const decades = Math.max(Math.log10(Math.max(...counts)), 1), up = scale(-0.3, decades, 150, 8);

@@ -1,7 +1,7 @@
 // The table of atoms, and each atom's page. All state is in the address after the #, so links and Back work.
 "use strict";
 
-const PAGE_ATOMS = 50, SHOWN_LABELS = 6;
+const PAGE_ATOMS = 50, SHOWN_LABELS = 6, SHOWN_VALUES = 6;
 const byId = (id) => document.getElementById(id);
 
 // A page on a disk may not fetch files, but it may run scripts. Each data file calls featcoreLoaded.
@@ -57,15 +57,16 @@ function labelChips(atom, matches = () => false, most = SHOWN_LABELS) {
 }
 
 function thumbnail(atom) {
-  const holder = html("span", { class: "thumbnail" }), description = `Atom ${atom}`;
+  const holder = html("span", { class: table.columns ? "leading" : "thumbnail" }), description = `Atom ${atom}`;
+  const leading = ({ weights }) => weights.slice(0, 3).map(([column, weight]) => `${weight < 0 ? "−" : "+"}${table.columns[column]}`).join(", ");
   ofAtom("pictures", atom)
-    .then((drawing) => holder.append(drawing.image ? picture(drawing, description) : sparkline(drawing, table.x, description)))
+    .then((drawing) => holder.append(drawing.weights ? leading(drawing) : drawing.image ? picture(drawing, description) : sparkline(drawing, table.x, description)))
     .catch(showFault);
   return holder;
 }
 
 // Among labelled rows, such as a model's activations, the labels say more than the weights.
-const hasThumbnails = () => !table.labels || table.kind !== "row";
+const hasThumbnails = () => !table.labels || table.kind !== "row" || Boolean(table.columns);
 
 function makeColumns() {
   const number = (key, title, values, text, optional) => values && {
@@ -74,9 +75,9 @@ function makeColumns() {
   };
   return [
     { key: "atom", title: "Atom", class: "number", value: (atom) => atom, cell: (atom) => atomLink(atom) },
-    hasThumbnails() && { title: "Picture", cell: thumbnail },
+    hasThumbnails() && { title: table.columns ? "Largest weights" : "Picture", cell: thumbnail },
     table.labels && {
-      key: "label", title: "Labels", class: "labels", cell: labelChips,
+      key: "label", title: table.columns ? `Labels: ${table.labelName.slice(0, 16)}` : "Labels", class: "labels", cell: labelChips,
       value: (atom) => (table.labels[atom][0] ?? "\uffff").trim().toLowerCase(),
     },
     number("density", "Density", table.count, (count) => percent(count / table.rows)),
@@ -147,17 +148,21 @@ function showList(state) {
   lastList = location.hash || "#";
 }
 
-function exampleList(examples) {
+function exampleList(examples, weights) {
   const caption = (value, file, position) => [
     html("b", { class: "value" }, numberText(value)), " ", file && [html("bdi", {}, withBreaks(file)), ", "], position,
   ];
   if (examples.some((example) => example[4])) {
+    const shown = weights?.slice(0, SHOWN_VALUES).map(([column]) => column);
+    const drawn = (drawing) => {
+      if (drawing.values) return valueTable(drawing.values, shown, table.columns);
+      if (drawing.image) return picture(drawing, "An example");
+      return traceChart(drawing, drawing.x ?? table.x, drawing.x ? table.timeName : table.xName, table.traceNames, "An example");
+    };
     return html("div", { class: table.kind === "image" ? "grid tiles" : "grid traces" },
-      examples.map(([value, file, position, , drawing]) => html("figure", { class: value < 0 ? "card negative" : "card" },
-        drawing && (drawing.image
-          ? picture(drawing, "An example")
-          : traceChart(drawing, drawing.x ?? table.x, drawing.x ? table.timeName : table.xName, table.traceNames, "An example")),
-        html("figcaption", {}, caption(value, file, position)))));
+      examples.map(([value, file, position, text, drawing]) => html("figure", { class: value < 0 ? "card negative" : "card" },
+        text && html("p", { class: "text" }, table.columns && `${table.labelName}: `, html("mark", {}, visible(text[1]))),
+        drawing && drawn(drawing), html("figcaption", {}, caption(value, file, position)))));
   }
   return html("div", { class: "card" }, examples.map(([value, file, position, text]) =>
     html("div", { class: value < 0 ? "snippet negative" : "snippet" },
@@ -176,7 +181,8 @@ async function atomPage(atom) {
   const names = table.traceNames.map((name) => name.replace(/ \([^()]*\)$/, ""));  // a scaled atom has no unit
   const looks = html("div", { class: "grid halves" },
     html("figure", { class: "card", id: "picture" }, html("h3", {}, "The atom"),
-      drawing.image ? html("div", { class: "large" }, picture(drawing, `Atom ${atom}`)) : traceChart(drawing, table.x, table.xName, names, `Atom ${atom}`),
+      drawing.weights ? weightChart(drawing.weights, table.columns)
+        : drawing.image ? html("div", { class: "large" }, picture(drawing, `Atom ${atom}`)) : traceChart(drawing, table.x, table.xName, names, `Atom ${atom}`),
       html("figcaption", {}, `In the input's space, scaled to at most 1${drawing.image ? "; mid-grey is zero" : ""}.`)),
     count > 0 && html("figure", { class: "card", id: "histogram" }, html("h3", {}, "Coefficients"), histogramChart(details.histogram),
       html("figcaption", {}, "The number of rows in each range, on a logarithmic scale.")));
@@ -184,19 +190,21 @@ async function atomPage(atom) {
     html("b", {}, `Atom ${other}`), html("span", { class: "note" }, ` cosine ${cosine.toFixed(2)}`),
     hasThumbnails() && thumbnail(other), table.labels && html("div", {}, labelChips(other, undefined, 3))));
   const section = (id, title, note, content) => html("section", { id }, html("h3", {}, title), note && html("p", { class: "note" }, note), content);
-  const marked = details.strongest[0]?.[4]?.frame ? "The frame marks the patch. " : details.strongest[0]?.[4]?.window ? "The shading marks the window. " : "";
+  const first = details.strongest[0]?.[4] ?? {};
+  const marked = first.frame ? "The frame marks the patch. " : first.window ? "The shading marks the window. "
+    : first.values ? "Each has its values in the columns with the largest weights. " : "";
   return [
     html("nav", {}, html("a", { href: lastList, id: "all" }, "All atoms"),
       atom > 0 && atomLink(atom - 1, `← ${atom - 1}`), atom + 1 < table.count.length && atomLink(atom + 1, `${atom + 1} →`)),
     html("h2", { tabindex: -1 }, `Atom ${atom}`),
-    table.labels && html("p", {}, labelChips(atom, undefined, Infinity)),
+    table.labels && html("p", {}, html("span", { class: "note" }, `Labels (${table.labelName}) of its strongest examples: `), labelChips(atom, undefined, Infinity)),
     html("dl", { class: "grid figures" }, figures.map(([name, value]) => html("div", { class: "card" }, html("dt", {}, name), html("dd", {}, value)))),
     details.shifted && html("p", { id: "shifted" }, "It is a shifted copy of ", atomLink(details.shifted[0], `atom ${details.shifted[0]}`), `, ${details.shifted[1]} apart.`),
     hasThumbnails() && looks,
     count === 0 && html("p", {}, "No row uses this atom."),
-    count > 0 && section("strongest", "Strongest examples", `${marked}${table.negative ? "An orange number is a negative coefficient." : ""}`, exampleList(details.strongest)),
+    count > 0 && section("strongest", "Strongest examples", `${marked}${table.negative ? "An orange number is a negative coefficient." : ""}`, exampleList(details.strongest, drawing.weights)),
     details.typical.length > 0 && count > details.strongest.length &&
-      section("typical", "Typical examples", "Drawn at random from the rows that use it.", exampleList([...details.typical].sort((a, b) => Math.abs(b[0]) - Math.abs(a[0])))),
+      section("typical", "Typical examples", "Drawn at random from the rows that use it.", exampleList([...details.typical].sort((a, b) => Math.abs(b[0]) - Math.abs(a[0])), drawing.weights)),
     details.nearest.length > 0 && section("nearest", "Nearest atoms", "", html("div", { class: "grid neighbours" }, details.nearest.map(neighbour))),
     !hasThumbnails() && looks,
   ].filter(Boolean);
