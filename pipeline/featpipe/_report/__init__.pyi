@@ -2,7 +2,7 @@ from .advice import ScoredModel
 from .comparison_page import ComparedModel, Labeller, render_comparison_page
 from .forms import RowForm, time_axis
 from .page import render_page
-from .pictures import as_png, draw_atoms, inline, patch_picture, shown_atoms, stretched
+from .pictures import as_png, draw_atoms, inline, patch_picture, shown_atoms, slices_text, stretched
 from .places import Place, RowPlaces, common_folder, largest_places, position_text
 from .review import Review, review_model
 from .shifts import ShiftedCopies, shift_text
@@ -40,6 +40,7 @@ __all__ = [
     "settings_text",
     "shift_text",
     "shown_atoms",
+    "slices_text",
     "stretched",
     "sweep_table",
     "time_axis",

@@ -32,8 +32,17 @@ def side_by_side(rows: np.ndarray, area: tuple[int, ...], channels: int) -> byte
 
 
 def patch_picture(row: np.ndarray, area: tuple[int, ...], channels: int) -> bytes:
-    """Draw a small PNG of one patch from 0 to 1."""
-    return as_png(_flattened(row.reshape(1, -1, *area[-2:], channels))[0])
+    """Draw a small PNG of one patch from 0 to 1. A white line parts a volume's slices."""
+    pixels = _flattened(row.reshape(1, -1, *area[-2:], channels))[0]
+    return as_png(np.insert(pixels, np.arange(area[-1], pixels.shape[1], area[-1]), 1, axis=1))
+
+
+def slices_text(area: tuple[int, ...]) -> str:
+    """Say what the picture of a volume's patch shows. It is empty for a flat one."""
+    if (count := math.prod(area[:-2])) == 1:
+        return ""
+    shown = f"All {count}" if count <= _MOST_SLICES else f"{_MOST_SLICES} of the {count:,}"
+    return f"{shown} slices along the first axis, from left to right."
 
 
 def as_png(pixels: np.ndarray) -> bytes:

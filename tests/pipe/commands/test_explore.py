@@ -178,10 +178,11 @@ def test_patches_are_shown_in_their_photos(run, photos, client, tmp_path):
     top = featpipe.top_examples(tmp_path / "out", 3, client=client)
     for (_, file, _, _, drawing), each in zip(data_of(folder, "atoms-0")[3]["strongest"], top, strict=True):
         (y, x), photo = each["position"], np.asarray(Image.open(photos / file), float)
-        wanted = photo[max(y - 12, 0) : y + 18, max(x - 12, 0) : x + 18]
-        shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(drawing["image"].partition(",")[2]))))
+        above, left = np.clip([y - 12, x - 12], 0, np.subtract(photo.shape, 30))
+        wanted = photo[above : above + 30, left : left + 30]
+        shown = picture_in(drawing)
         assert_allclose(shown, 255 * (wanted - wanted.min()) / np.ptp(wanted), atol=2)
-        assert_allclose(np.multiply(drawing["frame"], shown.shape * 2), [min(y, 12), min(x, 12), 6, 6], atol=0.01)
+        assert_allclose(np.multiply(drawing["frame"], shown.shape * 2), [y - above, x - left, 6, 6], atol=0.01)
     with chromium() as opened:
         page = opened(f"{(folder / 'index.html').as_uri()}#atom=3", 360)
         page.wait_for_selector("#strongest .frame")
@@ -285,3 +286,19 @@ def test_a_tables_columns_are_named(suffix, run, client, tmp_path):
         example = page.wait_for_selector("#strongest figure").inner_text()
         assert page.locator("#picture bdi").all_inner_texts() == [names[at] for at in order] and fits(page)
         assert "kind: 7" in example and f"{names[order[0]]}\t{found[0][order[0]]:g}" in example
+
+
+def picture_in(drawing):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(drawing["image"].partition(",")[2]))))
+
+
+def test_a_volumes_principal_components(run, client, tmp_path):
+    volume = np.random.default_rng(0).normal(size=(8, 40, 20))
+    run(volume, patches={"size": [3, 5, 4]}, learner={"method": "pca", "n_components": 4}, coder=None)
+    folder = Path(featpipe.explore(tmp_path / "out", client=client)).parent
+    atom, shown = fc.load(tmp_path / "out").atoms[0].reshape(3, 5, 4), picture_in(data_of(folder, "pictures-0")[0])
+    slices, gap = 127.5 * (1 + atom / np.abs(atom).max()), np.full((5, 1), 255)
+    assert_allclose(shown, np.hstack([slices[0], gap, slices[1], gap, slices[2]]), atol=0.6)
+    table, atoms = data_of(folder, "featcore-explorer"), data_of(folder, "atoms-0")
+    assert {picture_in(each[4]).shape for atom in atoms for each in atom["strongest"]} == {(29, 20)}
+    assert table["slices"].startswith("All 3 slices")

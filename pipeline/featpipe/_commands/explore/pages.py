@@ -21,7 +21,7 @@ from featpipe._commands.explore.surroundings import draw_examples
 from featpipe._commands.explore.survey import AtomSurvey, SurveyPlan, examples_of
 from featpipe._commands.explore.tally import BINS, ChosenRows
 from featpipe._commands.trained_model import ModelOrPath
-from featpipe._report import ShiftedCopies, common_folder, shift_text, shown_atoms
+from featpipe._report import ShiftedCopies, common_folder, shift_text, shown_atoms, slices_text
 from featpipe._storage import LITTER, check_place, move_store, scratch_beside
 
 _STATIC, _MARKER = ("index.html", "explorer.css", "explorer.js", "charts.js"), "featcore-explorer.js"
@@ -138,6 +138,7 @@ class _ExplorerData:
             "xName": form.x_name,
             "timeName": "time (s)" if form.sample_rate else "sample",
             "traceNames": form.trace_names,
+            "slices": slices_text(form.area),
             "columns": form.columns or None,
             "labelName": survey.label_name,
             "count": tally.counts.tolist(),

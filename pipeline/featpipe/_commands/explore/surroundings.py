@@ -191,10 +191,10 @@ def _in_its_file(
         return None
     spanned = [axis for axis, side in enumerate(size) if side > 1][-2:]
     margins = [max(side * len(spanned) // 2, _MARGIN) * (axis in spanned) for axis, side in enumerate(size)]
-    box = tuple(
-        slice(max(at - more, 0), min(at + side + more, n))
-        for at, side, more, n in zip(corner, size, margins, extent, strict=True)
-    )
+    # At an edge the crop moves inwards, so that all are of one size and are shown at one scale.
+    lengths = [min(side + 2 * more, n) for side, more, n in zip(size, margins, extent, strict=True)]
+    starts = np.clip(np.subtract(corner, margins), 0, np.subtract(extent, lengths)).tolist()
+    box = tuple(slice(start, start + length) for start, length in zip(starts, lengths, strict=True))
     values = image.read(box, cut.channels, True, np.dtype(np.float64))
     inner = [at - part.start for at, part in zip(corner, box, strict=True)]
     patch = values[tuple(slice(at, at + side) for at, side in zip(inner, size, strict=True))].ravel()

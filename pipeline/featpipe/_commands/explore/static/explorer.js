@@ -182,8 +182,8 @@ async function atomPage(atom) {
   const looks = html("div", { class: "grid halves" },
     html("figure", { class: "card", id: "picture" }, html("h3", {}, "The atom"),
       drawing.weights ? weightChart(drawing.weights, table.columns)
-        : drawing.image ? html("div", { class: "large" }, picture(drawing, `Atom ${atom}`)) : traceChart(drawing, table.x, table.xName, names, `Atom ${atom}`),
-      html("figcaption", {}, `In the input's space, scaled to at most 1${drawing.image ? "; mid-grey is zero" : ""}.`)),
+        : drawing.image ? html("div", { class: table.slices ? null : "large" }, picture(drawing, `Atom ${atom}`)) : traceChart(drawing, table.x, table.xName, names, `Atom ${atom}`),
+      html("figcaption", {}, `In the input's space, scaled to at most 1${drawing.image ? "; mid-grey is zero" : ""}. ${table.slices}`)),
     count > 0 && html("figure", { class: "card", id: "histogram" }, html("h3", {}, "Coefficients"), histogramChart(details.histogram),
       html("figcaption", {}, "The number of rows in each range, on a logarithmic scale.")));
   const neighbour = ([other, cosine]) => html("div", { class: "card" }, atomLink(other,
@@ -191,7 +191,7 @@ async function atomPage(atom) {
     hasThumbnails() && thumbnail(other), table.labels && html("div", {}, labelChips(other, undefined, 3))));
   const section = (id, title, note, content) => html("section", { id }, html("h3", {}, title), note && html("p", { class: "note" }, note), content);
   const first = details.strongest[0]?.[4] ?? {};
-  const marked = first.frame ? "The frame marks the patch. " : first.window ? "The shading marks the window. "
+  const marked = first.frame ? `The frame marks the patch${table.slices ? ", in its middle slice" : ""}. ` : first.window ? "The shading marks the window. "
     : first.values ? "Each has its values in the columns with the largest weights. " : "";
   return [
     html("nav", {}, html("a", { href: lastList, id: "all" }, "All atoms"),
