@@ -8,7 +8,7 @@ from .review import Review, review_model
 from .shifts import ShiftedCopies, shift_text
 from .summary import changes, figures, finite_or_none, rejection, scored_rows
 from .sweep_page import recommendation, render_sweep_page, settings_text, sweep_table
-from .templates import filled_in, visible
+from .templates import filled_in, model_text, visible
 
 __all__ = [
     "ComparedModel",
@@ -28,6 +28,7 @@ __all__ = [
     "finite_or_none",
     "inline",
     "largest_places",
+    "model_text",
     "patch_picture",
     "position_text",
     "recommendation",

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from featcore._model import PROJECTION, Model
 from featpipe._report import charts
 from featpipe._report.forms import RowForm
 from featpipe._report.pictures import inline, side_by_side, stretched
@@ -20,6 +21,22 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["count"] = "{:,}".format
+
+
+_LEARNERS = {"pca": "PCA", "ica": "ICA", "rica": "RICA", "autoencoder": "an autoencoder"}
+
+
+def model_text(model: Model) -> str:
+    """Describe a model by what its user chose: the learner, or a dictionary's coder."""
+    size, coder = f"{len(model.atoms):,} atoms of {model.n_features:,} features", model.coder
+    if learner := _LEARNERS.get(model.settings.get("learner", {}).get("method")):
+        return f"{size}, learned by {learner}"
+    if coder == PROJECTION:
+        return f"{size}, coded by projection"
+    return f"{size}, coded by {coder if coder._takes_any_atoms else 'a network'}"
+
+
+_TEMPLATES.filters["described"] = model_text
 
 
 def filled_in(template: str, **values: Any) -> bytes:

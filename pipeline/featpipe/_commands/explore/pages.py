@@ -21,7 +21,7 @@ from featpipe._commands.explore.surroundings import draw_examples
 from featpipe._commands.explore.survey import AtomSurvey, SurveyPlan, examples_of
 from featpipe._commands.explore.tally import BINS, ChosenRows
 from featpipe._commands.trained_model import ModelOrPath
-from featpipe._report import ShiftedCopies, common_folder, shift_text, shown_atoms, slices_text
+from featpipe._report import ShiftedCopies, common_folder, model_text, shift_text, shown_atoms, slices_text
 from featpipe._storage import LITTER, check_place, move_store, scratch_beside
 
 _STATIC, _MARKER = ("index.html", "explorer.css", "explorer.js", "charts.js"), "featcore-explorer.js"
@@ -29,6 +29,9 @@ _STATIC, _MARKER = ("index.html", "explorer.css", "explorer.js", "charts.js"), "
 _SHARD = re.compile(r"(pictures|atoms)-[0-9]+\.js")
 
 _SHARD_ATOMS = 64
+
+_ORTHOGONAL = 0.005
+"""If no cosine comes to this, as among PCA's atoms, none is nearer than another."""
 
 _TABLE_LABEL = 48
 """The letters of a label in the table, and so in its search."""
@@ -105,6 +108,8 @@ class _ExplorerData:
         cosines: np.ndarray,
         shifted: ShiftedCopies | None,
     ) -> None:
+        if np.abs(cosines).max(initial=0) < _ORTHOGONAL:
+            nearest, cosines = nearest[:, :0], cosines[:, :0]
         self._survey, self._drawings, self._shifted = survey, drawings, shifted
         self._nearest, self._cosines, self._edges = nearest, cosines.round(3), survey.tally.histograms.edges()
         self._folder = common_folder([row.file for row in survey.rows.values()] or [""])
@@ -125,12 +130,11 @@ class _ExplorerData:
         survey, tally, form = self._survey, self._survey.tally, self._survey.form
         trained, atoms = survey.coded.trained, range(len(self._nearest))
         has_neighbours = self._nearest.shape[1] > 0
+        version = f"Version {trained.metrics['version']}: " if "version" in trained.metrics else ""
         is_even = len(form.x) < 3 or np.allclose(np.diff(form.x, 2), 0, atol=1e-9 * np.abs(form.x).max())
         return {
             "title": as_text(trained.name),
-            "about": f"Version {trained.metrics['version']}: {trained.model}"
-            if "version" in trained.metrics
-            else str(trained.model),
+            "about": version + model_text(trained.model),
             "rows": survey.coded.codes.shape[0],
             "shardAtoms": _SHARD_ATOMS,
             "kind": form.kind,
