@@ -209,6 +209,7 @@ def test_comparing_two_runs(run, tmp_path):
         [2, 3, 4],
     )
     text = (tmp_path / "page.html").read_text()
+    assert "A 2 and B 1: cosine 1.000" in text
     assert "<i>" not in text and all(f"&lt;i&gt;{at}" in text.partition("What is new")[2] for at in (7, 8, 9))
     with pytest.raises(fc.InputError, match="already exists"):
         featpipe.compare(tmp_path / "a", tmp_path / "b", tmp_path / "page.html")
@@ -232,3 +233,11 @@ def test_each_method_takes_only_its_own_keys_of_the_run_file(settings, client, t
     assert first == fc.OMP(2) and isinstance(second, fc.Lasso)
     trials = featpipe.sweep(settings(), {"learner.method": ["dictionary", "pca"]}, client=client)["trials"]
     assert [round(each["mean_nonzeros"]) for each in trials] == [2, 12]
+
+
+def test_the_table_of_four_keys_fits_its_page(settings, client):
+    grid = {"learner.n_components": [16], "coder.n_nonzero": [1, 2], "whitening.method": ["scale"]}
+    found = featpipe.sweep(settings(), grid | {"learner.max_epochs": [1]}, client=client)
+    with chromium() as opened:
+        page = opened(Path(found["page"]).as_uri(), 1_100)
+        assert page.evaluate("(card => card.scrollWidth <= card.clientWidth)(document.querySelector('.wide'))")
