@@ -285,6 +285,10 @@ def test_a_tables_columns_are_named(suffix, run, client, tmp_path):
         page = opened(f"{(folder / 'index.html').as_uri()}#atom=1", 360)
         example = page.wait_for_selector("#strongest figure").inner_text()
         assert page.locator("#picture bdi").all_inner_texts() == [names[at] for at in order] and fits(page)
+        page.click("#all")
+        assert names[order[0]] in page.wait_for_selector("[data-atom='1'] .leading:not(:empty)").inner_text() and fits(
+            page
+        )
         assert "kind: 7" in example and f"{names[order[0]]}\t{found[0][order[0]]:g}" in example
 
 

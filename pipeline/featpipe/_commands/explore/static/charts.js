@@ -108,7 +108,7 @@ function weightChart(weights, names) {
   const more = names.length - weights.length;
   return [
     html("table", { class: "weights" }, weights.map(([column, weight]) => html("tr", {},
-      html("td", {}, html("bdi", {}, names[column])), html("td", { class: "bars" }, bar(weight)), html("td", { class: "number" }, weight.toFixed(2))))),
+      html("td", {}, html("bdi", {}, names[column])), html("td", { class: "bars" }, bar(weight)), html("td", { class: "number" }, (Math.round(100 * weight) / 100 + 0).toFixed(2))))),
     more > 0 && html("p", { class: "note" }, `And ${more} more with smaller weights.`),
   ];
 }

@@ -152,6 +152,8 @@ function exampleList(examples, weights) {
   const caption = (value, file, position) => [
     html("b", { class: "value" }, numberText(value)), " ", file && [html("bdi", {}, withBreaks(file)), ", "], position,
   ];
+  const labelled = (text) => text && html("p", { class: "text" }, table.columns && `${table.labelName}: `,
+    withBreaks(text[0]), html("mark", {}, text[1].trim() ? withBreaks(text[1]) : visible(text[1])), withBreaks(text[2]));
   if (examples.some((example) => example[4])) {
     const shown = weights?.slice(0, SHOWN_VALUES).map(([column]) => column);
     const drawn = (drawing) => {
@@ -161,13 +163,12 @@ function exampleList(examples, weights) {
     };
     return html("div", { class: table.kind === "image" ? "grid tiles" : "grid traces" },
       examples.map(([value, file, position, text, drawing]) => html("figure", { class: value < 0 ? "card negative" : "card" },
-        text && html("p", { class: "text" }, table.columns && `${table.labelName}: `, html("mark", {}, visible(text[1]))),
+        labelled(text),
         drawing && drawn(drawing), html("figcaption", {}, caption(value, file, position)))));
   }
   return html("div", { class: "card" }, examples.map(([value, file, position, text]) =>
     html("div", { class: value < 0 ? "snippet negative" : "snippet" },
-      text && html("p", { class: "text" },
-        withBreaks(text[0]), html("mark", {}, text[1].trim() ? withBreaks(text[1]) : visible(text[1])), withBreaks(text[2])),
+      labelled(text),
       html("p", { class: "note" }, caption(value, file, position)))));
 }
 
