@@ -219,7 +219,7 @@ class Mapper:
         return grid, self.image.read(grid.box[:-1], self.channels, self._white != 1, self.dtype)
 
     def _usable(self, missing: np.ndarray) -> np.ndarray:
-        return ~(missing.all(axis=1) if takes_missing(self.model) else missing.any(axis=1))
+        return ~np.asarray(missing.all(axis=1) if takes_missing(self.model) else missing.any(axis=1))
 
     def _has_mean(self, patches: np.ndarray) -> np.ndarray:
         """Say which values lie in a channel of which their patch holds any value."""
