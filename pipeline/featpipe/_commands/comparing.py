@@ -13,9 +13,9 @@ from featcore._model import SAME_ATOM, AtomMatching
 from featcore._model import compare as match
 from featpipe._cluster import cluster
 from featpipe._commands.explore import AtomSurvey, CodedModel, SurveyPlan
-from featpipe._commands.trained_model import ModelOrPath, TrainedModel
 from featpipe._report import ComparedModel, Labeller, render_comparison_page
 from featpipe._storage import check_new_file
+from featpipe._versions import ModelOrPath, TrainedModel
 
 _EXAMPLES = 12
 

@@ -14,7 +14,6 @@ from featcore._engine import Rows
 from featcore._model import Model, check_rows, patch_mismatch, takes_missing
 from featpipe._base import log
 from featpipe._cluster import Workers, check_workers, shown_stage
-from featpipe._commands.trained_model import TrainedModel, is_among_sources
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
 from featpipe._data import (
     Dataset,
@@ -30,7 +29,7 @@ from featpipe._data import (
 )
 from featpipe._scoring import warn_of_outliers
 from featpipe._storage import SourceState, blaming_changes
-from featpipe._versions import treats_contrast_alike
+from featpipe._versions import TrainedModel, is_among_sources, treats_contrast_alike
 
 ROWS = "rows"
 """The dataset in the scratch folder, if the source has to be cut or copied."""

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from featcore._model import PROJECTION, Model
+from featcore._model import Model, searches_atoms
 from featpipe._report import charts
 from featpipe._report.forms import RowForm
 from featpipe._report.pictures import inline, side_by_side, stretched
@@ -23,17 +23,13 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["count"] = "{:,}".format
 
 
-_LEARNERS = {"pca": "PCA", "ica": "ICA", "rica": "RICA", "autoencoder": "an autoencoder"}
-
-
 def model_text(model: Model) -> str:
-    """Describe a model by what its user chose: the learner, or a dictionary's coder."""
-    size, coder = f"{len(model.atoms):,} atoms of {model.n_features:,} features", model.coder
-    if learner := _LEARNERS.get(model.settings.get("learner", {}).get("method")):
-        return f"{size}, learned by {learner}"
-    if coder == PROJECTION:
-        return f"{size}, coded by projection"
-    return f"{size}, coded by {coder if coder._takes_any_atoms else 'a network'}"
+    """Describe a model by what its user chose: a coder that searches, or else the learner that comes with its own."""
+    size = f"{len(model.atoms):,} atoms of {model.n_features:,} features"
+    if searches_atoms(model.coder):
+        return f"{size}, coded by {model.coder}"
+    method = model.settings.get("learner", {}).get("method")
+    return f'{size}, from the learner "{method}"' if method else size
 
 
 _TEMPLATES.filters["described"] = model_text

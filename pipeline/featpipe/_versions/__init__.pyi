@@ -8,6 +8,7 @@ from .profile import DataProfile, new_rows
 from .publisher import Publisher
 from .state import PublishedState
 from .stores import DamageNote, parked_patches
+from .trained_model import ModelOrPath, TrainedModel, is_among_sources
 from .verification import find_damage
 
 __all__ = [
@@ -18,10 +19,12 @@ __all__ = [
     "FrozenLoss",
     "GateVerdict",
     "MeanCovariance",
+    "ModelOrPath",
     "PartMeasures",
     "PreviousVersion",
     "PublishedState",
     "Publisher",
+    "TrainedModel",
     "Version",
     "VersionFolders",
     "baseline_of",
@@ -30,6 +33,7 @@ __all__ = [
     "compare_parts",
     "find_damage",
     "frozen_loss",
+    "is_among_sources",
     "judge",
     "measure_drift",
     "model_in",

@@ -306,5 +306,5 @@ def test_a_volumes_principal_components(run, client, tmp_path):
     table, atoms = data_of(folder, "featcore-explorer"), data_of(folder, "atoms-0")
     assert {picture_in(each[4]).shape for atom in atoms for each in atom["strongest"]} == {(29, 20)}
     assert table["slices"].startswith("All 3 slices")
-    assert table["about"] == "Version 1: 4 atoms of 60 features, learned by PCA"
+    assert table["about"] == 'Version 1: 4 atoms of 60 features, from the learner "pca"'
     assert table["nearest"] is None and atoms[0]["nearest"] == []

@@ -10,7 +10,6 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import Hint, InputError
-from featpipe._commands.trained_model import ModelOrPath, TrainedModel
 from featpipe._storage import (
     CODES,
     FILES,
@@ -26,7 +25,7 @@ from featpipe._storage import (
     label_names_of,
     read_origins,
 )
-from featpipe._versions import parked_patches
+from featpipe._versions import ModelOrPath, TrainedModel, parked_patches
 
 
 @dataclass(frozen=True)

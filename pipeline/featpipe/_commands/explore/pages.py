@@ -20,9 +20,9 @@ from featpipe._commands.explore.statistics import N_STRONGEST, N_TYPICAL
 from featpipe._commands.explore.surroundings import draw_examples
 from featpipe._commands.explore.survey import AtomSurvey, SurveyPlan, examples_of
 from featpipe._commands.explore.tally import BINS, ChosenRows
-from featpipe._commands.trained_model import ModelOrPath
 from featpipe._report import ShiftedCopies, common_folder, model_text, shift_text, shown_atoms, slices_text
 from featpipe._storage import LITTER, check_place, move_store, scratch_beside
+from featpipe._versions import ModelOrPath
 
 _STATIC, _MARKER = ("index.html", "explorer.css", "explorer.js", "charts.js"), "featcore-explorer.js"
 

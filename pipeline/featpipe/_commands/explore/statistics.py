@@ -10,7 +10,7 @@ from featcore._base import InputError, check_count
 from featpipe._cluster import cluster
 from featpipe._commands.explore.coded_model import CodedModel
 from featpipe._commands.explore.survey import AtomSurvey, SurveyPlan
-from featpipe._commands.trained_model import ModelOrPath
+from featpipe._versions import ModelOrPath
 
 if TYPE_CHECKING:
     import pyarrow as pa

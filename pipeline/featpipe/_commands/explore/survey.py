@@ -107,7 +107,7 @@ class AtomSurvey:
             place, snippet = self.rows[row], self.snippets.get(row)
             record = {"row": row, "value": value, "file": as_text(place.file) or None, "position": list(place.position)}
             record["seconds"] = place.position[-1] / rate if rate else None
-            found.append(record | (snippet._asdict() if snippet else dict.fromkeys(Snippet._fields)))
+            found.append(record | dict(zip(("before", "label", "after"), snippet or [None] * 3, strict=True)))
         return found
 
     def label_counts(self, chosen: ChosenRows, atom: int) -> list[tuple[str, int]]:

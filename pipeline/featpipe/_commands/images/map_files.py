@@ -23,9 +23,9 @@ from featpipe._commands.images.kept_positions import kept_positions_in
 from featpipe._commands.images.targets import Target, targets_of
 from featpipe._commands.images.writers import OutputImage, Sink, writer_for
 from featpipe._commands.images.writing import sink
-from featpipe._commands.trained_model import ModelOrPath, TrainedModel, is_among_sources
 from featpipe._config import ReadOptions, Settings
 from featpipe._data import NoSuchArrayError, StoredArray, headers_of
+from featpipe._versions import ModelOrPath, TrainedModel, is_among_sources
 
 _HOLDING_MAPS = ("TIFF", "NIfTI", "Zarr")
 """The formats of sources that can hold floats with a further axis."""

@@ -12,7 +12,7 @@ from featcore._base import DamagedFileError
 from featcore._model import Model, as_model, recorded_patch_shape
 from featpipe._config import Patches, Settings, output_named_in
 from featpipe._storage import VERSIONS, metrics_beside, trial_record_beside
-from featpipe._versions import Version, VersionFolders
+from featpipe._versions.folders import Version, VersionFolders
 
 ModelOrPath = Model | str | os.PathLike[str]
 
