@@ -7,6 +7,7 @@ from ._base import (
     StoreUnavailableError,
 )
 from ._coding import MP, OMP, Coder, Lasso, Lp, SoftThreshold, encode
+from ._convolution import ConvolutionalDictionary, ConvolutionalModel, convolutional_encode
 from ._engine import Engine, Learner, Rows
 from ._images import PatchFeatures, assemble_patches, denoise, estimate_sigma, extract_patches, features, inpaint, maps
 from ._learners import ICA, PCA, RICA, DictionaryLearning, Estimator, SparseAutoencoder, Whitening
@@ -21,6 +22,8 @@ __all__ = [
     "PCA",
     "RICA",
     "Coder",
+    "ConvolutionalDictionary",
+    "ConvolutionalModel",
     "DamagedFileError",
     "DictionaryLearning",
     "Engine",
@@ -41,6 +44,7 @@ __all__ = [
     "Whitening",
     "assemble_patches",
     "compare",
+    "convolutional_encode",
     "denoise",
     "encode",
     "estimate_sigma",

@@ -1,6 +1,7 @@
 """Slow, plain versions of the coders, straight from their definitions, and seeded data for them."""
 
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import nnls
 
 
@@ -145,3 +146,21 @@ def autoencoder_objective(X, fitted):
         total += fitted.alpha * codes.sum(axis=1).mean()
     layers = fitted.decoder_ if fitted.tied else fitted.encoder_ + fitted.decoder_
     return total + fitted.weight_decay / 2 * sum(np.sum(weight**2) for weight, _ in layers)
+
+
+def planted_waveforms(seed, length, count=5, size=64, rate=0.001, snr=10, draw=0):
+    """A signal of smooth random waveforms, each of which begins at a sample with this chance; and those waveforms."""
+    rng = np.random.default_rng(seed)
+    waveforms = ndimage.gaussian_filter1d(rng.standard_normal((count, size)), 1.0, axis=1) * np.hanning(size + 2)[1:-1]
+    waveforms /= np.linalg.norm(waveforms, axis=1, keepdims=True)
+    rng, n_positions = np.random.default_rng([seed, draw]), length - size + 1
+    codes = (rng.random((count, n_positions)) < rate) * rng.uniform(0.5, 1.5, (count, n_positions))
+    clean = sum(map(np.convolve, codes, waveforms))
+    return (clean + rng.standard_normal(length) * clean.std() * 10 ** (-snr / 20)).astype(np.float32), waveforms
+
+
+def best_shifts(waveforms, atoms):
+    """Each waveform's cosine with the atom and the shift that fit it best."""
+    return np.array(
+        [max(np.abs(np.correlate(w, a, "full")).max() / np.linalg.norm(a) for a in atoms) for w in waveforms]
+    )

@@ -1,10 +1,22 @@
-from .arrays import MAX_CHANNELS, Box, ChannelAxis, Mix, as_stored, channel_axis_of, full_scale, intensities, read_slice
+from .arrays import (
+    MAX_CHANNELS,
+    Box,
+    ChannelAxis,
+    Mix,
+    as_stored,
+    channel_axis_of,
+    full_scale,
+    intensities,
+    read_slice,
+    sliceable,
+    sliced_dtype,
+)
 from .geometry import Geometry, in_millimetres
-from .grid import tile_shape, tiles
+from .grid import shape_of, tile_shape, tiles, whole, within
 from .input_image import ImageTooSmallError, InputImage
-from .mapping import MapKind, Mapper, channel_axis_for_model, check_map, maps, patch_size_in
+from .mapping import MapKind, Mapper, channel_axis_for_model, check_map, mapper_for, maps, patch_size_in
 from .patch_shape import Lengths, per_axis
-from .patches import assemble_patches, extract_patches
+from .patches import assemble_patches, channel_axis_for_size, extract_patches
 from .pooled_features import ALL_ZERO, FeatureExtractor, common_width, features
 from .restore import (
     TILE_VALUES,
@@ -41,6 +53,7 @@ __all__ = [
     "as_stored",
     "assemble_patches",
     "channel_axis_for_model",
+    "channel_axis_for_size",
     "channel_axis_of",
     "check_arguments",
     "check_map",
@@ -55,12 +68,18 @@ __all__ = [
     "inpaint",
     "inpaint_tiled",
     "intensities",
+    "mapper_for",
     "maps",
     "model_of",
     "patch_size_in",
     "per_axis",
     "read_slice",
+    "shape_of",
+    "sliceable",
+    "sliced_dtype",
     "tile_shape",
     "tiles",
     "usual_size",
+    "whole",
+    "within",
 ]

@@ -1,8 +1,10 @@
 """A model's codes, error or reconstruction in an image's own shape, a tile at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +17,15 @@ from featcore._images.arrays import Box, ChannelAxis, channel_axis_of, full_scal
 from featcore._images.grid import PatchGrid, tile_shape, tiles, within
 from featcore._images.input_image import ImageTooSmallError, InputImage
 from featcore._images.patch_shape import Lengths, patch_shape, per_axis
-from featcore._model import ChannelNormalization, Model, as_model, recorded_patch_shape, reused_coder, takes_missing
+from featcore._model import (
+    ChannelNormalization,
+    Model,
+    SignalModel,
+    as_any_model,
+    recorded_patch_shape,
+    reused_coder,
+    takes_missing,
+)
 
 MapKind = Literal["codes", "error", "reconstruction"]
 MAP_KINDS = ("codes", "error", "reconstruction")
@@ -47,7 +57,8 @@ def maps(
         from a run, it is scaled and turned to grey or colour as the run did it. NaN is a missing value; a patch that
         the model cannot code for that is left out, and a place without any patch gets NaN.
     model
-        A `Model`, its path, or a fitted estimator.
+        A `Model`, its path, or a fitted estimator. A `ConvolutionalModel` puts each coefficient at its atom's middle,
+        gives each place its own squared error, and takes no NaN and no stride.
     what
         ``"codes"`` gives each place the code of the patch that is centred on it, or of the nearest: the image's shape
         without its channels, and a last axis of atoms. ``"error"`` gives it the mean squared error of the patches that
@@ -66,13 +77,14 @@ def maps(
     n_jobs
         Threads; all cores by default.
     """
-    model, image = as_model(model), sliceable(image, "image")
+    given, image = as_any_model(model), sliceable(image, "image")
+    model = given.as_patches() if isinstance(given, SignalModel) else given
     axis = channel_axis_for_model(model, image.shape, channel_axis, patch_size)
     has_colours = len(image.shape) > 2 and axis == len(image.shape) - 1 and image.shape[-1] <= 4
     is_grey = axis is None and (known := recorded_patch_shape(model)) is not None and len(known[0]) == 2
     is_photo = channel_axis == "auto" and (has_colours or is_grey)
     picture = InputImage(image, axis, full_scale(sliced_dtype(image)), is_photo, "the image", has_missing=True)
-    mapper = Mapper(model, picture, *patch_size_in(model, picture, patch_size), what, atoms, stride)
+    mapper = mapper_for(given)(picture, *patch_size_in(model, picture, patch_size), what, atoms, stride)
     if out is None:
         if (needed := math.prod(mapper.shape) * mapper.dtype.itemsize) > usable_memory():
             raise InputError(
@@ -87,6 +99,13 @@ def maps(
         raise InputError("out must be another array than the image, whose tiles are read after others are written")
     mapper.write(out, mapper.last_axis_at, thread_count(n_jobs))
     return out
+
+
+def mapper_for(model: Model | SignalModel) -> Callable[..., "Mapper"]:
+    """Return what makes a model's `Mapper` from the other arguments."""
+    if isinstance(model, SignalModel):
+        return partial(resolve_name("featcore._convolution:SignalMapper"), model.as_patches(), signal_model=model)
+    return partial(Mapper, model)
 
 
 def channel_axis_for_model(
@@ -180,15 +199,17 @@ class Mapper:
 
     def write(self, out: Any, axis: int | None, threads: int) -> None:
         """Fill an array, which has each place's values along this axis."""
-        extent = self.image.extent
-        boxes = tiles(extent, tile_shape(extent, min(_TILE_VALUES // max(self.depth, self.channels), _TILE_PIXELS)))
-        at_once = min(threads, len(boxes))
+        at_once = min(threads, len(boxes := self._boxes()))
         found = threaded_map(lambda box: self._tile(box, threads // at_once), boxes, at_once)
         for box, values in zip(boxes, found, strict=True):
             if axis is None:
                 out[box] = values[..., 0]
             else:
                 out[(*box[:axis], slice(0, self.depth), *box[axis:])] = np.moveaxis(values, -1, axis)
+
+    def _boxes(self) -> list[Box]:
+        extent = self.image.extent
+        return tiles(extent, tile_shape(extent, min(_TILE_VALUES // max(self.depth, self.channels), _TILE_PIXELS)))
 
     @cached_property
     def _steps(self) -> tuple[int, ...]:

@@ -67,16 +67,21 @@ def assemble_patches(
     return values if axis is None else np.moveaxis(values, -1, axis)
 
 
+def channel_axis_for_size(shape: tuple[int, ...], size: Lengths, given: ChannelAxis) -> int | None:
+    """Settle an array's channel axis by the size of its patches."""
+    if given == "auto" and len(shape) > 1:
+        if isinstance(size, Sequence):
+            return len(shape) - 1 if len(size) == len(shape) - 1 else None
+        if isinstance(size, Integral) and shape[-1] < int(size):
+            return len(shape) - 1
+    return channel_axis_of(shape, given, limited=False)
+
+
 def _grid_of(
     shape: tuple[int, ...], size: Lengths, stride: Lengths, channel_axis: ChannelAxis
 ) -> tuple[int | None, PatchGrid]:
     """Find the channel axis, and the patches of an array that has its channels last."""
-    axis = channel_axis_of(shape, channel_axis, limited=False)
-    if channel_axis == "auto" and len(shape) > 1:
-        if isinstance(size, Sequence):
-            axis = len(shape) - 1 if len(size) == len(shape) - 1 else None
-        elif isinstance(size, Integral) and shape[-1] < int(size):
-            axis = len(shape) - 1
+    axis = channel_axis_for_size(shape, size, channel_axis)
     extent = [length for at, length in enumerate(shape) if at != axis]
     sides, steps = (list(per_axis(name, given, len(extent))) for name, given in (("size", size), ("stride", stride)))
     if any(side > length for side, length in zip(sides, extent, strict=True)):

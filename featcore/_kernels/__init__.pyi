@@ -1,4 +1,4 @@
-from . import active_set, greedy, refitting, rounded_gram, rounds, screening, shortlist, top_k_layer
+from . import active_set, convolution, greedy, refitting, rounded_gram, rounds, screening, shortlist, top_k_layer
 from .active_set import ActiveSet
 from .byte_product import GROUP_ROWS, PANEL_ATOMS
 from .candidates import gather_candidates, nominate, subtract_codes
@@ -22,7 +22,7 @@ from .parts import (
 from .patches import gather_patches, scatter_patches
 from .pooling import largest_coefficients, pool
 from .selection import top_k
-from .simd import aligned, padded, staggered
+from .simd import SHORT, aligned, padded, staggered
 from .sparse_products import paired_products, some_products, subtract_products
 from .top_k_layer import SparseProduct
 
@@ -33,6 +33,7 @@ __all__ = [
     "FAINT",
     "GROUP_ROWS",
     "PANEL_ATOMS",
+    "SHORT",
     "UNSEEN",
     "WEAK_PIVOT",
     "ActiveSet",
@@ -46,6 +47,7 @@ __all__ = [
     "adam",
     "aligned",
     "centre",
+    "convolution",
     "descend",
     "gather_candidates",
     "gather_patches",

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike
 
 _LANES = {32: 64, 64: 16}  # by bits in an element
+SHORT = 16
 _INT = ir.IntType(32)
 
 
@@ -110,6 +111,18 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, array, *args), align=1)
 
     return Vector(array.dtype)(array, types.intp), build
+
+
+@intrinsic
+def load_short(_: Any, array: Any, index: Any) -> Any:
+    """Load a vector of `SHORT` lanes, whatever the array's type, for rows that are too short for a whole one."""
+    vector = Vector(array.dtype, SHORT)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = builder.bitcast(_address(context, builder, array, *args), context.get_value_type(vector).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return vector(array, types.intp), build
 
 
 @intrinsic

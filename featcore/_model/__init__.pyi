@@ -12,7 +12,7 @@ from .foreign import ORIGIN
 from .hidden_entries import check_hideable, hidden_errors, hidden_score, predicting_coder, searches_atoms
 from .imputation import Imputer, complete, posteriors, precision_of
 from .known_rows import count_outliers, estimated_norms, outlier_message, with_rows
-from .loading import as_model, load, save
+from .loading import as_any_model, as_model, file_of, load, save
 from .matching import SAME_ATOM, AtomMatching, column_order_in, compare, has_signed_codes, match_atoms
 from .model import (
     PROJECTION,
@@ -32,8 +32,10 @@ from .model import (
 )
 from .preprocessing import Preprocessing
 from .saelens_writing import holds_saelens_export
+from .signal_model import CONVOLUTIONAL, SignalModel, is_convolutional, signal_model_in
 
 __all__ = [
+    "CONVOLUTIONAL",
     "DENSE_WIDTH",
     "EPSILON_SHARE",
     "ORIGIN",
@@ -50,7 +52,9 @@ __all__ = [
     "ModelFile",
     "OffsetNormalization",
     "Preprocessing",
+    "SignalModel",
     "apply_to_all",
+    "as_any_model",
     "as_model",
     "check_hideable",
     "check_rows",
@@ -60,11 +64,13 @@ __all__ = [
     "count_outliers",
     "estimated_norms",
     "export",
+    "file_of",
     "from_file",
     "has_signed_codes",
     "hidden_errors",
     "hidden_score",
     "holds_saelens_export",
+    "is_convolutional",
     "load",
     "match_atoms",
     "outlier_message",
@@ -79,6 +85,7 @@ __all__ = [
     "sample_rate_of",
     "save",
     "searches_atoms",
+    "signal_model_in",
     "takes_missing",
     "to_file",
     "with_cache",

@@ -17,11 +17,11 @@ from featcore._model.foreign import CONFIG
 from featcore._model.importing import bare_model, exported_description, exported_tensors
 from featcore._model.recognising import FOLDER_READERS, autoencoder_among, autoencoder_in
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 """A model is written in the lowest that holds it.
 
 Version 2 adds ``contrast``, 3 other packages' coders, 4 an imputer, 5 thresholds and signed units in a network
-and a contrast's offset, and 6 a mean for each channel.
+and a contrast's offset, 6 a mean for each channel, and 7 convolutional models.
 """
 
 _UNREAD = (".onnx", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf5", ".csv", ".txt")
@@ -56,6 +56,12 @@ class ModelFile:
     def to_bytes(self) -> bytes:
         # One key, because safetensors writes several in a random order and equal models should be equal files.
         return safetensors.numpy.save(self.tensors, {"featcore": self.description_text()})
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write it to a path or a URL. A reader finds the old file or the new one, whole."""
+        target, content = _files.absolute(path), self.to_bytes()
+        _files.make_folder(os.path.dirname(target))
+        _files.write_bytes(target, content, durable=True)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:

@@ -8,8 +8,9 @@ from featcore._base import InputError, add_context, serial_blas
 from featcore._model.affine import Affine
 from featcore._model.file import ModelFile
 from featcore._model.known_rows import with_rows
-from featcore._model.model import Model, from_file, with_preprocessing
+from featcore._model.model import Model, from_file, to_file, with_preprocessing
 from featcore._model.preprocessing import Preprocessing
+from featcore._model.signal_model import SignalModel, is_convolutional, signal_model_in
 
 
 @runtime_checkable
@@ -36,9 +37,10 @@ class _ModelHolder(Protocol):
     model_: Model
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str]) -> Any:
     """Read a model file, or the ``model.safetensors`` in a run's output folder, from a path or a URL.
 
+    It returns a `Model`, or a `ConvolutionalModel` if the file holds one.
     It also reads a ``.mat``, ``.npz`` or ``.npy`` file. What `export` wrote comes back as the same model. Any other
     gives its atoms, with the coder ``OMP()``: the matrix that is named ``atoms``, ``components``, ``D`` or
     ``dictionary``, or else the only one. They are its rows, unless only its columns have unit norm.
@@ -50,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     """
     file = ModelFile.read(path)
     try:
-        return from_file(file)
+        return signal_model_in(file) if is_convolutional(file) else from_file(file)
     except InputError as error:
         add_context(error, f"the model at {os.fspath(path)} cannot be used: ")
         error.path = _files.absolute(path)
@@ -58,10 +60,19 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def as_model(fitted: Any) -> Model:
+    """Return `as_any_model`, which must be a model of rows."""
+    if isinstance(model := as_any_model(fitted), SignalModel):
+        raise InputError(
+            f"this takes a model of rows or patches, not {model}; that works with encode, maps, events and explore"
+        )
+    return model
+
+
+def as_any_model(fitted: Any) -> Model | SignalModel:
     """Make one model from its file, from a fitted estimator, or from a list or a `Pipeline` of them."""
     if isinstance(fitted, str | os.PathLike):
         return load(fitted)
-    if isinstance(fitted, Model):
+    if isinstance(fitted, Model | SignalModel):
         return fitted
     if isinstance(fitted, _Pipeline) and not isinstance(fitted, _FittedEstimator):
         fitted = [step for _, step in fitted.steps if step not in (None, "passthrough")]
@@ -72,6 +83,8 @@ def as_model(fitted: Any) -> Model:
         advice = "; save it and name its folder, or use Model.from_weights" * hasattr(last, "state_dict")
         raise InputError(f"a model comes only from featcore's own estimators, not from {type(last).__name__}" + advice)
     model = last if isinstance(last, Model) else last.to_model()
+    if first and isinstance(model, SignalModel):
+        raise InputError("no step can go before a convolutional model")
     for step in reversed(first):
         if not isinstance(step, _LinearStep):
             raise InputError(
@@ -95,4 +108,8 @@ def _preceded_by(model: Model, affine: Affine, settings: dict[str, Any]) -> Mode
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator as a model file; or a list or `Pipeline` of them, such as whitening and a dictionary."""
-    as_model(fitted).save(path)
+    file_of(as_any_model(fitted)).write(path)
+
+
+def file_of(model: Model | SignalModel) -> ModelFile:
+    return model._to_file() if isinstance(model, SignalModel) else to_file(model)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from featcore import _files, _torch
+from featcore import _torch
 from featcore._base import InputError, serial_blas, warn_of
 from featcore._coding import (
     CODERS,
@@ -204,9 +204,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, to a path or a URL. A reader finds the old file or the new one, whole."""
-        target, content = _files.absolute(path), to_file(self).to_bytes()
-        _files.make_folder(os.path.dirname(target))
-        _files.write_bytes(target, content, durable=True)
+        to_file(self).write(path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _cache=PreparedCache())  # which an older pickle lacks

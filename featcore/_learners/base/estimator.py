@@ -93,7 +93,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Return warnings about what was learned. By default there are none."""
         return []
 
-    def continue_from(self, model: Model, replace_atoms: bool) -> None:
+    def continue_from(self, model: Any, replace_atoms: bool) -> None:
         """Arrange for the next fit to go on from a model, each atom keeping its number, or raise an `InputError`.
 
         Keep what the first state needs in an attribute, and refuse a model that does not suit the arguments, such as
@@ -188,6 +188,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _has_verbose = False
     """Whether it takes the argument ``verbose``."""
 
+    _takes_signals = False
+    """Whether it learns from whole signals or images, whose tiles are its rows, and makes a `SignalModel`."""
+
     _in_run = False
     """Whether it is worth some time or memory to keep what a run reports, such as a curve of held-out scores."""
 
@@ -273,12 +276,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         state = train(learner, engine, watch, store)
         with serial_blas():
             self.set_fitted(learner, state, engine.rows)
-            self._is_fitted, model = True, self._checked_model(engine.rows)
-            if model.coder._open_arguments:
-                self._settled_coder = prepared_coder(model, engine.rows).coder
+            self._is_fitted = True
+            self._settle(engine.rows)
             warn_of(self.advice(learner, state, engine))
-        self.n_features_in_ = engine.rows.shape[1]
         return self
+
+    def _settle(self, rows: Rows) -> None:
+        """Check the fitted model, and settle what it leaves to the rows."""
+        if (model := self._checked_model(rows)).coder._open_arguments:
+            self._settled_coder = prepared_coder(model, rows).coder
+        self.n_features_in_ = rows.shape[1]
 
     def _checked_model(self, rows: Rows) -> Model:
         """Call `make_model`, and refuse anything but a model for such rows."""

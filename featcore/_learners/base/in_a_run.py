@@ -92,3 +92,8 @@ def traits_of(model: Model) -> LearnerTraits:
     with suppress(InputError):
         return LEARNERS.load(method)._traits(model)
     return LearnerTraits()
+
+
+def takes_signals(estimator: Estimator) -> bool:
+    """Say whether it learns from whole signals or images, and not from rows or patches."""
+    return estimator._takes_signals

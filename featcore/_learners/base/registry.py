@@ -11,6 +11,7 @@ LEARNERS: Registry[Any] = Registry(
     "featcore:Estimator",
     {
         DEFAULT_LEARNER: "featcore._learners.dictionary.estimator:DictionaryLearning",
+        "convolutional": "featcore._convolution.estimator:ConvolutionalDictionary",
         "pca": "featcore._learners.linear.pca:PCA",
         "ica": "featcore._learners.independent.ica:ICA",
         "rica": "featcore._learners.independent.rica:RICA",

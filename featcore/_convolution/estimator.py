@@ -1,0 +1,275 @@
+"""`ConvolutionalDictionary`: the arguments, their checks, and the fitted attributes."""
+
+import json
+import os
+from contextlib import closing
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from featcore._base import InputError, check_count, check_flag, check_number, thread_count
+from featcore._coding import unit_atoms
+from featcore._convolution.learner import ConvolutionalLearner, ConvolutionalState
+from featcore._convolution.model import ConvolutionalModel, check_pairs, planar_atoms
+from featcore._convolution.signals import SignalReader, as_signals
+from featcore._convolution.tile_rows import TileRows, Tiling, tiling_of
+from featcore._engine import (
+    Engine,
+    Rows,
+    Sample,
+    State,
+    ThreadEngine,
+    given_held_out,
+    sample_rows,
+    seed_of,
+    working_dtype,
+)
+from featcore._images import ChannelAxis, InputImage, Lengths, channel_axis_for_size, per_axis, sliceable, sliced_dtype
+from featcore._learners import Estimator, Footprint, block_height, rows_bytes, sample_bytes
+from featcore._model import as_any_model
+
+_FEWEST_TO_HOLD_OUT = 20
+"""Tiles. Of fewer, all are learned from."""
+
+
+class ConvolutionalDictionary(Estimator):
+    """Learn atoms that may lie anywhere in a signal or an image, so that ``x ≈ baseline + Σ z_k * d_k`` with sparse z.
+
+    It lowers ``½‖x − Σ z_k * d_k‖² + alpha·Σ‖z_k‖₁`` with ``‖d_k‖ ≤ 1``, on tiles of the signals. One atom stands for
+    a waveform at every shift, for which patches need many.
+
+    Parameters
+    ----------
+    n_components
+        The number of atoms.
+    size
+        An atom's length: one number, or one for each axis but the channels'. It should hold a whole waveform.
+    alpha
+        In the units of the signal. By default a fifth of a strong window's norm, or three times the noise.
+    positive
+        Keep every coefficient at or above zero.
+    channel_axis
+        As for `extract_patches`.
+    baseline
+        Take away a slow baseline first: a line through the medians of blocks of this length. 0 takes none away. By
+        default, blocks of two atoms (in an image, of one) are used if that baseline holds a fifth of the energy.
+    init
+        Atoms to start from, a model or its path. By default, waveforms that recur in the signals.
+    max_epochs
+        The most passes over the signals. A fraction is allowed.
+    tol
+        Stop once the held-out objective has not fallen by this share for the last quarter of the steps.
+    validation_fraction
+        The share of the tiles that is held out, if there are 20 or more.
+    replace_atoms
+        Replace unused atoms, copies, and those that do far less than a waveform in the residual would.
+    recentre
+        Shift each atom so that its window holds all of its waveform, about the middle.
+    random_state, n_jobs, verbose
+        As for `DictionaryLearning`.
+
+    Attributes
+    ----------
+    components_ : (n_components, *size), or (n_components, *size, n_channels) for signals with a channel axis
+    alpha_, baseline_
+        As they were settled.
+    history_ : dict of arrays
+        As for `DictionaryLearning`. ``rows`` counts tiles, and the rest is for a window of an atom's size.
+    n_components_, n_iter_, n_replaced_ : int
+    """
+
+    _has_verbose = _uses_validation = True
+    _unrecorded = ("n_jobs", "init", "size", "channel_axis")
+    _takes_signals = True
+    _has_channels = False
+    _start_level: float | None = None
+
+    def __init__(
+        self,
+        n_components: int = 4,
+        size: Lengths = 64,
+        *,
+        alpha: float | None = None,
+        positive: bool = False,
+        channel_axis: ChannelAxis = "auto",
+        baseline: Lengths | Literal["auto"] = "auto",
+        init: Any = None,
+        max_epochs: float = 100,
+        tol: float | None = 1e-3,
+        validation_fraction: float = 0.1,
+        replace_atoms: bool = True,
+        recentre: bool = True,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.size = size
+        self.alpha = alpha
+        self.positive = positive
+        self.channel_axis = channel_axis
+        self.baseline = baseline
+        self.init = init
+        self.max_epochs = max_epochs
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.replace_atoms = replace_atoms
+        self.recentre = recentre
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn from a signal or an image, or from a list of them, which may differ in length. ``y`` is ignored.
+
+        Each is read a part at a time, so it may be Zarr's or HDF5's.
+        """
+        self.check_arguments()
+        given, is_several = as_signals(X)
+        arrays = [sliceable(each, f"signal {at}" if is_several else "the signal") for at, each in enumerate(given)]
+        dtype, signals = working_dtype(np.result_type(*set(map(sliced_dtype, arrays)))), list[SignalReader]()
+        for at, values in enumerate(arrays):
+            axis = channel_axis_for_size(values.shape, self.size, self.channel_axis)
+            image = InputImage(values, axis, 1, False, f"signal {at}" if is_several else "the signal", "keep")
+            signals.append(
+                SignalReader(image, per_axis("size", self.size, len(image.extent)), image.channels, False, dtype)
+            )
+            if (signals[at].size, image.channels) != (signals[0].size, signals[0].channels):
+                raise InputError(
+                    f"signal 0 is {arrays[0].shape}, and signal {at} is {values.shape}: their axes or channels differ"
+                )
+        rows = TileRows(tuple(signals), Tiling.for_signals(signals, signals[0].size, signals[0].image.axis is not None))
+        with closing(ThreadEngine(rows, thread_count(self.n_jobs))) as engine:
+            return self._fit_on(engine, self._printer())
+
+    def transform(self, X: Any) -> Any:  # type: ignore[override]
+        """Return a signal's codes, as `ConvolutionalModel.encode` does; for a list of signals, a list."""
+        (signals, is_several), model = as_signals(X), self.to_model()
+        codes = [model.encode(each, channel_axis=self.channel_axis, n_jobs=self.n_jobs) for each in signals]
+        return codes if is_several else codes[0]
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the signal that some codes stand for, without its baseline; for a list of codes, a list."""
+        return list(map(self.to_model().decode, X)) if isinstance(X, list | tuple) else self.to_model().decode(X)
+
+    def to_model(self) -> Any:
+        """Return what was learned as a `ConvolutionalModel`."""
+        check_is_fitted(self)
+        return self.make_model()
+
+    def check_arguments(self) -> None:
+        check_count("n_components", self.n_components)
+        if max(size := per_axis("size", self.size, np.size(self.size) or 1)) == 1:
+            raise InputError("size must be above 1; atoms of a single value are those of DictionaryLearning")
+        check_pairs(self.n_components, size)
+        check_number("alpha", self.alpha, zero=False, optional=True)
+        check_number("max_epochs", self.max_epochs, zero=False)
+        check_number("tol", self.tol, optional=True)
+        check_number("validation_fraction", self.validation_fraction)
+        if self.validation_fraction > 0.5:
+            raise InputError(f"validation_fraction must be at most 0.5, not {self.validation_fraction!r}")
+        for name in ("positive", "replace_atoms", "recentre"):
+            check_flag(name, getattr(self, name))
+        if self.baseline and not (isinstance(self.baseline, str) and self.baseline == "auto"):
+            per_axis("baseline, unless it is 'auto' or 0,", self.baseline, np.size(self.baseline))
+
+    def make_learner(self, rows: Rows) -> ConvolutionalLearner:
+        check_pairs(self.n_components, (tiling := tiling_of(rows)).size)
+        n_rows, room, n_given = rows.shape[0], max(sample_rows(rows.shape[1]), 2), given_held_out(rows)
+        n_held = n_given or min(int(n_rows * self.validation_fraction) * (n_rows >= _FEWEST_TO_HOLD_OUT), room // 16)
+        sample = Sample(rows.shape, seed_of(self.random_state), min(n_held + room, n_rows), n_held, n_given > 0)
+        return ConvolutionalLearner(
+            tiling,
+            sample,
+            int(self.n_components),
+            self.alpha and float(self.alpha),
+            bool(self.positive),
+            self._given_baseline(tiling.size),
+            self._given_atoms(tiling),
+            bool(self.replace_atoms),
+            bool(self.recentre),
+            self.max_epochs,
+            self.tol or None,
+            self._start_level,
+        )
+
+    def set_fitted(self, learner: ConvolutionalLearner, state: State, rows: Rows) -> None:
+        now = ConvolutionalState.of(state)
+        settled, atoms, self._has_channels = json.loads(now.settled), now.atoms.copy(), learner.tiling.has_channels
+        if len(now.skews) and self.init is None:  # so that its strong occurrences are positive
+            atoms[now.skews < 0] *= -1
+        self.components_ = (np.moveaxis(atoms, 1, -1) if self._has_channels else atoms[:, 0]).astype(
+            rows.dtype, order="C"
+        )
+        self.alpha_, self.baseline_, self._level = settled["alpha"], tuple(settled["baseline"]), settled["level"]
+        self.n_components_, self.n_iter_, self.n_replaced_ = len(atoms), len(now.steps), now.replaced
+        names = "rows", "objective", "n_nonzero", "held_out_rows", "held_out_objective"
+        self.history_ = dict(zip(names, [*now.steps.T, *now.scores.T], strict=True))
+
+    def make_model(self) -> Any:
+        settings = {"learner": {"method": "convolutional", **self._recorded_arguments()}}
+        rules: dict[str, Any] = {
+            "has_channels": self._has_channels,
+            "positive": bool(self.positive),
+            "baseline": self.baseline_,
+            "level": self._level,
+        }
+        return ConvolutionalModel(self.components_, self.alpha_, settings=settings, **rules)
+
+    def advice(self, learner: ConvolutionalLearner, state: State, engine: Engine) -> list[str | None]:
+        if self.history_["n_nonzero"][-4:].any():
+            return []
+        suited = json.loads(ConvolutionalState.of(state).settled)["suited_alpha"]
+        return [f"With alpha={self.alpha_:.3g}, all codes are zero, and nothing was learned. Try alpha={suited:.2g}."]
+
+    def memory_needed(self, learner: ConvolutionalLearner, rows: Rows) -> int:
+        return sample_bytes(learner.sample, rows, 10 * learner.pairs_bytes)
+
+    def _footprint(self, learner: ConvolutionalLearner, rows: Rows) -> Footprint:
+        return Footprint(rows_bytes(block_height(rows), rows) + 4 * learner.pairs_bytes + 64 * rows.shape[1])
+
+    def continue_from(self, model: Any, replace_atoms: bool) -> None:
+        """Go on from a model: with its atoms where they are, its baseline, and its alpha unless another is given."""
+        if len(model.atoms) != self.n_components:
+            raise InputError(f"it has {len(model.atoms):,} atoms, and n_components is {self.n_components:,}")
+        self.init, self.replace_atoms, self.recentre = model, replace_atoms, False
+        self.alpha, self._start_level = self.alpha or model.alpha, None if self.alpha else model.level
+        self.baseline = (list(model.baseline) or 0) if self.baseline == "auto" else self.baseline
+
+    def _settle(self, rows: Rows) -> None:
+        return
+
+    def _model_files(self) -> dict[str, str | os.PathLike[str]]:
+        return {"init": self.init} if isinstance(self.init, str | os.PathLike) else {}
+
+    def _history(self) -> dict[str, np.ndarray]:
+        return self.history_
+
+    def _n_replaced(self) -> int:
+        return self.n_replaced_
+
+    def _held_out(self, rows: Rows) -> Sample | None:
+        return sample if (sample := self.make_learner(rows).sample).n_held else None
+
+    def _given_baseline(self, size: tuple[int, ...]) -> tuple[int, ...] | None:
+        if isinstance(self.baseline, str):
+            return None
+        blocks = per_axis("baseline", self.baseline, len(size)) if self.baseline else ()
+        if any(block < side for block, side in zip(blocks, size, strict=False)):
+            raise InputError(
+                f"baseline is {self.baseline!r}, which is shorter than an atom, and would take waveforms away"
+            )
+        return tuple(block if side > 1 else 1 for block, side in zip(blocks, size, strict=False))
+
+    def _given_atoms(self, tiling: Tiling) -> np.ndarray | None:
+        if self.init is None:
+            return None
+        is_array = isinstance(self.init, np.ndarray | list)
+        atoms = np.asarray(self.init if is_array else getattr(as_any_model(self.init), "atoms", ()))
+        wanted = self.n_components, *tiling.size, *[tiling.channels] * tiling.has_channels
+        if atoms.shape != wanted:
+            raise InputError(f"init must have the shape {wanted}, not {atoms.shape}")
+        model = ConvolutionalModel(atoms, 1.0, has_channels=tiling.has_channels)
+        planar = planar_atoms(model, tiling.size).astype(np.float64)
+        return unit_atoms(planar.reshape(len(planar), -1)).reshape(planar.shape)

@@ -1,0 +1,317 @@
+"""`ConvolutionalModel`, and its file."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from featcore._base import InputError, check_flag, check_number, thread_count, threaded_map, warn_of
+from featcore._coding import Lasso, checked_atoms
+from featcore._convolution.codes import Activations, with_atoms_added
+from featcore._convolution.occurrences import LEAST_AMPLITUDE, Events, find_events, peaks_of, shifted_cosines
+from featcore._convolution.signals import SignalReader
+from featcore._convolution.solver import TOL, ConvolutionalLasso
+from featcore._convolution.statistics import SCORING_TOL, TileMapper
+from featcore._convolution.tile_rows import Tiling
+from featcore._convolution.tiled_coding import TILE_POSITIONS, CodedTile, TiledCoder
+from featcore._engine import working_dtype
+from featcore._images import (
+    ChannelAxis,
+    InputImage,
+    channel_axis_of,
+    full_scale,
+    per_axis,
+    sliceable,
+    sliced_dtype,
+    whole,
+)
+from featcore._model import CONVOLUTIONAL, Model, ModelFile, SignalModel
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 7
+
+MAX_PAIRS = 2**25
+"""The most values in a table of every two atoms at every lag."""
+
+UNFINISHED = "The convolutional lasso did not converge everywhere, and keeps the best codes that it found. Raise alpha."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConvolutionalModel(SignalModel):
+    """Holds convolutional atoms and their penalty, and codes signals or images of any size with them.
+
+    Attributes
+    ----------
+    atoms : (n_components, *size), or (n_components, *size, n_channels) with ``has_channels``
+    alpha, positive
+        As for `convolutional_encode`.
+    baseline
+        For each axis, the length of the blocks whose medians give the baseline that is taken away first. It is empty
+        if none is.
+    level
+        The norm of a strong window of the signals that it was learned from. A signal that is over 20 times as large
+        throughout is refused, as being in other units.
+    settings
+        How the model was made, by section of a run file.
+    """
+
+    atoms: np.ndarray
+    alpha: float
+    _: KW_ONLY
+    has_channels: bool = False
+    positive: bool = False
+    baseline: tuple[int, ...] = ()
+    level: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, zero=False)
+        check_number("level", self.level, zero=False, optional=True)
+        check_flag("positive", self.positive)
+        check_flag("has_channels", self.has_channels)
+        atoms = np.asarray(self.atoms)
+        if atoms.ndim < 2 + self.has_channels or not atoms.size:
+            raise InputError(f"atoms must have the shape (n_components, *size[, n_channels]), not {atoms.shape}")
+        object.__setattr__(self, "atoms", checked_atoms(atoms.reshape(len(atoms), -1)).reshape(atoms.shape))
+        object.__setattr__(
+            self, "baseline", per_axis("baseline", self.baseline, len(self.size)) if self.baseline else ()
+        )
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """An atom's length along each axis."""
+        return self.atoms.shape[1 : self.atoms.ndim - self.has_channels]
+
+    @property
+    def n_channels(self) -> int:
+        return self.atoms.shape[-1] if self.has_channels else 1
+
+    def encode(
+        self, signal: Any, *, channel_axis: ChannelAxis = "auto", tol: float = TOL, n_jobs: int | None = None
+    ) -> sparse.coo_array:
+        """Take away a signal's baseline, and code it as `convolutional_encode` does."""
+        check_number("tol", tol, zero=False)
+        coder = coder_for(self, self._reader(signal, channel_axis), tol)
+        codes = Activations.joined(list(_each_tile(coder, lambda tile: tile.own, n_jobs))).in_order()
+        if not len(codes):
+            warn_of([f"With alpha={self.alpha:.3g}, all codes are zero. Is the signal in the units that this suits?"])
+        shape = len(self.atoms), *coder.signal.n_positions
+        return sparse.coo_array((codes.values, (codes.atoms, *codes.positions.T)), shape)
+
+    def decode(self, codes: Any, *, like: Any = None, channel_axis: ChannelAxis = "auto") -> np.ndarray:
+        """Return ``Σ codes[k] * atoms[k]``, with any channels last. The signal ``like`` gives its baseline back."""
+        given = sparse.coo_array(codes) if sparse.issparse(codes) or np.ndim(codes) else None
+        if given is None or given.shape[0] != len(self.atoms) or given.ndim <= len(self.size):
+            shape = getattr(given, "shape", ())
+            raise InputError(f"codes must have an axis of {len(self.atoms)} atoms, and then a signal's, not {shape}")
+        size, dtype = self._size_in(given.ndim - 1), working_dtype(given.dtype)
+        extent = tuple(count + side - 1 for count, side in zip(given.shape[1:], size, strict=True))
+        base = np.zeros((self.n_channels, *extent), dtype)
+        if like is not None:
+            if (reader := self._reader(like, channel_axis)).extent != extent:
+                raise InputError(
+                    f"like must be the signal of these codes, {extent} without its channels, not {reader.extent}"
+                )
+            base += reader.read_with_baseline(whole(extent), self.baseline)[1] if self.baseline else 0
+        found = Activations(
+            np.column_stack(given.coords[1:]).astype(np.int64),
+            given.coords[0].astype(np.int32),
+            given.data.astype(dtype),
+        )
+        values = with_atoms_added(base, planar_atoms(self, size), found)
+        return np.moveaxis(values, 0, -1) if self.has_channels else values[0]
+
+    def events(
+        self,
+        signal: Any,
+        *,
+        min_amplitude: float | None = None,
+        channel_axis: ChannelAxis = "auto",
+        n_jobs: int | None = None,
+    ) -> Events:
+        """List the occurrences of the atoms in a signal, one for each, though its code may have several coefficients.
+
+        The result has the arrays ``positions``, of each atom's peak, and ``starts``, both (n_events, n_axes);
+        ``atoms``; and ``amplitudes``, by which an atom is multiplied there. Those whose size is below ``min_amplitude``
+        are left out: by default 1.5 times ``alpha``.
+        """
+        finder = EventFinder(self, min_amplitude)
+        coder = coder_for(self, self._reader(signal, channel_axis))
+        found = Activations.joined(list(_each_tile(coder, lambda tile: finder.in_tile(coder, tile), n_jobs)))
+        return finder.as_events(coder, found.in_order())
+
+    def as_patches(self) -> Model:
+        """Return a `Model` that has the same atoms as rows, for their pictures or to compare them."""
+        shape = [*self.size, self.n_channels] if self.n_channels > 1 else list(self.size)
+        patches = self.settings.get("patches", {}) | {"shape": shape, "channels": self.n_channels}
+        coder = Lasso(self.alpha, positive=self.positive)
+        return Model(self.atoms.reshape(len(self.atoms), -1), coder, settings=self.settings | {"patches": patches})
+
+    @property
+    def id(self) -> str:
+        """A digest of everything in the model. Stored codes name their model by it."""
+        return self._to_file().id
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, which `featcore.load` reads."""
+        self._to_file().write(path)
+
+    def __repr__(self) -> str:
+        channels = f" with {self.n_channels} channels" * (self.n_channels > 1)
+        rules = f"alpha={self.alpha:g}" + ", positive=True" * self.positive
+        return f"ConvolutionalModel({len(self.atoms)} atoms of {'×'.join(map(str, self.size))}{channels}, {rules})"
+
+    def _to_file(self) -> ModelFile:
+        description = {
+            "format_version": FORMAT_VERSION,
+            "kind": CONVOLUTIONAL,
+            "coder": {"method": "lasso", "alpha": float(self.alpha), "positive": bool(self.positive)},
+            "has_channels": bool(self.has_channels),
+            "baseline": list(self.baseline),
+            "level": self.level,
+            "settings": self.settings,
+        }
+        return ModelFile(description, {"atoms": np.ascontiguousarray(self.atoms)})
+
+    @classmethod
+    def _from_file(cls, file: ModelFile) -> "ConvolutionalModel":
+        about = file.description
+        keys = {name: about[name] for name in ("has_channels", "baseline", "level", "settings")}
+        return cls(file.tensors["atoms"], about["coder"]["alpha"], positive=about["coder"]["positive"], **keys)
+
+    def _size_in(self, n_axes: int) -> tuple[int, ...]:
+        """Atoms with fewer axes than a signal span its last ones."""
+        return (1,) * (n_axes - len(self.size)) + self.size
+
+    def _reader(self, signal: Any, channel_axis: ChannelAxis) -> SignalReader:
+        """Read an array as this model takes it. One from a run scales and mixes it as that run did."""
+        values, is_from_run = sliceable(signal, "signal"), "patches" in self.settings
+        shape, axis = values.shape, None
+        if channel_axis != "auto":
+            axis = channel_axis_of(shape, channel_axis, limited=False)
+        elif len(shape) > len(self.size) and (self.has_channels or (is_from_run and shape[-1] <= 4)):
+            axis = 0 if shape[0] == self.n_channels != shape[-1] and self.has_channels else len(shape) - 1
+        if len(shape) - (axis is not None) < len(self.size):
+            raise InputError(f"the atoms are {self.size}, and the signal, which is {shape}, has too few axes for them")
+        is_photo = (
+            is_from_run and channel_axis == "auto" and len(self.size) > 1 and axis == len(shape) - 1 and shape[-1] <= 4
+        )
+        image = InputImage(
+            values, axis, full_scale(sliced_dtype(values)), is_photo, "the signal", None if is_from_run else "keep"
+        )
+        dtype = np.result_type(self.atoms, working_dtype(sliced_dtype(values)))
+        return SignalReader(image, self._size_in(len(image.extent)), self.n_channels, is_from_run, dtype)
+
+
+def planar_atoms(model: ConvolutionalModel, size: tuple[int, ...]) -> np.ndarray:
+    """Return the atoms as (n_atoms, channels, *size), where the size may have further axes of the length 1."""
+    return np.moveaxis(model.atoms.reshape(len(model.atoms), *size, model.n_channels), -1, 1)
+
+
+def coder_for(
+    model: ConvolutionalModel, signal: SignalReader, tol: float = TOL, tile_positions: int = TILE_POSITIONS
+) -> TiledCoder:
+    lasso = ConvolutionalLasso(planar_atoms(model, signal.size), model.alpha, model.positive, tol)
+    return TiledCoder(lasso, signal, model.baseline, tile_positions, model.level)
+
+
+def tile_mapper(model: ConvolutionalModel, tiling: Tiling) -> TileMapper:
+    """Return what scores a model on tiles."""
+    lasso = ConvolutionalLasso(planar_atoms(model, tiling.size), model.alpha, model.positive, SCORING_TOL)
+    return TileMapper(lasso, tiling, model.baseline)
+
+
+def _each_tile(coder: TiledCoder, work: Callable[[CodedTile], T], n_jobs: int | None) -> Iterator[T]:
+    def one(tile: tuple[int, ...]) -> tuple[T, bool]:
+        return work(coded := coder.code(tile)), coded.has_converged
+
+    results, converged = zip(*threaded_map(one, coder.tiles(), thread_count(n_jobs)), strict=True)
+    warn_of([None if all(converged) else UNFINISHED])
+    return iter(results)
+
+
+def check_pairs(n_atoms: int, size: tuple[int, ...]) -> None:
+    if (count := n_atoms**2 * math.prod(2 * side - 1 for side in size)) > MAX_PAIRS:
+        raise InputError(
+            f"{n_atoms:,} atoms of {'×'.join(map(str, size))} overlap in {count:,} ways, and the limit is "
+            f"{MAX_PAIRS:,}; use fewer or smaller ones"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class EventFinder:
+    model: ConvolutionalModel
+    min_amplitude: float | None
+
+    def __post_init__(self) -> None:
+        check_number("min_amplitude", self.min_amplitude, optional=True)
+        check_pairs(len(self.model.atoms), self.model.size)
+
+    @cached_property
+    def _cosines(self) -> np.ndarray:
+        return shifted_cosines(planar_atoms(self.model, self.model.size))
+
+    def in_tile(self, coder: TiledCoder, tile: CodedTile) -> Activations:
+        atoms, alpha = coder.lasso.atoms, self.model.alpha
+        cosines = self._cosines.reshape(len(atoms), *(2 * side - 1 for side in atoms.shape[2:]), len(atoms))
+        found = find_events(tile.codes, atoms, cosines, alpha).within(tile.box)
+        if self.min_amplitude is not None:
+            return found[np.abs(found.values) >= self.min_amplitude]
+        energies = np.square(atoms).reshape(len(atoms), -1).sum(axis=1)
+        return found[np.abs(found.values) * energies[found.atoms] >= LEAST_AMPLITUDE * alpha]
+
+    def as_events(self, coder: TiledCoder, found: Activations) -> Events:
+        return Events(
+            found.positions + peaks_of(coder.lasso.atoms)[found.atoms], found.positions, found.atoms, found.values
+        )
+
+
+def convolutional_encode(
+    signal: Any,
+    atoms: Any,
+    alpha: float,
+    *,
+    positive: bool = False,
+    channel_axis: ChannelAxis = "auto",
+    tol: float = TOL,
+    n_jobs: int | None = None,
+) -> sparse.coo_array:
+    """Minimise ``½‖signal − Σ codes[k] * atoms[k]‖² + alpha·Σ‖codes[k]‖₁``, where ``*`` is the full convolution.
+
+    Parameters
+    ----------
+    signal
+        An array with any number of axes. It is read a tile at a time, so it may be Zarr's or HDF5's. Nothing is
+        taken away from it first.
+    atoms : (n_components, *size), or (n_components, *size, n_channels)
+        They need not have unit norm.
+    alpha
+        Above zero, in the units of the signal.
+    positive
+        Keep every coefficient at or above zero.
+    channel_axis
+        The signal's axis of channels, or ``None``. By default it is the last, if the atoms' last axis is as long.
+    tol
+        The share of ``alpha`` by which a correlation may miss its optimality condition.
+    n_jobs
+        Threads, which share the tiles; all cores by default. The codes do not depend on it.
+
+    Returns
+    -------
+    codes : scipy.sparse.coo_array, (n_components, *(shape − size + 1))
+        ``codes[k, i]`` multiplies atom k where it begins at index i.
+    """
+    signal, atoms = sliceable(signal, "signal"), np.asarray(atoms)
+    has_channels = channel_axis is not None
+    if channel_axis == "auto":
+        has_channels = atoms.ndim > 2 and atoms.shape[-1] == signal.shape[-1]
+    elif channel_axis is not None and atoms.ndim != len(signal.shape) + 1:
+        raise InputError(f"with a channel_axis, atoms must be (n_components, *size, n_channels), not {atoms.shape}")
+    model = ConvolutionalModel(atoms, alpha, has_channels=has_channels, positive=positive)
+    return model.encode(signal, channel_axis=channel_axis, tol=tol, n_jobs=n_jobs)
