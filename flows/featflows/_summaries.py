@@ -6,7 +6,7 @@ from typing import Any
 from featcore import _files
 from featcore._base import ErrorWithFields
 from featflows._text import literal, printable
-from featpipe._report import changes, figures, recommendation, rejection, scored_rows, sweep_table
+from featpipe._report import changes, figures, recommendation, rejection, row_name, scored_rows, sweep_table
 from featpipe._storage import MODEL, REPORT, VERSIONS
 
 
@@ -33,11 +33,12 @@ def _shown(value: Any) -> str:
 
 def summary(metrics: dict[str, Any]) -> str:
     scores = metrics["held_out"]
-    explained = scores["explained_variance"]
+    explained, source = scores["explained_variance"], metrics["source"]
+    size = f"{source['samples']:,} samples" if "samples" in source else f"{source['rows']:,} rows"
     return (
-        f"{metrics['atoms']:,} atoms from {metrics['source']['rows']:,} rows; {metrics['unused_atoms']:,} are unused.\n"
+        f"{metrics['atoms']:,} atoms from {size}; {metrics['unused_atoms']:,} are unused.\n"
         f"On {scores['rows']:,} {scored_rows(metrics)}: "
-        f"{scores['mean_nonzeros']:.1f} non-zeros a row, squared error {scores['squared_error']:.4g}"
+        f"{scores['mean_nonzeros']:.1f} non-zeros a {row_name(metrics)}, squared error {scores['squared_error']:.4g}"
         + ("." if explained is None else f", {explained:.1%} of the variance explained.")
         + "".join(f"\n{name}: {printable(text)}." for name, text in changes(metrics).items())
         + "".join(f"\nAdvice: {printable(text)}" for text in metrics["advice"])

@@ -40,7 +40,7 @@ for command in (
     *(runs.demo, runs.run, runs.sweep, runs.serve, runs.versions, runs.verify, runs.rollback),
     *(data.init, data.patches, data.encode, data.report),
     *(atoms.explore, atoms.top, atoms.compare),
-    *(images.map_, images.denoise, images.inpaint, images.features, images.export),
+    *(images.map_, images.events, images.denoise, images.inpaint, images.features, images.export),
     data.inspect,
 ):
     app.command(command.__name__.rstrip("_"))(command)

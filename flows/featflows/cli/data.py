@@ -33,11 +33,17 @@ def init(
             help="What its arrays are: activations, cube, volume, images, recording, rows or columns.",
         ),
     ] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="dictionary|convolutional", help="Default: the second for a recording of sharp waveforms."
+        ),
+    ] = None,
 ) -> None:
     """Say what a source holds, and print a run file that suits it."""
     from featpipe._commands import suggest
 
-    text = suggest(source, array, kind, _ask)
+    text = suggest(source, array, kind, _ask, method)
     sys.stdout.buffer.write(text.encode())  # a run file is UTF-8, whatever the terminal's encoding
 
 

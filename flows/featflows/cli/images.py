@@ -211,6 +211,39 @@ def map_(
         print(printable(f"{done['output']}: {what}, {shape_text(done['shape'])}"))
 
 
+def events(
+    model: ModelPath,
+    source: ImageSources,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="A .parquet or .csv file.")],
+    min_amplitude: Annotated[
+        float | None, typer.Option(metavar="A", help="Leave out weaker events. Default: 1.5 times the model's alpha.")
+    ] = None,
+    replace: Replace = False,
+    skip_unreadable: SkipUnreadable = False,
+    array: Array = None,
+    allow_missing_chunks: AllowMissingChunks = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Write a table of where a convolutional model's atoms occur: file, position, time, atom and amplitude."""
+    import featpipe
+
+    count = featpipe.events(
+        model,
+        source,
+        output,
+        min_amplitude=min_amplitude,
+        replace=replace,
+        array=array,
+        skip_unreadable=skip_unreadable,
+        allow_missing_chunks=allow_missing_chunks,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    print(printable(f"{output}: {count:,} event{'s' * (count != 1)}"))
+
+
 def export(
     model: ModelPath,
     output: Annotated[

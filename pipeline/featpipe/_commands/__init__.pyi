@@ -1,5 +1,6 @@
 from .comparing import compare
 from .encoding import encode
+from .event_table import events
 from .explore import AtomSurvey, atom_stats, explore, survey_atom, top_examples
 from .history import rollback, verify, versions
 from .images import denoise, features, inpaint, maps
@@ -15,6 +16,7 @@ __all__ = [
     "compare",
     "denoise",
     "encode",
+    "events",
     "explore",
     "features",
     "inpaint",

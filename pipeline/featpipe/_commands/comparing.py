@@ -41,7 +41,7 @@ def compare(
     elif tokenizer is not None:
         raise InputError("a tokenizer is for the labels on the page, so it needs an output")
     both = [TrainedModel.open(first), TrainedModel.open(second)]
-    matching = match(both[0].model, both[1].model, threshold=threshold)
+    matching = match(both[0].whole, both[1].whole, threshold=threshold)
     if output is not None:
         compared = [
             ComparedModel(_name(trained), trained.model, _labeller(given, tokenizer))

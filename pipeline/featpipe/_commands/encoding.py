@@ -1,18 +1,21 @@
 """Coding stored rows with a finished model."""
 
 import os
+from contextlib import AbstractContextManager
 
 from distributed import Client
 
 from featcore import _files
-from featcore._base import warn_of
+from featcore._base import InputError, warn_of
 from featcore._coding import empty_message, limiting_gram, nearly_empty, slow_message, spread_sample, unfinished_message
-from featcore._model import Model, prepared_coder, preprocessed
+from featcore._convolution import ConvolutionalModel
+from featcore._model import prepared_coder, preprocessed
 from featcore._torch import NATIVE, using_device
-from featpipe._cluster import cluster, shown_stage
+from featpipe._cluster import Workers, cluster, shown_stage
 from featpipe._commands.model_and_rows import ROWS, ModelAndRows
-from featpipe._config import Settings
-from featpipe._scoring import code_all
+from featpipe._commands.model_and_signals import ModelAndSignals
+from featpipe._config import ReadOptions, Settings, as_settings
+from featpipe._scoring import code_all, code_signals
 from featpipe._storage import (
     add_codes,
     check_store,
@@ -22,10 +25,11 @@ from featpipe._storage import (
     scratch_beside,
     unchanged_meanwhile,
 )
+from featpipe._versions import ModelOrPath, TrainedModel
 
 
 def encode(
-    model: Model | str | os.PathLike[str],
+    model: ModelOrPath,
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     client: Client | None = None,
@@ -42,9 +46,16 @@ def encode(
     ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
     are as for `run`, or ``scheduler`` is the address of a cluster. Files are read, and cut into patches, as
     the run file ``settings`` says, or else as the model's run did; the last three arguments are three of its keys.
+    A convolutional model codes whole signals, and stores a row for each position at which an atom begins.
     """
     store = _files.real(_files.absolute(output))
-    given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
+    if isinstance((trained := TrainedModel.open(model)).whole, ConvolutionalModel):
+        if mask_nan or device not in (None, NATIVE):
+            raise InputError("a convolutional model takes no missing values and no device")
+        keys, options = settings and as_settings(settings), ReadOptions(allow_missing_chunks=allow_missing_chunks)
+        signals = ModelAndSignals.open(trained, [_files.absolute(source)], options, keys or None)
+        return _encode_signals(signals, store, cluster(client, workers, scheduler))
+    given = ModelAndRows.open(trained, source, settings, mask_nan, allow_missing_chunks)
     check_store(store, is_codes, "a store of codes")
     there = using_device(device or (given.settings.device if given.settings else NATIVE), here=False)
     with there, scratch_beside(store) as folder, cluster(client, workers, scheduler) as unchecked:
@@ -65,3 +76,16 @@ def encode(
         if nearly_empty(totals.n_coded - totals.n_empty, totals.n_coded):
             sample = spread_sample(prepared := preprocessed(given.model, rows))
             warn_of([empty_message(prepared_coder(given.model, rows), sample, prepared.has_missing)])
+
+
+def _encode_signals(given: ModelAndSignals, store: str, starting: AbstractContextManager[Workers]) -> None:
+    check_store(store, is_codes, "a store of codes")
+    with scratch_beside(store) as folder, starting as unchecked:
+        with unchanged_meanwhile(given.state):
+            checked, signals, _ = given.load(unchecked, folder)
+            with shown_stage(checked, "coding") as context:
+                totals = code_signals(context, given.model, signals, codes := _files.join(folder, "codes"))
+        add_codes(store, codes, os.path.basename(folder).lstrip("."), given.model.id, None)
+        keep_only(store, given.model.id)
+    if not totals.n_coded:
+        warn_of(["All codes are zero. Are the values in the units that the model trained in?"])

@@ -4,6 +4,7 @@ from typing import Any
 
 from featcore import _files
 from featcore._base import InputError, withholding
+from featcore._convolution import ConvolutionalModel
 from featcore._model import load
 from featpipe._commands.rows import open_rows
 from featpipe._config import ReadOptions
@@ -25,10 +26,13 @@ def inspect_path(location: str) -> dict[str, Any]:
     if (stored := kind == "folder" and is_zarr(path)) or path.lower().endswith(".npy"):
         return _describe_array(SourceFile(path, ZARR if stored else reader_for(path)))
     model = load(path)
-    found = {"kind": "model", "id": model.id, "atoms": len(model.atoms), "features": model.n_features}
-    found |= {"type": model.atoms.dtype.name, "coder": repr(model.coder), **model.settings}
-    if model.preprocessing.contrast:
-        found["contrast"] = vars(model.preprocessing.contrast)
+    found = {"kind": "model", "id": model.id, "atoms": len(model.atoms)}
+    if isinstance(model, ConvolutionalModel):
+        found |= {"size": list(model.size), "channels": model.n_channels, "type": model.atoms.dtype.name}
+        found |= {"alpha": model.alpha, "baseline": list(model.baseline), **model.settings}
+    else:
+        found |= {"features": model.n_features, "type": model.atoms.dtype.name, "coder": repr(model.coder)}
+        found |= model.settings | ({"contrast": vars(contrast)} if (contrast := model.preprocessing.contrast) else {})
     metrics = metrics_beside(path, model.id)
     keys = "source", "validation", "held_out", "untrained", "unused_atoms", "seconds", "warnings", "advice"
     if drift := metrics.get("drift"):

@@ -11,7 +11,7 @@ from featcore import _files
 from featcore._base import InputError, withholding
 from featcore._coding import package_of_coder
 from featcore._engine import Rows
-from featcore._model import Model, check_rows, patch_mismatch, takes_missing
+from featcore._model import Model, as_model, check_rows, patch_mismatch, takes_missing
 from featpipe._base import log
 from featpipe._cluster import Workers, check_workers, shown_stage
 from featpipe._config import ReadOptions, ReadSettings, Settings, as_settings, read_settings
@@ -46,14 +46,15 @@ class ModelAndRows:
     @classmethod
     def open(
         cls,
-        model: Model | str | os.PathLike[str],
+        trained: TrainedModel,
         source: str | os.PathLike[str],
         settings: Settings | str | os.PathLike[str] | None,
         mask_nan: bool,
         allow_missing_chunks: bool,
     ) -> Self:
-        """Load the model, read the first headers, and refuse rows that the model cannot code."""
-        trained, entry = TrainedModel.open(model), _files.absolute(source)
+        """Read the first headers, and refuse rows that the model cannot code."""
+        as_model(trained.whole)  # which refuses a convolutional one
+        entry = _files.absolute(source)
         refusals = []
         for keys in _ways_to_read(trained, entry) if settings is None else [as_settings(settings)]:
             try:

@@ -8,8 +8,9 @@ from distributed import Client
 
 from featcore import _files
 from featcore._base import InputError
+from featcore._learners import takes_signals
 from featpipe._cluster import check_workers, cluster
-from featpipe._config import Settings, as_settings, read_settings
+from featpipe._config import Settings, as_settings, learner_of, read_settings
 from featpipe._data import PatchInput, load_in_stages
 from featpipe._run import training_source
 from featpipe._storage import (
@@ -45,6 +46,8 @@ def write_patches(
     settings = as_settings(settings)
     if settings.patches is None:
         raise InputError("the run file has no [patches] section, so there is nothing to cut")
+    if takes_signals(learner_of(settings)):
+        raise InputError("the run file's learner is convolutional and reads whole signals, so there is nothing to cut")
     source = training_source(settings)[0]
     with blaming_changes([state := source.state()]):
         cutting = PatchInput.open(source, read_settings(settings), settings.patches, settings.seed)

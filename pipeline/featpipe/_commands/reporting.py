@@ -26,6 +26,7 @@ from featpipe._report import (
 )
 from featpipe._scoring import code_all, usual_norms
 from featpipe._storage import check_new_file, scratch_beside, unchanged_meanwhile
+from featpipe._versions import TrainedModel
 
 
 def report(
@@ -49,7 +50,7 @@ def report(
     if not (target := _files.absolute(output)).lower().endswith((".html", ".htm")):
         raise InputError(f"{target} must end in .html")
     check_new_file(target, replace)
-    given = ModelAndRows.open(model, source, settings, mask_nan, allow_missing_chunks)
+    given = ModelAndRows.open(TrainedModel.open(model), source, settings, mask_nan, allow_missing_chunks)
     loaded, history, warned = given.model, given.run_metrics.get("history", {}), list[str]()
     with (
         scratch_beside(target) as folder,

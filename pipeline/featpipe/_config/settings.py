@@ -23,6 +23,7 @@ from featcore._learners import (
     fills_in,
     learns_with_gaps,
     model_files,
+    takes_signals,
 )
 from featcore._torch import NATIVE, check_device
 from featpipe._config.methods import NOT_IN_RUN_FILES, accepted_keys, choose_method, make_estimator
@@ -42,6 +43,7 @@ from featpipe._config.sections import (
     WarmStart,
     in_section,
 )
+from featpipe._config.signals import signal_patches
 
 _NOT_WITH_PATCHES = "is for a source of rows, and cannot go with [patches]"
 
@@ -89,7 +91,9 @@ class Settings(Section):
                 _check_placed(name, values)
         self._check_together()
         whitening_of(self)
-        self._check_warm_start(learner_of(self))
+        self._check_warm_start(learner := learner_of(self))
+        if takes_signals(learner):
+            super().__init__(**values | {"patches": signal_patches(self.model_dump(exclude_unset=True), learner)})
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
@@ -197,8 +201,12 @@ def learner_of(settings: Settings) -> Estimator:
     with in_section("learner"):
         kind, arguments = choose_method(LEARNERS, {"method": DEFAULT_LEARNER, **settings.learner})
         learner = make_estimator(kind, arguments, settings.seed)
+    if takes_signals(learner) and settings.patches and "size" in settings.patches.model_fields_set:
+        learner.set_params(size=settings.patches.size)
     if settings.coder is not None:
         with in_section("coder"):
+            if takes_signals(learner):
+                raise InputError("a convolutional learner codes by its own lasso; give alpha and positive in [learner]")
             if "coder" not in learner.get_params():
                 raise InputError(f"the {learner_method(settings)} learner has no coder; take this section out")
             learner.set_params(coder=coder_from_run_file(*choose_method(CODERS, settings.coder)))

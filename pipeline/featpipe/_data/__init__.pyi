@@ -21,7 +21,18 @@ from .formats import (
     reader_packages,
     side_file,
 )
-from .inputs import UNKNOWN_ROWS, Dataset, Input, PatchInput, PatchSpec, RowInput, load_in_stages
+from .inputs import (
+    UNKNOWN_ROWS,
+    ArrayInput,
+    Dataset,
+    Input,
+    PatchInput,
+    PatchSpec,
+    RowInput,
+    SignalInput,
+    load_in_stages,
+    signal_layouts,
+)
 from .patches import PLANES, has_slices_as_channels, layouts_of, named_channel_axis
 from .rows import MOST_IN_PLACE, RowFilter, ShardRows, filter_rows, shards_of, side_files, source_row, splitmix64
 from .sources import Skipped, Source, SourceFile, find_files, find_source, headers_of, headers_on_workers, skip_or_raise
@@ -33,6 +44,7 @@ __all__ = [
     "PLANES",
     "UNKNOWN_ROWS",
     "ZARR",
+    "ArrayInput",
     "Dataset",
     "Family",
     "FlattenedArray",
@@ -48,6 +60,7 @@ __all__ = [
     "RowInput",
     "SequencesError",
     "ShardRows",
+    "SignalInput",
     "Skipped",
     "Source",
     "SourceFile",
@@ -72,6 +85,7 @@ __all__ = [
     "shards_of",
     "side_file",
     "side_files",
+    "signal_layouts",
     "skip_or_raise",
     "source_row",
     "splitmix64",

@@ -6,7 +6,9 @@ from .pictures import as_png, draw_atoms, inline, patch_picture, shown_atoms, sl
 from .places import Place, RowPlaces, common_folder, largest_places, position_text
 from .review import Review, review_model
 from .shifts import ShiftedCopies, shift_text
-from .summary import changes, figures, finite_or_none, rejection, scored_rows
+from .signal_page import render_signal_page
+from .signal_review import ShownTiles, SignalReview, review_signals
+from .summary import changes, figures, finite_or_none, rejection, row_name, scored_rows
 from .sweep_page import recommendation, render_sweep_page, settings_text, sweep_table
 from .templates import filled_in, model_text, visible
 
@@ -19,6 +21,8 @@ __all__ = [
     "RowPlaces",
     "ScoredModel",
     "ShiftedCopies",
+    "ShownTiles",
+    "SignalReview",
     "as_png",
     "changes",
     "common_folder",
@@ -35,8 +39,11 @@ __all__ = [
     "rejection",
     "render_comparison_page",
     "render_page",
+    "render_signal_page",
     "render_sweep_page",
     "review_model",
+    "review_signals",
+    "row_name",
     "scored_rows",
     "settings_text",
     "shift_text",

@@ -49,20 +49,13 @@ def render_page(
     ]
     return filled_in(
         "page.html",
-        title=title,
+        **common_parts(title, metrics, files, atoms, form),
         model=model,
-        metrics=metrics,
-        figures=figures(metrics),
-        changes=changes(metrics),
-        scored=scored_rows(metrics),
-        advice=[*filter(None, [rejection(metrics)]), *metrics["warnings"], *metrics["advice"]],
-        atoms=inline(atoms),
-        form=form,
         labels=[_labels(totals.top_activations[0], atom) for atom in range(len(totals.top_activations[0].values))]
         if totals.top_activations
         else [],
         uses=totals.uses / max(totals.n_coded, 1),
-        training=[_history(metrics.get("history", {})), found and _against_untrained(found, metrics)],
+        training=[history_chart(metrics.get("history", {})), found and _against_untrained(found, metrics)],
         data=[found and _spectrum(found), _norms(totals, model)],
         errors=found and _row_errors(found),
         usage=[_usage(totals), found and _likeness(found)],
@@ -71,11 +64,25 @@ def render_page(
         groups=review.shifted and _shifted_groups(model, form, review.shifted),
         examples=examples,
         largest=[(*pair, *named(place)) for pair, place in zip(totals.norms[0].largest, largest, strict=True)],
-        files=list(zip(files.names[:_LISTED], files.counts, strict=False)),
-        held_out_files=set(metrics["validation"].get("files", ())),
-        n_files=len(files.names),
-        listed=_LISTED,
     )
+
+
+def common_parts(title: str, metrics: dict[str, Any], files: FileCounts, atoms: bytes, form: RowForm) -> dict[str, Any]:
+    """Return what ``report.html`` needs, which the report of every kind of model extends."""
+    return {
+        "title": title,
+        "metrics": metrics,
+        "figures": figures(metrics),
+        "changes": changes(metrics),
+        "scored": scored_rows(metrics),
+        "advice": [*filter(None, [rejection(metrics)]), *metrics["warnings"], *metrics["advice"]],
+        "atoms": inline(atoms),
+        "form": form,
+        "files": list(zip(files.names[:_LISTED], files.counts, strict=False)),
+        "held_out_files": set(metrics["validation"].get("files", ())),
+        "n_files": len(files.names),
+        "listed": _LISTED,
+    }
 
 
 def _labels(top_activations: TopActivations, atom: int) -> list[tuple[str, bool, int]]:
@@ -85,22 +92,22 @@ def _labels(top_activations: TopActivations, atom: int) -> list[tuple[str, bool,
     return [(visible(text), sign, n) for (text, sign), n in counts.items()]
 
 
-def _history(history: dict[str, list[float]]) -> Chart | None:
+def history_chart(history: dict[str, list[float]], unit: str = "rows", per: str = "a row") -> Chart | None:
     if not history:
         return None
     rows, training, held = history["rows"], history["objective"], None
     if "held_out_objective" in history:
-        held = Line("held-out rows", history["held_out_rows"], history["held_out_objective"])
+        held = Line(f"held-out {unit}", history["held_out_rows"], history["held_out_objective"])
     elif "training_objective" in history:
-        training, held = history["training_objective"], Line("held-out rows", rows, history["objective"])
-    drawn = [Line("training rows", rows, training, "second" if held else "main")]
-    caption = "What the learner lowers, for a row. It should level off."
+        training, held = history["training_objective"], Line(f"held-out {unit}", rows, history["objective"])
+    drawn = [Line(f"training {unit}", rows, training, "second" if held else "main")]
+    caption = f"What the learner lowers, for {per}. It should level off."
     if held:
         ends = [min(filter(None, rows), default=1), rows[-1]]
         drawn += [held, Line("untrained", ends, [held.y[0]] * 2, "level")]
     else:
         caption += " Its solver scores training rows only."
-    return charts.lines("Objective during training", caption, "rows seen", drawn, "x")
+    return charts.lines("Objective during training", caption, f"{unit} seen", drawn, "x")
 
 
 def _against_untrained(found: Diagnostics, metrics: dict[str, Any]) -> Chart | None:

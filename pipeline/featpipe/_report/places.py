@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from featcore._convolution import TileRows
 from featcore._engine import Rows, Sample
 from featpipe._cluster import Workers
 from featpipe._data import Dataset, source_row
@@ -38,6 +39,9 @@ class RowPlaces:
 
 def place_in(dataset: Dataset, row: int) -> Place:
     rows, files = dataset.rows, dataset.files
+    if isinstance(rows, TileRows):
+        number, corner = rows.core_of(row)
+        return Place(files.names[number], corner, True)
     table = int(np.searchsorted(rows.edges, row, "right")) - 1
     if dataset.patch_spec and has_origins(path := rows.tables[table].path):
         [file], [position] = read_origins(path, row - rows.edges[table], row - rows.edges[table] + 1)

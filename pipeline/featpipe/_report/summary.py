@@ -16,18 +16,25 @@ def finite_or_none(value: Any) -> Any:
 def scored_rows(metrics: dict[str, Any]) -> str:
     names = {"files": "rows of held-out files", "source": "validation rows", "given": "given rows"}
     kept_out = metrics["held_out"]["kept_out_of_training"]
-    return names.get(metrics["validation"]["by"]) or f"{'held-out' if kept_out else 'training'} rows"
+    name = names.get(metrics["validation"]["by"]) or f"{'held-out' if kept_out else 'training'} rows"
+    return name.replace("rows", row_name(metrics) + "s")
+
+
+def row_name(metrics: dict[str, Any]) -> str:
+    """Name what the scores are for. Whole signals have no rows, and count in windows of an atom's size."""
+    return "window" if "samples" in metrics["source"] else "row"
 
 
 def figures(metrics: dict[str, Any]) -> dict[str, str]:
     scores, source, untrained = metrics["held_out"], metrics["source"], metrics.get("untrained")
-    explained = scores["explained_variance"]
+    explained, samples = scores["explained_variance"], source.get("samples")
     found = {
         "Variance explained": explained is not None and f"{explained:.1%}",
-        "Non-zeros in a code": f"{scores['mean_nonzeros']:,.1f}",
+        "Non-zeros in a window" if samples else "Non-zeros in a code": f"{scores['mean_nonzeros']:,.1f}",
         "Error against untrained atoms": untrained and f"{untrained['error_share']:.0%}",
         "Atoms in use": f"{metrics['atoms'] - metrics['unused_atoms']:,} of {metrics['atoms']:,}",
-        "Rows × features": f"{source['rows']:,} × {source['features']:,}",
+        "Rows × features": not samples and f"{source['rows']:,} × {source['features']:,}",
+        "Samples": samples and f"{samples:,}",
         "Scored on": f"{scores['rows']:,} {scored_rows(metrics)}",
     }
     return {name: value for name, value in found.items() if value}
@@ -38,7 +45,9 @@ def changes(metrics: dict[str, Any]) -> dict[str, str]:
     found = {}
     if gate := metrics.get("gate"):
         scores = "squared error {squared_error:.4g} at {mean_nonzeros:,.1f} non-zeros"
-        rows = f"{gate['rows']:,} rows" + " that the old model may have trained on" * (not gate["unseen"])
+        rows = f"{gate['rows']:,} {row_name(metrics)}s" + " that the old model may have trained on" * (
+            not gate["unseen"]
+        )
         found["Gate"] = f"{'passed' if gate['passed'] else 'failed'} on {rows}, with {scores.format(**gate['new'])}"
         if gate["old"]:
             found["Gate"] += f"; version {gate['old']['version']} has {scores.format(**gate['old'])}"

@@ -6,7 +6,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from featcore._convolution import ConvolutionalModel
 from featcore._model import Model, searches_atoms
+from featpipe._base import shape_text
 from featpipe._report import charts
 from featpipe._report.forms import RowForm
 from featpipe._report.pictures import inline, side_by_side, stretched
@@ -23,8 +25,12 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["count"] = "{:,}".format
 
 
-def model_text(model: Model) -> str:
+def model_text(model: Model | ConvolutionalModel) -> str:
     """Describe a model by what its user chose: a coder that searches, or else the learner that comes with its own."""
+    if isinstance(model, ConvolutionalModel):
+        channels = f" in {model.n_channels:,} channels" * (model.n_channels > 1)
+        atoms = f"{len(model.atoms):,} convolutional atom{'s' * (len(model.atoms) > 1)}"
+        return f"{atoms} of {shape_text(model.size)} samples{channels}, with alpha = {model.alpha:.3g}"
     size = f"{len(model.atoms):,} atoms of {model.n_features:,} features"
     if searches_atoms(model.coder):
         return f"{size}, coded by {model.coder}"

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from featcore._base import withholding
+from featcore._learners import takes_signals
 from featcore._model import Preprocessing
 from featpipe._config import refused_settings
 from featpipe._data import Dataset
 from featpipe._run.planning import RunInputs, RunPlan, check_estimators
 from featpipe._run.stages import (
+    Coded,
     Comparison,
     RunResults,
     Split,
@@ -18,6 +20,7 @@ from featpipe._run.stages import (
     Trained,
     apply_gate,
     code_rows,
+    code_whole_signals,
     compare_data,
     copy_to_share,
     keep_comparison,
@@ -80,14 +83,20 @@ def _from_rows(
     """Learn, code and judge the model, and publish."""
     settings = plan.settings
     trained = keep_model(plan.kept, publisher.versions) if plan.kept else _train(plan, runner, dataset, split)
-    coded = runner.run("coding", code_rows, plan, dataset, split, trained.model)
+    coded: Coded
+    if trained.signal_model:
+        coded = runner.run("coding", code_whole_signals, plan, dataset, split, trained.signal_model)
+    else:
+        coded = runner.run("coding", code_rows, plan, dataset, split, trained.model)
     comparison, verdict = Comparison(), None
     if plan.kept:
         comparison = keep_comparison(plan.kept.version, publisher.versions)
     elif plan.baseline:
         comparison = runner.run("comparing", compare_data, plan, dataset, split, trained, coded, publisher.versions)
     if settings.gate and not plan.kept:
-        verdict = runner.run("gate", apply_gate, plan, dataset, split, trained.model, coded, comparison)
+        verdict = runner.run(
+            "gate", apply_gate, plan, dataset, split, trained.signal_model or trained.model, coded, comparison
+        )
     elif not plan.kept:
         verdict = refuse_empty_codes(coded)
     profile = runner.run(None, profile_data, plan, dataset, split, trained, coded)
@@ -107,6 +116,8 @@ def settle_preprocessing(
 ) -> tuple[Preprocessing, MeanCovariance | None]:
     """Fit the contrast normalisation and the whitening, unless a warm start has frozen them."""
     preprocessing, covariance = Preprocessing(), None
+    if takes_signals(plan.learner):  # which takes its own baseline away
+        return preprocessing, covariance
     if plan.start:
         preprocessing = plan.start.model.preprocessing
     elif spec := dataset.patch_spec:

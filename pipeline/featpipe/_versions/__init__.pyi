@@ -1,4 +1,4 @@
-from .comparison import PartMeasures, baseline_of, compare_parts, sampled_covariance, usual_since
+from .comparison import PartMeasures, baseline_of, compare_parts, compare_tiles, sampled_covariance, usual_since
 from .drift import MeanCovariance, measure_drift
 from .folders import COVARIANCE, PROFILE, Version, VersionFolders, model_in
 from .frozen import FrozenLoss, frozen_loss
@@ -31,6 +31,7 @@ __all__ = [
     "both_unseen",
     "cannot_take",
     "compare_parts",
+    "compare_tiles",
     "find_damage",
     "frozen_loss",
     "is_among_sources",

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._coding import PreparedCoder, to_csr
+from featcore._convolution import TileRows, excess_over
 from featcore._engine import MAX_HELD_OUT, Rows, block_rows
 from featcore._learners import Moments
 from featcore._model import ContrastNormalization, Model, Preprocessing, prepared_coder, preprocessed
 from featpipe._cluster import StageContext
 from featpipe._data import RowFilter
+from featpipe._scoring import score_tiles, tile_sample
 from featpipe._versions.drift import MOST_FEATURES, MeanCovariance
 from featpipe._versions.folders import PROFILE, Version, VersionFolders
 from featpipe._versions.previous import PreviousVersion
@@ -123,6 +125,21 @@ def compare_parts(
         "comparing", calls, list(map(len, groups)), baseline, prepared_coder(baseline.version.model, rows)
     )
     return dict(zip([ALL_ROWS, *names], [measures for result in results for measures in result], strict=True))
+
+
+def compare_tiles(
+    context: StageContext, baseline: Baseline, rows: TileRows, energy: float, seed: int
+) -> dict[str, PartMeasures]:
+    """Measure whole signals against a convolutional model. Their shift is that of a window's ``energy``."""
+    model, before = baseline.version.signal_model, baseline.moments and baseline.moments.variances.sum()
+    assert model
+    growth, shift = 0.0, abs(energy / before - 1) if before else 0.0
+    if baseline.unexplained and not excess_over(model.level, energy**0.5):
+        explained = score_tiles(context, model, rows.tiling, rows, tile_sample(rows, seed)).scores()[
+            "explained_variance"
+        ]
+        growth = 0.0 if explained is None else (1 - explained) / baseline.unexplained
+    return {ALL_ROWS: PartMeasures(*(float(np.nan_to_num(each, nan=_HUGE, posinf=_HUGE)) for each in (growth, shift)))}
 
 
 def sampled_covariance(

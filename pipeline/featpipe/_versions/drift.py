@@ -69,7 +69,9 @@ def _moments(has_missing: bool, rows: np.ndarray, start: int) -> Moments:
     return Moments.of(rows, diagonal=rows.shape[1] > MOST_FEATURES)
 
 
-def measure_drift(start: PreviousVersion, model: Model, current: MeanCovariance, n_replaced: int) -> dict[str, Any]:
+def measure_drift(
+    start: PreviousVersion, model: Model, current: MeanCovariance | None, n_replaced: int
+) -> dict[str, Any]:
     """Compute what the metrics hold under ``drift``."""
     old, new = (
         atoms * reciprocal(norms_of(atoms))[:, None] for atoms in (start.model.atoms.astype(np.float64), model.atoms)
@@ -78,7 +80,7 @@ def measure_drift(start: PreviousVersion, model: Model, current: MeanCovariance,
     atoms = {"median_degrees": float(np.median(degrees)), "largest_degrees": float(degrees.max())}
     found: dict[str, Any] = {"from_version": start.version.version, **atoms, "most_moved": int(degrees.argmax())}
     found |= {"replaced": n_replaced, "covariance": None, "mean": None, "degrees": degrees.round(2).tolist()}
-    if (before := MeanCovariance.stored(start.folder)) and before.covariance.any():
+    if current and (before := MeanCovariance.stored(start.folder)) and before.covariance.any():
         total = before.variances.sum()
         change = np.square(current.covariance - before.covariance).sum() / np.square(before.covariance).sum()
         found |= {

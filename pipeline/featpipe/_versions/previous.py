@@ -5,8 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from featcore._base import Hint, InputError, MissingEntryError, add_context, add_hint
+from featcore._convolution import ConvolutionalModel
 from featcore._learners import DEFAULT_LEARNER, Estimator, recorded_arguments
-from featcore._model import ChannelNormalization, Model, from_file, patch_mismatch, recorded_patch_shape, with_rows
+from featcore._model import (
+    ChannelNormalization,
+    Model,
+    from_file,
+    is_convolutional,
+    patch_mismatch,
+    recorded_patch_shape,
+    signal_model_in,
+    with_rows,
+)
 from featpipe._base import abbreviate
 from featpipe._config import Patches, Settings, learner_method, whitening_of
 from featpipe._versions.folders import Version, VersionFolders, model_in
@@ -15,9 +25,10 @@ from featpipe._versions.folders import Version, VersionFolders, model_in
 @dataclass(frozen=True)
 class PreviousVersion:
     version: Version
-    model: Model
+    model: Model  # of a convolutional one, its atoms as patches
     columns: list[str]
     folder: str
+    signal_model: ConvolutionalModel | None = None
 
     @classmethod
     def of(cls, versions: VersionFolders, number: int | None, output: str | None = None) -> Self | None:
@@ -27,14 +38,15 @@ class PreviousVersion:
         folder = versions.path(version.version)
         if not (file := model_in(output or folder)) or file.id != version.model:
             return None
+        signal_model = signal_model_in(file) if is_convolutional(file) else None
         try:
-            model = from_file(file)
+            model = signal_model.as_patches() if signal_model else from_file(file)
         except MissingEntryError as error:
             add_context(error, f"this run needs the model of version {version.version}, whose coder is missing: ")
             add_hint(error, Hint("gate", "or run once without [gate] and [warm_start]"))
             raise
         columns = version.data.get("columns") or list(model.columns or ()) or _columns_in(versions, version)
-        return cls(version, model, columns, folder)
+        return cls(version, model, columns, folder, signal_model)
 
     def input_mismatch(self, patches: dict[str, Any] | None, columns: list[str]) -> str | None:
         """Say how rows of the right width still mean something else than this version's did, if they do."""
@@ -54,7 +66,7 @@ class PreviousVersion:
             raise InputError(f"its learner is {method}, not {wanted}")
         if _but_seed(made.get("whitening")) != _but_seed(whitening and recorded_arguments(whitening)):
             raise InputError("its preprocessing is frozen, and [whitening] has changed")
-        learner.continue_from(self.model, settings.warm_start.replace_atoms)
+        learner.continue_from(self.signal_model or self.model, settings.warm_start.replace_atoms)
         if epochs := settings.warm_start.max_epochs:
             learner.set_params(max_epochs=epochs)
 

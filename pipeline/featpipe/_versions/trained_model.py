@@ -5,16 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from featcore import _files
 from featcore._base import DamagedFileError
-from featcore._model import Model, as_model, recorded_patch_shape
+from featcore._convolution import ConvolutionalModel
+from featcore._model import Model, as_any_model, recorded_patch_shape
 from featpipe._config import Patches, Settings, output_named_in
 from featpipe._storage import VERSIONS, metrics_beside, trial_record_beside
 from featpipe._versions.folders import Version, VersionFolders
 
-ModelOrPath = Model | str | os.PathLike[str]
+ModelOrPath = Model | ConvolutionalModel | str | os.PathLike[str]
 
 _READING = (
     "source",
@@ -32,7 +33,7 @@ _READING = (
 
 @dataclass(frozen=True)
 class TrainedModel:
-    model: Model
+    whole: Model | ConvolutionalModel
     name: str = "model"  # for titles
     folder: str | None = None  # that holds its file
     metrics: dict[str, Any] = field(default_factory=dict)
@@ -42,14 +43,19 @@ class TrainedModel:
     def open(cls, given: ModelOrPath) -> Self:
         """Take a model, its file, a run's output folder, a version's folder, or a run file."""
         if not isinstance(given, str | os.PathLike):
-            return cls(as_model(given))
+            return cls(_as_either(given))
         place = _files.absolute(given)
         if place.lower().endswith(".toml") and _files.kind_of(place) == "file":
             given = place = output_named_in(place)
-        model, is_folder = as_model(given), _files.kind_of(place) == "folder"
+        model, is_folder = _as_either(given), _files.kind_of(place) == "folder"
         folder, metrics = place if is_folder else os.path.dirname(place), metrics_beside(place, model.id)
         name = os.path.basename(_output_above(folder) if metrics else place)
         return cls(model, name, folder, metrics, trial_record_beside(place, model.id))
+
+    @cached_property
+    def model(self) -> Model:
+        """The model; of a convolutional one, its atoms as patches, which say how they look and how files are read."""
+        return self.whole.as_patches() if isinstance(self.whole, ConvolutionalModel) else self.whole
 
     @property
     def source_summary(self) -> dict[str, Any]:
@@ -83,12 +89,16 @@ class TrainedModel:
     def patches(self) -> Patches | None:
         """How its run cut files, unless the run's source had been cut before."""
         own = self.reading.patches if self.reading else None
-        return own if "looked_at" in self.source_summary else None
+        return own if "looked_at" in self.source_summary or isinstance(self.whole, ConvolutionalModel) else None
 
     def patches_by_shape(self) -> Patches | None:
         """Say how to cut photos or sound for it, from the model alone."""
         known = recorded_patch_shape(self.model)
         return Patches(size=list(known[0]), color=known[1] > 1) if known else None
+
+
+def _as_either(given: Any) -> Model | ConvolutionalModel:
+    return cast(Model | ConvolutionalModel, as_any_model(given))
 
 
 def is_among_sources(entry: str, settings: Settings) -> bool:

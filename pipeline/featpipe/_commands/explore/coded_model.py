@@ -10,6 +10,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import Hint, InputError
+from featcore._convolution import ConvolutionalModel
 from featpipe._storage import (
     CODES,
     FILES,
@@ -72,7 +73,7 @@ class CodedModel:
     def open(cls, run: ModelOrPath, codes: str | os.PathLike[str] | None) -> Self:
         """Find the codes that a model's run stored, or else take the given ones, which must be that model's."""
         trained = TrainedModel.open(run)
-        own, model_id = trained.output and _files.join(trained.output, CODES), trained.model.id
+        own, model_id = trained.output and _files.join(trained.output, CODES), trained.whole.id
         if codes is None and not (own and is_codes(own)):
             hint = Hint("codes", "code some rows with featpipe.encode(model, source, store), and pass codes=store")
             raise InputError(f"{trained.name} has no stored codes", hint=hint)
@@ -81,8 +82,8 @@ class CodedModel:
         group, about = describe_codes(store, model_id)
         is_the_runs = own is not None and _files.real(store) == _files.real(own)
         has_files, cut_by_encode = bool(_files.kind_of(_files.join(group, FILES))), is_zarr(_files.join(group, ORIGINS))
-        datasets = FileCounts([], [])
-        if has_files and not cut_by_encode and trained.model.settings.get("patches"):
+        datasets, are_positions = FileCounts([], []), isinstance(trained.whole, ConvolutionalModel)
+        if has_files and not (cut_by_encode or are_positions) and trained.model.settings.get("patches"):
             datasets = _datasets_among(FileCounts.load(group))
         elif not has_files and is_the_runs:
             datasets = _own_patches(trained, about["shape"][0])
@@ -93,9 +94,9 @@ class CodedModel:
             tuple(about["shape"]),
             about["piece_rows"],
             tuple(label_names_of(group, about)),
-            has_sequences=ORIGINS in about,
+            has_sequences=ORIGINS in about and not are_positions,
             has_origins=has_files or bool(datasets.names),
-            are_patches=cut_by_encode or bool(datasets.names),
+            are_patches=are_positions or cut_by_encode or bool(datasets.names),
             datasets=datasets,
         )
         return cls(trained, stored, is_the_runs)

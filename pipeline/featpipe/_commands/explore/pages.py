@@ -134,7 +134,7 @@ class _ExplorerData:
         is_even = len(form.x) < 3 or np.allclose(np.diff(form.x, 2), 0, atol=1e-9 * np.abs(form.x).max())
         return {
             "title": as_text(trained.name),
-            "about": version + model_text(trained.model),
+            "about": version + model_text(trained.whole),
             "rows": survey.coded.codes.shape[0],
             "shardAtoms": _SHARD_ATOMS,
             "kind": form.kind,

@@ -75,7 +75,7 @@ def draw_examples(context: StageContext, survey: AtomSurvey) -> dict[int, Drawin
 
 def _cutting_of(coded: CodedModel) -> _Cutting:
     model, own = coded.trained.model, coded.trained.reading
-    settings = {name: keys for name, keys in model.settings.items() if name in ("patches", "units")}
+    settings = {name: keys for name, keys in model.settings.items() if name in ("patches", "units", "learner")}
     small = Model(np.ones((1, model.n_features), model.atoms.dtype), PROJECTION, settings=settings)
     return _Cutting(coded.codes, small, coded.trained.patches, read_settings(own).options if own else ReadOptions())
 

@@ -3,5 +3,6 @@ from .feature_table import features
 from .image_array import suited_to
 from .map_files import maps
 from .restore import denoise, inpaint
+from .writing import new_file
 
-__all__ = ["CutImage", "denoise", "features", "inpaint", "maps", "suited_to"]
+__all__ = ["CutImage", "denoise", "features", "inpaint", "maps", "new_file", "suited_to"]

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from featcore._base import InputError
 from featcore._images import ChannelAxis, InputImage, Lengths, Mix, channel_axis_for_model, patch_size_in
-from featcore._model import Model, patch_mismatch
+from featcore._model import CONVOLUTIONAL, Model, patch_mismatch
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, is_picture
 from featpipe._commands.images.kept_positions import OnlyKept
 from featpipe._commands.images.patch_axes import fitted_patches
 from featpipe._config import Patches
-from featpipe._data import FlattenedArray, StoredArray, layouts_of, named_channel_axis
+from featpipe._data import FlattenedArray, StoredArray, layouts_of, named_channel_axis, signal_layouts
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class CutImage:
 
     @classmethod
     def as_in_the_run(cls, stored: StoredArray, model: Model, patches: Patches) -> Self:
-        [layout] = layouts_of([stored], patches)
+        is_convolutional = model.settings.get("learner", {}).get("method") == CONVOLUTIONAL
+        [layout] = (signal_layouts if is_convolutional else layouts_of)([stored], patches)
         if mismatch := patch_mismatch(model, {"shape": layout.shape, "channels": layout.channels}):
             raise InputError(f"the model does not suit {stored.path}: {mismatch}", path=stored.path)
         return cls(stored, layout.channel_axis, layout.size, layout.channels, layout.is_photo, layout.mix)

@@ -11,7 +11,7 @@ from distributed import Client
 from featcore import _files
 from featcore._base import InputError, check_choice, warn_of
 from featcore._coding import package_of_coder
-from featcore._images import Box, ChannelAxis, Lengths, MapKind, Mapper, as_stored, check_map, per_axis
+from featcore._images import Box, ChannelAxis, Lengths, MapKind, Mapper, as_stored, check_map, mapper_for, per_axis
 from featcore._model import recorded_patch_shape
 from featpipe._base import abbreviate
 from featpipe._commands.images.cut_image import CutImage
@@ -79,7 +79,7 @@ def maps(
         cut = _cut(stored, trained, -1 if shape is not None else channel_axis, patch_size)
         if (own := trained.reading) and shape is None and _has_positions_left_out(cut, own):
             cut = replace(cut, positions=kept_positions_in(files[stored.path], images.options, own))
-        mapper = Mapper(trained.model, cut.unread(), cut.size, cut.channels, what, atoms, stride)
+        mapper = mapper_for(trained.whole)(cut.unread(), cut.size, cut.channels, what, atoms, stride)
         return partial(_write, cut, mapper, target, _output_for(cut, mapper, target))
 
     choice = ClusterChoice(client, workers, scheduler)

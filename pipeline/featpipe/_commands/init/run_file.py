@@ -5,26 +5,31 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from featcore import _files
-from featcore._base import InputError
+from featcore._base import InputError, check_choice
 from featcore._coding import USUAL_ROUNDS
 from featcore._learners import DEFAULT_LEARNER, LEARNERS
+from featcore._model import CONVOLUTIONAL
 from featpipe._base import abbreviate, shape_text
 from featpipe._commands.init.kinds import Kind
 from featpipe._commands.init.patch_keys import patch_keys
 from featpipe._commands.init.preview import SourcePreview, preview_source, read_values
 from featpipe._commands.init.settling import Ask, read_as, settle_kind, taken_as
 from featpipe._commands.init.toml_text import Keys, as_toml, key_lines
+from featpipe._commands.init.waveforms import learner_keys, signal_keys, waveform_length
 from featpipe._config import Patches, ReadSettings
 from featpipe._data import (
+    ArrayInput,
     Input,
     NestedTable,
     PatchInput,
     RowInput,
+    SignalInput,
     Source,
     SourceFile,
     StoredArray,
@@ -44,11 +49,16 @@ _LEAST_FILES = 5
 """For holding some out."""
 
 
-def suggest(source: str, array: str | None = None, kind: str | None = None, ask: Ask | None = None) -> str:
+def suggest(
+    source: str, array: str | None = None, kind: str | None = None, ask: Ask | None = None, method: str | None = None
+) -> str:
     """Write a run file, whose first comments say what was found.
 
-    ``kind`` says what the arrays are. Without it, ``ask`` is called if they may be several things.
+    ``kind`` says what the arrays are. Without it, ``ask`` is called if they may be several things. ``method`` is
+    the learner: by default a dictionary of patches or rows, or a convolutional one for a recording of sharp waveforms.
     """
+    if method is not None:
+        check_choice("method", method, (DEFAULT_LEARNER, CONVOLUTIONAL))
     entry = _files.absolute(source)
     found = preview_source(entry, array)
     guess = settle_kind(found, kind, ask)
@@ -57,9 +67,18 @@ def suggest(source: str, array: str | None = None, kind: str | None = None, ask:
     patches = patch_keys(found, guess.kind)
     rows = _as_a_run_would(found, patches)
     assert rows.planned_rows is not None
+    length = _waveform_length(found, patches, rows) if method != DEFAULT_LEARNER else None
+    if length or method == CONVOLUTIONAL:
+        if not patches or guess.kind == "cube" or found.has_nan:
+            raise InputError(
+                "convolutional atoms need recordings or images without NaN; if these are, give their --kind"
+            )
+        rows = _as_a_run_would(found, patches := signal_keys(patches, length), whole=True)
     top = _top(entry, found)
     sections = {"patches": patches, **_reading(found, rows, guess.kind), "units": _units(rows, guess.kind)}
-    sections |= _learning(found, rows, guess.kind)
+    sections |= (
+        learner_keys(rows, method is None) if isinstance(rows, SignalInput) else _learning(found, rows, guess.kind)
+    )
     lines = [*(f"# {line}" for line in (*_findings(entry, found, rows), *taken_as(guess))), "", *key_lines(top)]
     for name, keys in sections.items():
         if keys:
@@ -74,12 +93,27 @@ def _shape_of(header: StoredArray | StoredTable) -> tuple[Any, ...]:
     return stored.shape if isinstance(stored, StoredArray) else (stored.n_rows or "?", stored.width)
 
 
-def _as_a_run_would(found: SourcePreview, patches: Keys) -> Input:
+def _waveform_length(found: SourcePreview, patches: Keys, rows: Input) -> int | None:
+    """Look for waveforms in a measured signal. Sound has peaks too, but no shape that recurs."""
+    spec = rows.patch_spec
+    if not spec or found.has_nan or len(spec.shape) - (spec.channels > 1) != 1 or spec.shape[0] == 1:
+        return None
+    if found.headers[0].kind != "array" and not found.headers[0].channel_names:
+        return None
+    with suppress(InputError):  # such as a gap that the preview did not meet, which patches can take
+        whole = _as_a_run_would(found, signal_keys(patches, None), whole=True)
+        return waveform_length(whole) if isinstance(whole, SignalInput) else None
+    return None
+
+
+def _as_a_run_would(found: SourcePreview, patches: Keys, whole: bool = False) -> Input:
     """Open the source as a run would, so that whatever a run would refuse is refused here."""
     source = Source([file for file in found.files if file.path not in found.skipped], [])
     reading = ReadSettings(found.options, np.dtype(np.float32))
     if patches:
         keys = {key: value for key, (value, _) in patches.items() if not key.startswith("#")}
+        if whole:
+            return SignalInput.open(source, reading, Patches(**keys), at_once=True)
         return PatchInput.open(source, reading, Patches(**keys), 0, at_once=True)
     return RowInput.open(source, reading, None, at_once=True)
 
@@ -96,7 +130,7 @@ def _findings(entry: str, found: SourcePreview, rows: Input) -> Iterator[str]:
     yield f"  range:   {found.low:.6g} to {found.high:.6g}{', and NaN' * found.has_nan}{read}"
     if rows.patch_spec and rows.patch_spec.sample_rate:
         yield f"  rate:    {rows.patch_spec.sample_rate:,} Hz"
-    if isinstance(rows, PatchInput) and rows.too_small:
+    if isinstance(rows, ArrayInput) and rows.too_small:
         yield f"  smaller than a patch: {len(rows.too_small):,}, such as {rows.too_small[0]}"
     if others := _unused(found):
         yield f"  passed over: {abbreviate([os.path.basename(file.path) for file in others])}"
@@ -172,7 +206,7 @@ def _reading(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, 
         if isinstance(found.headers[0], StoredArray) and kind != "rows":
             keys["# transpose"] = True, "if each column is a sample. For one image, add [patches] instead"
     n_files = len({header.path for header in found.headers}) - len(
-        rows.too_small if isinstance(rows, PatchInput) else ()
+        rows.too_small if isinstance(rows, ArrayInput) else ()
     )
     files = (
         "files" if n_files >= _LEAST_FILES and (rows.planned_rows and rows.planned_rows.shape[0] >= 100) else "# files"
@@ -209,7 +243,7 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
         raise InputError("there is nothing to learn from: the source gives a single row")
     per_feature, most_atoms, most_nonzeros = _SIZES.get(kind, (4, 1_024, 16))
     n_atoms = max(min(per_feature * width, most_atoms, count // 20), 2)
-    others = ", ".join(as_toml(name) for name in LEARNERS.names() if name != DEFAULT_LEARNER)
+    others = ", ".join(as_toml(name) for name in LEARNERS.names() if name not in (DEFAULT_LEARNER, CONVOLUTIONAL))
     whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
     if rows.patch_spec:
         whitening = {"# method": ("zca", "even out coarse and fine detail")}

@@ -12,6 +12,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import InputError, warn_of
+from featcore._convolution import TileRows
 from featcore._engine import Rows
 from featcore._model import ChannelNormalization, ContrastNormalization
 from featpipe._base import abbreviate, log
@@ -72,7 +73,7 @@ class PatchSpec:
 class Dataset:
     """Holds a source's rows once they can be read a block at a time, and says what they are."""
 
-    rows: ShardRows
+    rows: ShardRows | TileRows
     files: FileCounts
     patch_spec: PatchSpec | None
     columns: list[str]  # empty unless the files name them
@@ -134,6 +135,10 @@ class Input(ABC):
 
     def in_column_order(self, columns: Sequence[str], whose: str) -> Self:
         """Return this input with its named columns in this order. ``whose`` says, for messages, where that is from."""
+        return self
+
+    def cut_like(self, other: "Input") -> Self:
+        """Return this input with rows that are cut as another's, where that depends on the files."""
         return self
 
     def with_all_headers(self, context: StageContext) -> Self:

@@ -30,7 +30,7 @@ def check_estimators(
         workers = None  # each stage checks its own memory, once the rows have been counted
     if start:
         with starting_from(start):
-            prepared, spec = preprocessed(start.model, rows), source.patch_spec
+            prepared, spec = rows if start.signal_model else preprocessed(start.model, rows), source.patch_spec
             start.check_contrast(spec.patches if spec else None)
             if difference := start.input_mismatch(spec.described() if spec else None, source.columns):
                 raise InputError(difference)

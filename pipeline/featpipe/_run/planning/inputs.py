@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 from featcore import _files
 from featcore._base import InputError
 from featcore._engine import MAX_HELD_OUT
-from featcore._learners import model_files
+from featcore._learners import model_files, takes_signals
 from featpipe._base import log
 from featpipe._config import ReadSettings, Settings, Units, in_section, learner_of, read_settings
-from featpipe._data import Input, PatchInput, RowInput, Source, find_source, shards_of
+from featpipe._data import Input, PatchInput, RowInput, SignalInput, Source, find_source, shards_of
 from featpipe._storage import MODEL, SourceState, blaming_changes
 
 
@@ -46,6 +46,8 @@ class RunInputs:
         if not (validation and main.planned_rows and validation.planned_rows):
             return self
         with in_section("validation"):
+            validation = validation.cut_like(main)
+            assert validation.planned_rows
             theirs, mine = validation.planned_rows.shape[1], main.planned_rows.shape[1]
             if theirs != mine:
                 raise InputError(f"its rows have {theirs:,} features, and the source's have {mine:,}")
@@ -87,7 +89,9 @@ class RunInputs:
 def _open_both(settings: Settings, source: Source, held: Source | None) -> tuple[Input, Input | None]:
     reading, seed = read_settings(settings), settings.seed
     main: Input
-    if settings.patches and not source.is_cut:
+    if settings.patches and takes_signals(learner_of(settings)):
+        main = SignalInput.open(source, reading, settings.patches)
+    elif settings.patches and not source.is_cut:
         main = PatchInput.open(source, reading, settings.patches, seed)
     else:
         main = RowInput.open(source, reading, settings.patches)
@@ -100,7 +104,9 @@ def _open_both(settings: Settings, source: Source, held: Source | None) -> tuple
     patches = main.patch_spec.patches if source.is_cut and main.patch_spec else settings.patches
     validation: Input
     with in_section("validation"):
-        if patches and not held.is_cut:
+        if isinstance(main, SignalInput):
+            validation = SignalInput.open(held, reading, main.patches)
+        elif patches and not held.is_cut:
             validation = PatchInput.open(held, reading, patches, seed, MAX_HELD_OUT)
         else:
             validation = RowInput.open(held, _without_labels(reading), None)

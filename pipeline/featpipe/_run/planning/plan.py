@@ -66,7 +66,7 @@ def plan_run(settings: Settings, inputs: RunInputs, digests: Digests, publisher:
         columns, inputs = previous.columns, inputs.in_column_order(previous.columns)
 
     given = kept or start
-    keys = digests.keys(given.model.id if given else None, columns, kept is not None)
+    keys = digests.keys(given.version.model if given else None, columns, kept is not None)
     places = publisher.stores.intact_patches(keys["rows"]) if inputs.cuts_patches else []
     whitening = None if start else whitening_of(settings)
     check_estimators(inputs.main, whitening, learner, start)

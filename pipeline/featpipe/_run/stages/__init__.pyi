@@ -1,4 +1,4 @@
-from .coding import code_rows
+from .coding import Coded, code_rows, code_whole_signals
 from .comparing import Comparison, compare_data, keep_comparison, profile_data
 from .contrast import settle_contrast
 from .covariance import measure_covariance
@@ -13,6 +13,7 @@ from .splitting import Split, split_rows
 from .whitening import whiten
 
 __all__ = [
+    "Coded",
     "Comparison",
     "RunResults",
     "Split",
@@ -21,6 +22,7 @@ __all__ = [
     "Trained",
     "apply_gate",
     "code_rows",
+    "code_whole_signals",
     "compare_data",
     "copy_to_share",
     "keep_comparison",

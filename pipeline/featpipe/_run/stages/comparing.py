@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featcore._base import warn_of
+from featcore._convolution import TileRows
 from featpipe._base import abbreviate
 from featpipe._cluster import StageContext
 from featpipe._config import Gate
@@ -24,6 +25,7 @@ from featpipe._versions import (
     baseline_of,
     cannot_take,
     compare_parts,
+    compare_tiles,
     frozen_loss,
     new_rows,
     sampled_covariance,
@@ -68,7 +70,7 @@ def profile_data(
     moments, contrast = coded.moments, trained.model.preprocessing.contrast
     width = 0 if contrast and contrast.epsilon is not None else len(moments.mean)  # they must be after the contrast's
     found = moments.mean[:width], moments.scatter[:width] / moments.count
-    if not trained.covariance and (coded.scores["explained_variance"] or 0) > _NEARLY_EXACT:
+    if not (trained.covariance or trained.signal_model) and (coded.scores["explained_variance"] or 0) > _NEARLY_EXACT:
         found = sampled_covariance(context, split.training, contrast) or found
     return DataProfile.of(*found, _compared_files(dataset), plan.inputs.states.source)
 
@@ -92,17 +94,19 @@ def compare_data(
     """Measure the data against the plan's baseline version, and against the whitening of a warm start."""
     current, rows, gate = plan.baseline, dataset.rows, plan.settings.gate or Gate()
     patches = dataset.patch_spec.described() if dataset.patch_spec else None
-    if not current or cannot_take(current, rows, patches, dataset.columns):
+    if not current or cannot_take(current, rows, patches, dataset.columns, isinstance(rows, TileRows)):
         return Comparison()
     number, baseline = current.version.version, baseline_of(current, versions, coded.scores["explained_variance"])
     summary: dict[str, Any] = {"version": number, "since": baseline.since}
     findings = []
     if plan.has_new_data:
-        norms, parts = (
-            split.outliers.get("norms"),
-            new_rows(baseline.profile, _compared_files(dataset), plan.inputs.states.source),
-        )
-        measured = compare_parts(context, baseline, rows, parts, RowFilter(np.empty(0, np.int64), norms=norms))
+        if isinstance(rows, TileRows):
+            energy = float(coded.moments.scatter.sum()) / coded.moments.count
+            measured = compare_tiles(context, baseline, rows, energy, plan.settings.seed)
+        else:
+            parts = new_rows(baseline.profile, _compared_files(dataset), plan.inputs.states.source)
+            taken = RowFilter(np.empty(0, np.int64), norms=split.outliers.get("norms"))
+            measured = compare_parts(context, baseline, rows, parts, taken)
         for measure in PartMeasures._fields:
             values = {part: getattr(each, measure) for part, each in measured.items()}
             worst = max(values, key=values.__getitem__)

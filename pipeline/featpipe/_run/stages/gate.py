@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from featcore._convolution import ConvolutionalModel, TileRows
 from featcore._model import Model
 from featpipe._cluster import StageContext
 from featpipe._data import Dataset
@@ -19,14 +20,15 @@ def apply_gate(
     plan: RunPlan,
     dataset: Dataset,
     split: Split,
-    model: Model,
+    model: Model | ConvolutionalModel,
     coded: Coded,
     comparison: Comparison,
 ) -> GateVerdict:
     """Score both models on the rows that were set aside, and apply the limits of ``[gate]``."""
     gate, rows = plan.settings.gate, split.for_gate
     assert gate and rows
-    verdict = judge(context, gate, model, plan.previous, rows, unseen_rows(plan, split), dataset.columns)
+    tiling = dataset.rows.tiling if isinstance(dataset.rows, TileRows) else None
+    verdict = judge(context, gate, model, plan.previous, rows, unseen_rows(plan, split), dataset.columns, tiling)
     return verdict.with_reasons([_NO_CODES] * (not coded.totals.uses.any()) + comparison.reasons)
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featcore._base import warn_of
+from featcore._convolution import ConvolutionalModel
 from featcore._engine import Rows
 from featcore._learners import advice_beforehand, fit_in_run, with_validation
-from featcore._model import Model, Preprocessing, as_model, with_rows
+from featcore._model import Model, Preprocessing, as_any_model, with_rows
 from featpipe._cluster import DaskEngine, StageContext
 from featpipe._config import units_of
 from featpipe._data import Dataset
@@ -19,10 +20,11 @@ from featpipe._versions import MeanCovariance, PreviousVersion, VersionFolders, 
 class Trained:
     """Holds a finished model. ``history`` and ``drift`` are as the metrics hold them."""
 
-    model: Model
+    model: Model  # of a convolutional one, its atoms as patches
     covariance: MeanCovariance | None
     history: dict[str, list[float]]
     drift: dict[str, Any] | None
+    signal_model: ConvolutionalModel | None = None
 
 
 def learn(
@@ -39,8 +41,13 @@ def learn(
     check_fit_memory(context.workers, "learner", plan.learner, split.training, engine.rows)
     summary = fit_in_run(plan.learner, engine, context.progress.set, context.checkpoints)
 
-    learned = as_model([plan.whitening, plan.learner] if plan.whitening else plan.learner)
+    learned = as_any_model([plan.whitening, plan.learner] if plan.whitening else plan.learner)
     patches = {"patches": dataset.patch_spec.described()} if dataset.patch_spec else {}
+    if isinstance(learned, ConvolutionalModel):
+        whole = replace(learned, settings=learned.settings | patches | units_of(plan.settings))
+        drift = measure_drift(plan.start, whole.as_patches(), None, summary.n_replaced) if plan.start else None
+        return Trained(whole.as_patches(), None, summary.history, drift, whole)
+    assert isinstance(learned, Model)
     columns = dataset.columns or (plan.start.columns if plan.start else None)
     learned = replace(
         learned,
@@ -61,4 +68,5 @@ def warn_beforehand(context: StageContext, plan: RunPlan, rows: Rows) -> None:
 def keep_model(kept: PreviousVersion, versions: VersionFolders) -> Trained:
     """Take an earlier version's model in place of learning, since the data and the settings are the same."""
     metrics = versions.metrics(kept.version.version)
-    return Trained(kept.model, MeanCovariance.stored(kept.folder), metrics.get("history", {}), metrics.get("drift"))
+    history, covariance = metrics.get("history", {}), MeanCovariance.stored(kept.folder)
+    return Trained(kept.model, covariance, history, metrics.get("drift"), kept.signal_model)

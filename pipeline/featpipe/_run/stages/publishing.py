@@ -8,11 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import featcore
-from featcore._model import to_file
+from featcore._model import file_of
 from featpipe._base import log
 from featpipe._cluster import packages
 from featpipe._data import Dataset
-from featpipe._report import Review, draw_atoms, finite_or_none, largest_places, render_page
+from featpipe._report import (
+    Review,
+    SignalReview,
+    draw_atoms,
+    finite_or_none,
+    largest_places,
+    render_page,
+    render_signal_page,
+)
 from featpipe._run.planning import RunPlan
 from featpipe._run.stages.coding import Coded
 from featpipe._run.stages.comparing import Comparison
@@ -37,14 +45,14 @@ class RunResults:
     comparison: Comparison
     profile: DataProfile
     verdict: GateVerdict | None
-    review: Review
+    review: Review | SignalReview
     record: RunRecord
 
 
 def publish(publisher: Publisher, plan: RunPlan, results: RunResults) -> dict[str, Any]:
     """Record the results as a new version, clear away the work of other runs, and return the metrics."""
     model, number = results.trained.model, publisher.next_number()
-    stored, picture = to_file(model), draw_atoms(model)
+    stored, picture = file_of(results.trained.signal_model or model), draw_atoms(model)
     if not (plan.is_fresh or plan.kept) and (same := publisher.rolled_back_from(stored)):
         publisher.check_current()
         log.info("this run gives the model of version %s again, which was rolled back", same)
@@ -109,8 +117,10 @@ def _page(plan: RunPlan, results: RunResults, metrics: dict[str, Any], picture: 
     """Draw the report. If that fails, the page and the metrics that come back say so."""
     title, model, totals = os.path.basename(plan.settings.output), results.trained.model, results.coded.totals
     try:
+        if isinstance(review := results.review, SignalReview):
+            return render_signal_page(title, metrics, review, results.dataset.files, picture), metrics
         files, largest = results.dataset.original_files(), largest_places(totals, results.dataset)
-        return render_page(title, model, metrics, totals, results.review, files, largest, picture), metrics
+        return render_page(title, model, metrics, totals, review, files, largest, picture), metrics
     except ConnectionError:
         raise
     except Exception as error:  # no reason to lose a finished model

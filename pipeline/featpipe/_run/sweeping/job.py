@@ -15,6 +15,7 @@ from featcore._model import check_hideable
 from featpipe._base import abbreviate, log
 from featpipe._cluster import ClusterProvider, reporting_cluster_faults
 from featpipe._config import Settings, as_settings, extensions_of, learner_of, whitening_of
+from featpipe._data import SignalInput
 from featpipe._report import finite_or_none, render_sweep_page, settings_text
 from featpipe._run.attempts import RetriedJob
 from featpipe._run.pipeline import learn_model, settle_preprocessing, split_dataset, with_all_headers
@@ -88,6 +89,8 @@ class SweepJob(RetriedJob):
         super().__init__(own, fresh, patient=False)
 
     def _check_estimators(self, inputs: RunInputs) -> None:
+        if isinstance(inputs.main, SignalInput):
+            raise InputError("a sweep scores models on hidden entries of rows, so it takes no convolutional learner")
         for trial in self._trials:
             with about_trial(trial.changes):
                 check_estimators(inputs.main, whitening_of(trial.settings), learner_of(trial.settings))
