@@ -53,7 +53,7 @@ def planted_models() -> None:
                     np.save(rows := f"{folder}/rows.npy", planted(seed, n_rows, width, 30, 3, snr)[0])
                     settings = featpipe.Settings(source=rows, output=f"{folder}/out", coder={"method": "omp"})
                     found = featpipe.sweep(settings, _GRID, client=workers.client)
-                    chosen[tuple(found["recommended"]["settings"].values())] += 1
+                    chosen[tuple((found["recommended"] or {}).get("settings", {}).values())] += 1
             print(
                 f"{n_rows:,} × {width}, {f'{snr} dB' if snr else 'no noise'}: {dict(chosen.most_common())}", flush=True
             )

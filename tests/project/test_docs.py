@@ -25,8 +25,9 @@ def test_every_link_leads_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-def test_the_worked_coder_prints_what_the_page_says(capsys):
-    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+@pytest.mark.parametrize("name", ["extending.md", "convolution.md"])
+def test_a_worked_example_prints_what_its_page_says(name, capsys):
+    page = (ROOT / "docs" / name).read_text("utf-8")
     code, printed = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
     exec(code, {"__name__": __name__})
     assert capsys.readouterr().out == printed
