@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import Self
 
 import numpy as np
 
@@ -30,10 +29,6 @@ class Activations:
     @classmethod
     def joined(cls, parts: Sequence["Activations"]) -> "Activations":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-
-    @classmethod
-    def none(cls, n_axes: int, dtype: np.dtype) -> Self:
-        return cls(np.empty((0, n_axes), np.int64), np.empty(0, np.int32), np.empty(0, dtype))
 
     def __len__(self) -> int:
         return len(self.values)

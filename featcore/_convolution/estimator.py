@@ -31,6 +31,8 @@ from featcore._model import as_any_model
 
 _FEWEST_TO_HOLD_OUT = 20
 """Tiles. Of fewer, all are learned from."""
+_LONGEST_BASELINE = 4
+"""In atoms' lengths, since it is found within each tile."""
 
 
 class ConvolutionalDictionary(Estimator):
@@ -52,8 +54,9 @@ class ConvolutionalDictionary(Estimator):
     channel_axis
         As for `extract_patches`.
     baseline
-        Take away a slow baseline first: a line through the medians of blocks of this length. 0 takes none away. By
-        default, blocks of two atoms (in an image, of one) are used if that baseline holds a fifth of the energy.
+        Take away a slow baseline first: a line through the medians of blocks of this length, one to four atoms. 0
+        takes none away. By default, blocks of two atoms (in an image, of one) are used if that baseline holds a fifth
+        of the energy.
     init
         Atoms to start from, a model or its path. By default, waveforms that recur in the signals.
     max_epochs
@@ -185,7 +188,7 @@ class ConvolutionalDictionary(Estimator):
             int(self.n_components),
             self.alpha and float(self.alpha),
             bool(self.positive),
-            self._given_baseline(tiling.size),
+            self._given_baseline(tiling),
             self._given_atoms(tiling),
             bool(self.replace_atoms),
             bool(self.recentre),
@@ -252,13 +255,22 @@ class ConvolutionalDictionary(Estimator):
     def _held_out(self, rows: Rows) -> Sample | None:
         return sample if (sample := self.make_learner(rows).sample).n_held else None
 
-    def _given_baseline(self, size: tuple[int, ...]) -> tuple[int, ...] | None:
+    def _given_baseline(self, tiling: Tiling) -> tuple[int, ...] | None:
         if isinstance(self.baseline, str):
             return None
+        size = tiling.size
         blocks = per_axis("baseline", self.baseline, len(size)) if self.baseline else ()
         if any(block < side for block, side in zip(blocks, size, strict=False)):
             raise InputError(
                 f"baseline is {self.baseline!r}, which is shorter than an atom, and would take waveforms away"
+            )
+        if any(
+            cut and block > _LONGEST_BASELINE * side
+            for block, side, cut in zip(blocks, size, tiling.is_cut, strict=False)
+            if side > 1
+        ):
+            raise InputError(
+                f"baseline is {self.baseline!r}, and the limit is {_LONGEST_BASELINE} times an atom's size"
             )
         return tuple(block if side > 1 else 1 for block, side in zip(blocks, size, strict=False))
 

@@ -14,7 +14,7 @@ from featcore._base import InputError, check_flag, check_number, thread_count, t
 from featcore._coding import Lasso, checked_atoms
 from featcore._convolution.codes import Activations, with_atoms_added
 from featcore._convolution.occurrences import LEAST_AMPLITUDE, Events, find_events, peaks_of, shifted_cosines
-from featcore._convolution.signals import SignalReader
+from featcore._convolution.signals import SignalReader, spanned
 from featcore._convolution.solver import TOL, ConvolutionalLasso
 from featcore._convolution.statistics import SCORING_TOL, TileMapper
 from featcore._convolution.tile_rows import Tiling
@@ -105,26 +105,27 @@ class ConvolutionalModel(SignalModel):
         return sparse.coo_array((codes.values, (codes.atoms, *codes.positions.T)), shape)
 
     def decode(self, codes: Any, *, like: Any = None, channel_axis: ChannelAxis = "auto") -> np.ndarray:
-        """Return ``Σ codes[k] * atoms[k]``, with any channels last. The signal ``like`` gives its baseline back."""
+        """Return ``Σ codes[k] * atoms[k]``, with any channels last, and with the baseline and the units of ``like``."""
         given = sparse.coo_array(codes) if sparse.issparse(codes) or np.ndim(codes) else None
         if given is None or given.shape[0] != len(self.atoms) or given.ndim <= len(self.size):
             shape = getattr(given, "shape", ())
             raise InputError(f"codes must have an axis of {len(self.atoms)} atoms, and then a signal's, not {shape}")
         size, dtype = self._size_in(given.ndim - 1), working_dtype(given.dtype)
         extent = tuple(count + side - 1 for count, side in zip(given.shape[1:], size, strict=True))
-        base = np.zeros((self.n_channels, *extent), dtype)
+        base, unit = np.zeros((self.n_channels, *extent), dtype), 1.0
         if like is not None:
             if (reader := self._reader(like, channel_axis)).extent != extent:
                 raise InputError(
                     f"like must be the signal of these codes, {extent} without its channels, not {reader.extent}"
                 )
-            base += reader.read_with_baseline(whole(extent), self.baseline)[1] if self.baseline else 0
+            trend, unit = reader.read_with_baseline(whole(extent), spanned(self.baseline, self.size))[1], reader.unit
+            base += 0 if trend is None else trend
         found = Activations(
             np.column_stack(given.coords[1:]).astype(np.int64),
             given.coords[0].astype(np.int32),
             given.data.astype(dtype),
         )
-        values = with_atoms_added(base, planar_atoms(self, size), found)
+        values = with_atoms_added(base, planar_atoms(self, size), found) * unit
         return np.moveaxis(values, 0, -1) if self.has_channels else values[0]
 
     def events(
@@ -174,7 +175,7 @@ class ConvolutionalModel(SignalModel):
             "coder": {"method": "lasso", "alpha": float(self.alpha), "positive": bool(self.positive)},
             "has_channels": bool(self.has_channels),
             "baseline": list(self.baseline),
-            "level": self.level,
+            "level": self.level and float(self.level),
             "settings": self.settings,
         }
         return ModelFile(description, {"atoms": np.ascontiguousarray(self.atoms)})
@@ -203,7 +204,12 @@ class ConvolutionalModel(SignalModel):
             is_from_run and channel_axis == "auto" and len(self.size) > 1 and axis == len(shape) - 1 and shape[-1] <= 4
         )
         image = InputImage(
-            values, axis, full_scale(sliced_dtype(values)), is_photo, "the signal", None if is_from_run else "keep"
+            values,
+            axis,
+            full_scale(sliced_dtype(values)),
+            is_photo,
+            "the signal",
+            None if is_from_run and len(self.size) > 1 else "keep",
         )
         dtype = np.result_type(self.atoms, working_dtype(sliced_dtype(values)))
         return SignalReader(image, self._size_in(len(image.extent)), self.n_channels, is_from_run, dtype)
@@ -218,7 +224,7 @@ def coder_for(
     model: ConvolutionalModel, signal: SignalReader, tol: float = TOL, tile_positions: int = TILE_POSITIONS
 ) -> TiledCoder:
     lasso = ConvolutionalLasso(planar_atoms(model, signal.size), model.alpha, model.positive, tol)
-    return TiledCoder(lasso, signal, model.baseline, tile_positions, model.level)
+    return TiledCoder(lasso, signal, spanned(model.baseline, model.size), tile_positions, model.level)
 
 
 def tile_mapper(model: ConvolutionalModel, tiling: Tiling) -> TileMapper:
@@ -262,14 +268,13 @@ class EventFinder:
         cosines = self._cosines.reshape(len(atoms), *(2 * side - 1 for side in atoms.shape[2:]), len(atoms))
         found = find_events(tile.codes, atoms, cosines, alpha).within(tile.box)
         if self.min_amplitude is not None:
-            return found[np.abs(found.values) >= self.min_amplitude]
+            return found[np.abs(found.values) * coder.signal.unit >= self.min_amplitude]
         energies = np.square(atoms).reshape(len(atoms), -1).sum(axis=1)
         return found[np.abs(found.values) * energies[found.atoms] >= LEAST_AMPLITUDE * alpha]
 
     def as_events(self, coder: TiledCoder, found: Activations) -> Events:
-        return Events(
-            found.positions + peaks_of(coder.lasso.atoms)[found.atoms], found.positions, found.atoms, found.values
-        )
+        peaks = found.positions + peaks_of(coder.lasso.atoms)[found.atoms]
+        return Events(peaks, found.positions, found.atoms, found.values * coder.signal.unit)
 
 
 def convolutional_encode(

@@ -38,13 +38,18 @@ class SignalReader:
         """The number of positions that an atom has along each axis."""
         return tuple(length - side + 1 for length, side in zip(self.extent, self.size, strict=True))
 
+    @property
+    def unit(self) -> float:
+        """The stored value that is read as 1."""
+        return self.image.white if self.is_scaled else 1
+
     def held(self) -> Self:
         """Return it ready for many reads. A file that can only be decoded whole is decoded now."""
         hold = getattr(self.image.values, "held", None)
         return replace(self, image=replace(self.image, values=hold())) if callable(hold) else self
 
     def read(self, box: Box, baseline: Sequence[int] = ()) -> np.ndarray:
-        """Read a box. With a ``baseline``, which is a block's length for each axis of an atom, that is taken away."""
+        """Read a box. With a ``baseline``, which is a block's length for each axis that atoms span, it goes."""
         values, trend = self.read_with_baseline(box, baseline)
         return values if trend is None else values - trend
 
@@ -55,8 +60,8 @@ class SignalReader:
         """
         if not any(block):
             return self._plain(box), None
-        lengths = iter(side for side in block if side > 1)
-        sides = [min(next(lengths, 1), n) if side > 1 else 1 for side, n in zip(self.size, self.extent, strict=True)]
+        lengths = iter(block)
+        sides = [min(next(lengths), n) if side > 1 else 1 for side, n in zip(self.size, self.extent, strict=True)]
         starts = list(map(_blocks_around, box, sides, self.extent))
         outer = tuple(slice(int(at[0]), int(at[-1]) + side) for at, side in zip(starts, sides, strict=True))
         trend = values = self._plain(outer)
@@ -69,6 +74,11 @@ class SignalReader:
 
     def _plain(self, box: Box) -> np.ndarray:
         return np.moveaxis(self.image.read(box, self.channels, self.is_scaled, self.dtype), -1, 0)
+
+
+def spanned(lengths: Sequence[int], size: Sequence[int]) -> tuple[int, ...]:
+    """Keep the lengths of those of an atom's axes along which it is longer than 1."""
+    return tuple(length for length, side in zip(lengths, size, strict=False) if side > 1)
 
 
 def _blocks_around(part: slice, side: int, length: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy import fft
 
 from featcore._coding import norms_of, reciprocal
 from featcore._convolution.codes import Activations, offsets_in, overlapping_lines
-from featcore._convolution.signals import SignalReader
+from featcore._convolution.signals import SignalReader, spanned
 from featcore._convolution.solver import ConvolutionalLasso
 from featcore._convolution.tile_rows import Tiling
 from featcore._engine import Sample, merge_tree
@@ -32,7 +32,6 @@ class SignalScore:
     error: float
     penalty: float
     uses: np.ndarray  # for each atom, its non-zeros
-    n_unfinished: int
 
     @classmethod
     def of(
@@ -41,7 +40,6 @@ class SignalScore:
         residual: np.ndarray,
         codes: Activations,
         lasso: ConvolutionalLasso,
-        has_converged: bool,
     ) -> "SignalScore":
         energy, error = (float(np.square(each, dtype=np.float64).sum()) for each in (values, residual))
         penalty = lasso.alpha * float(np.abs(codes.values).sum(dtype=np.float64))
@@ -51,7 +49,6 @@ class SignalScore:
             error,
             penalty,
             np.bincount(codes.atoms, minlength=len(lasso.atoms)),
-            int(not has_converged),
         )
 
     def __add__(self, other: "SignalScore") -> "SignalScore":
@@ -92,9 +89,9 @@ class TileMapper:
 
     def solve(self, row: np.ndarray) -> SolvedTile:
         values, core = tile_values(self.tiling, row, self.baseline)
-        codes, residual, has_converged = self.lasso.solve(values)
+        codes, residual, _ = self.lasso.solve(values)
         own = codes.within(core)
-        score = SignalScore.of(values[:, *core], residual[:, *core], own, self.lasso, has_converged)
+        score = SignalScore.of(values[:, *core], residual[:, *core], own, self.lasso)
         return SolvedTile(values, residual, own, core, score)
 
     def score(self, rows: np.ndarray) -> SignalScore:
@@ -116,12 +113,12 @@ class TileMapper:
         return self.statistics(sample.without(rows, start, held=True))
 
     def _no_score(self) -> SignalScore:
-        return SignalScore(0, 0.0, 0.0, 0.0, np.zeros(len(self.lasso.atoms), np.int64), 0)
+        return SignalScore(0, 0.0, 0.0, 0.0, np.zeros(len(self.lasso.atoms), np.int64))
 
 
 def tile_values(tiling: Tiling, row: np.ndarray, baseline: tuple[int, ...]) -> tuple[np.ndarray, Box]:
     """Return a tile's values without their baseline, and where its core is."""
-    values, core = tiling.unpacked(row)
+    (values, core), baseline = tiling.unpacked(row), spanned(baseline, tiling.size)
     return SignalReader.of_array(values, tiling.size).read(
         whole(values.shape[1:]), baseline
     ) if baseline else values, core

@@ -83,11 +83,8 @@ class TiledCoder:
 
     def code(self, tile: tuple[int, ...]) -> CodedTile:
         inside = tuple(2 * at for at in tile)
-        if self.level:
-            values = self.signal.read(self.box_of(tile), self.baseline)
-            typical = float(np.median(np.abs(values.ravel()[::7]))) * math.sqrt(self.lasso.atoms[0].size)
-            if excess := excess_over(self.level, typical):
-                raise InputError(f"{self.signal.image.name} cannot be coded: {excess}", path=self.signal.image.name)
+        if self._excess:
+            raise InputError(f"{self.signal.image.name} cannot be coded: {self._excess}", path=self.signal.image.name)
         parts, converged = zip(self._solve(self.lasso, inside), *map(self._seam, self._bounding(inside)), strict=True)
         return CodedTile(self.box_of(tile), Activations.joined(parts).in_order(), all(converged))
 
@@ -100,6 +97,18 @@ class TiledCoder:
         )
         blank = np.zeros((self.signal.channels, *(part.stop - part.start for part in outer)), self.signal.dtype)
         return with_atoms_added(blank, self.lasso.atoms, near.moved(-corner_of(outer)))[:, *within(coded.box, outer)]
+
+    @cached_property
+    def _excess(self) -> str | None:
+        """Compare stretches all along the signal with the ``level``, so that an artefact does not count."""
+        if not self.level:
+            return None
+        lengths, typical = np.minimum(np.multiply(self.signal.size, 4), self.signal.extent), []
+        for share in np.linspace(0, 1, 7):
+            starts = (share * (self.signal.extent - lengths)).astype(int)
+            values = self.signal.read(tuple(map(slice, starts.tolist(), (starts + lengths).tolist())), self.baseline)
+            typical.append(np.median(np.abs(values)))
+        return excess_over(self.level, float(np.median(typical)) * math.sqrt(self.lasso.atoms[0].size))
 
     def _positions(self, cell: Cell) -> Box:
         found = []

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
-
-import numpy as np
 
 from featcore import _files
 from featcore._base import InputError
@@ -34,20 +33,23 @@ class ModelAndSignals:
                 "featcore init --method convolutional writes a run file for that"
             )
         keys = settings or trained.reading
-        patches = (keys and keys.patches) or Patches(size=list(model.size), color=model.n_channels > 1)
         may_lack_chunks = options.allow_missing_chunks or bool(keys and keys.allow_missing_chunks)
-        options, dtype = replace(options, allow_missing_chunks=may_lack_chunks), model.atoms.dtype
+        options, refusals = replace(options, allow_missing_chunks=may_lack_chunks), []
+        arrays = [options.array] if options.array or not (keys and keys.array) else [keys.array, None]
+        names = model.settings.get("patches", {}).get("channel_names") or ()
         found = find_source(list(entries), True, "a convolutional model codes recordings, images or arrays")
         with blaming_changes([state := found.state()]):
-            try:
-                named = replace(options, array=options.array or (keys and keys.array) or None)
-                source = SignalInput.open(found, ReadSettings(named, np.dtype(dtype)), patches)
-            except NoSuchArrayError:  # these files may call it otherwise than the run's did
-                source = SignalInput.open(found, ReadSettings(options, np.dtype(dtype)), patches)
-        names = model.settings.get("patches", {}).get("channel_names") or ()
-        given = cls(model, source.in_column_order(names, "the model's source"), state)
-        given._check(given.source)
-        return given
+            for array, patches in product(arrays, _layouts_to_try(model, keys)):
+                try:
+                    source = SignalInput.open(
+                        found, ReadSettings(replace(options, array=array), model.atoms.dtype), patches
+                    )
+                    given = cls(model, source.in_column_order(names, "the model's source"), state)
+                    given._check(given.source)
+                    return given
+                except InputError as error:
+                    refusals.append(error)
+            raise next((each for each in refusals if not isinstance(each, NoSuchArrayError)), refusals[0])
 
     def load(self, workers: Workers, scratch: str) -> tuple[Workers, Sequence[SignalReader], float | None]:
         """Check the workers, and return them, the signals and their sample rate. Slow files are copied first."""
@@ -62,3 +64,11 @@ class ModelAndSignals:
     def _check(self, source: SignalInput | Dataset) -> None:
         if source.patch_spec and (mismatch := patch_mismatch(self.model.as_patches(), source.patch_spec.described())):
             raise InputError(f"the model does not suit the source: {mismatch}")
+
+
+def _layouts_to_try(model: ConvolutionalModel, keys: Settings | None) -> list[Patches]:
+    """List the run's layout, and then those of arrays in memory: channels last, channels first, and a stack."""
+    size, color = list(model.size), model.n_channels > 1
+    usual = [Patches(size=size, color=color)]
+    usual.append(Patches(size=size, color=True, channel_axis=0) if color else Patches(size=[1, *size], color=False))
+    return [keys.patches, *usual] if keys and keys.patches else usual

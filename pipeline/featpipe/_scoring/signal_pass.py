@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -78,9 +78,13 @@ def coded_parts(model: ConvolutionalModel, parts: list[SignalPart]) -> Iterator[
 
 
 def code_signals(
-    context: StageContext, model: ConvolutionalModel, signals: Sequence[SignalReader], target: str
+    context: StageContext,
+    model: ConvolutionalModel,
+    signals: Sequence[SignalReader],
+    target: str,
+    is_its_source: bool = False,
 ) -> SignalTotals:
-    """Store the codes of all signals at ``target``.
+    """Store the codes of all signals at ``target``. Those that it was learned from need no check of their units.
 
     A piece has a fixed number of rows, and how many a tile gives is known only once it is coded. So tasks write
     stretches of any length, which are then packed.
@@ -92,8 +96,8 @@ def code_signals(
     amounts = [sum(part.n_values for part in parts) for parts in tasks]
     context.progress.begin(sum(amounts), "samples")
     calls = [partial(_store_stretch, scratch, number, parts, depth) for number, parts in enumerate(tasks)]
-    reading = partial(read_back, scratch, _ARRAYS)
-    stretches = list(run_resumable(context, f"codes-{model.id}-{n_tasks}", calls, amounts, reading, common=[model]))
+    reading, coding = partial(read_back, scratch, _ARRAYS), replace(model, level=None) if is_its_source else model
+    stretches = list(run_resumable(context, f"codes-{model.id}-{n_tasks}", calls, amounts, reading, common=[coding]))
     warn_of([None if all(each.has_converged for each in stretches) else UNFINISHED])
 
     edges, counts = np.cumsum([0, *(sum(n for _, n in each.counts) for each in stretches)]), [0] * len(signals)

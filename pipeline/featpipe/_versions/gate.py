@@ -38,8 +38,8 @@ class GateVerdict:
 
 def both_unseen(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     """Say which rows stayed out of two trainings, given what each one set aside."""
-    if "share" in first and "share" in second:
-        return {"share": min(first["share"], second["share"])}
+    if "share" in first and "share" in second and first.get("tiles") == second.get("tiles"):
+        return first | {"share": min(first["share"], second["share"])}
     return first if first == second else {}
 
 

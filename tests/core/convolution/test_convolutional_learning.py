@@ -84,6 +84,8 @@ def test_a_saved_model_gives_the_same_codes(small, tmp_path):
     assert_array_equal(model.encode(x).toarray(), fitted.transform(x).toarray())
     with pytest.raises(fc.InputError, match="check their units"):
         model.encode(1e4 * x)
+    x[6000:6100] *= 1e3  # an artefact is no change of units
+    assert model.encode(x, tol=0.1).nnz > 0
     with pytest.raises(fc.InputError, match="a model of rows or patches"):
         fc.export(model, tmp_path / "model.npz")
 
@@ -110,6 +112,7 @@ def test_an_alpha_off_scale_gets_a_value(small):
         ({}, np.arange(10.0), "an atom is"),
         ({}, [np.ones((99, 2)), np.ones((99, 3))], "axes or channels differ"),
         ({"baseline": 5}, np.arange(500.0), "shorter than an atom"),
+        ({"baseline": 100}, np.arange(5000.0), "the limit is 4 times"),
         ({"init": np.ones((3, 24))}, np.arange(500.0), r"init must have the shape \(2, 24\)"),
         ({"n_components": 2_000}, np.arange(500.0), "use fewer or smaller"),
     ],

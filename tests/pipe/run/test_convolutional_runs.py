@@ -199,3 +199,36 @@ def test_init_chooses_it_for_sharp_waveforms_and_events_finds_them(tmp_path, cli
 def test_refusals(keys, words, learn):
     with pytest.raises(fc.InputError, match=words):
         learn(**keys)
+
+
+def test_integers_come_back_in_their_own_units(learn, tmp_path, client):
+    x = np.round(1000 * recording()).astype(np.int16)
+    np.save(source := tmp_path / "x.npy", x.T)
+    learn(source=source, patches={"channel_axis": 0}, learner={"size": [24]}, codes=False)
+    model = fc.load(tmp_path / "out")
+    assert np.abs(model.decode(model.encode(x), like=x) - x).mean() < 30
+    featpipe.events(model, source, tmp_path / "e.csv", min_amplitude=800, client=client)
+    amplitudes = np.abs(pyarrow.csv.read_csv(tmp_path / "e.csv")["amplitude"])
+    assert amplitudes.min() >= 800
+    assert np.median(amplitudes) == pytest.approx(1_250, rel=0.15)
+
+
+@pytest.mark.slow
+def test_work_for_patches_is_not_taken_for_tiles(learn, tmp_path, client):
+    keys = {"patches": {"size": [24], "channel_axis": -1}, "validation": {"files": 0.5}}
+    failing = {"learner": {"n_components": 4, "max_epochs": 0.2}, "gate": {"max_error": 1e-9}}
+    with pytest.warns(fc.FeatcoreWarning, match="failed the gate"):
+        featpipe.run(featpipe.Settings(source=tmp_path / "data", output=tmp_path / "out", **keys | failing), client)
+    assert learn(**keys, learner={"size": [24]}, gate={})["gate"]["passed"]
+
+
+@pytest.mark.slow
+def test_the_gate_knows_when_its_tiles_have_changed(learn, tmp_path):
+    (folder := tmp_path / "trials").mkdir()
+    for draw in range(100):
+        np.save(folder / f"{draw}.npy", recording(draw, 500))
+    keys = {"source": folder, "learner": {"max_epochs": 1}, "gate": {"max_error_ratio": 9, "max_nonzeros_ratio": 9}}
+    learn(**keys)
+    for length, is_unseen in ((500, True), (501, False)):
+        np.save(folder / f"{length}.npy", recording(length, length))
+        assert learn(**keys)["gate"]["unseen"] == is_unseen

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import featcore
-from featcore._learners import training_arguments
+from featcore._learners import takes_signals, training_arguments
 from featpipe._cluster import packages
 from featpipe._config import Patches, ReadOptions, Settings, learner_of, read_settings, units_of, whitening_of
 from featpipe._run.planning.inputs import InputStates
@@ -29,7 +29,8 @@ class Digests:
         cutting = patches and (patches.model_dump(exclude=set(Patches.CONTRAST_KEYS)), settings.seed)
         # Only the contrast keys that are given count: stored patches take the others from their notes.
         contrast = patches and patches.model_dump(include=set(Patches.CONTRAST_KEYS), exclude_unset=True)
-        self._rows = fingerprints[0], _reading_keys(reading.options), settings.dtype, cutting, contrast
+        self._rows: tuple[Any, ...] = fingerprints[0], _reading_keys(reading.options), settings.dtype, cutting, contrast
+        self._rows += ("tiles",) * takes_signals(learner_of(settings))  # which the same keys would cut as patches
         validation = settings.validation and settings.validation.files
         self._split = fingerprints[1], validation, settings.rows.norm_ratio, settings.seed, settings.gate is not None
         self._gram_limit = [] if settings.gram_limit is None else [settings.gram_limit]

@@ -76,7 +76,7 @@ def code_whole_signals(
     _check_finite([scores.score.error, own.score.error, own.score.penalty, model.atoms.sum()], rows)
     totals = SignalTotals(own.score.uses, 0)
     if plan.settings.codes:
-        totals = code_signals(context, model, rows.signals, context.path(CODES))
+        totals = code_signals(context, model, rows.signals, context.path(CODES), is_its_source=True)
     reported = {**scores.scores(), "kept_out_of_training": scores is not own}
     moments = Moments(own.scores()["rows"], np.zeros(1), np.array([own.energy * own.scores()["rows"]]))
     return Coded(totals, held_out, reported, None if scores is own else own.scores(), moments)

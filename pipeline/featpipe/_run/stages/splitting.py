@@ -9,6 +9,7 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import InputError
+from featcore._convolution import TileRows
 from featcore._engine import MAX_HELD_OUT, Rows, Sample, block_rows, generator, sample_rows
 from featpipe._base import log
 from featpipe._cluster import DaskEngine, StageContext
@@ -20,6 +21,8 @@ from featpipe._scoring import usual_norms
 from featpipe._storage import FileCounts, create_rows, open_to_write
 
 _GATE_SHARE, _VALIDATION_SHARE = 0.05, 0.1
+
+_LEAST_TILES, _MOST_TILE_SHARE = 8, 0.3
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ def _set_aside(
     context: StageContext, split: Split, rows: Rows, rule: RowFilter, seed: int, who: str, most: float
 ) -> Split:
     """Choose rows by their values, so that they stay out of training when rows are added or moved."""
+    if isinstance(rows, TileRows):  # which are few
+        most = min(max(most, _LEAST_TILES / split.training.shape[0]), _MOST_TILE_SHARE)
     share = min(most, MAX_HELD_OUT / split.training.shape[0])
     context.progress.begin(rows.shape[0], "rows hashed")
     rules = [replace(rule, hashes=hashes) for hashes in ((math.nextafter(share, 1), 1.0), (0.0, share))]
@@ -100,7 +105,8 @@ def _set_aside(
     if not (aside.shape[0] and training.shape[0]):
         raise InputError(f"{who} sets {share:.0%} of the rows aside, and there are too few different ones for that")
     for_gate = _store_sample(context, aside, seed, context.path("gate.zarr"))
-    return replace(split, training=training, for_gate=for_gate, unseen={"share": share})
+    tiles = {"tiles": list(rows.tiling.shape)} if isinstance(rows, TileRows) else {}  # others would hash otherwise
+    return replace(split, training=training, for_gate=for_gate, unseen={"share": share, **tiles})
 
 
 def _hold_out_files(files: FileCounts, share: float, seed: int) -> tuple[np.ndarray, list[str]]:
