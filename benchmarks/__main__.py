@@ -12,6 +12,7 @@ from benchmarks.common import Folders, headlines
 
 PARTS = (
     "coders",
+    "structured",
     "learning",
     "pca",
     "pca_shapes",

@@ -6,7 +6,7 @@ from ._base import (
     MissingEntryError,
     StoreUnavailableError,
 )
-from ._coding import MP, OMP, Coder, Lasso, Lp, SoftThreshold, encode
+from ._coding import MP, OMP, Coder, GroupLasso, Lasso, Lp, SoftThreshold, encode
 from ._convolution import ConvolutionalDictionary, ConvolutionalModel, convolutional_encode
 from ._engine import Engine, Learner, Rows
 from ._images import PatchFeatures, assemble_patches, denoise, estimate_sigma, extract_patches, features, inpaint, maps
@@ -30,6 +30,7 @@ __all__ = [
     "Estimator",
     "FeatcoreWarning",
     "FormatVersionError",
+    "GroupLasso",
     "InputError",
     "Lasso",
     "Learner",

@@ -1,10 +1,12 @@
 from .advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
-from .atoms import checked_atoms, norms_of, reciprocal, writable_view
+from .atom_groups import AtomGroups
+from .atoms import checked_atoms, norms_of, reciprocal, typical_norm, writable_view
 from .batches import concatenate_codes, from_csr, residuals_of, subtract_sparse, take_rows, to_csr, zeros_beside
 from .coder import Coder, check_coder, check_coder_class, working_bytes
-from .encoding import TASK_ROWS, RowCoder, encode, encode_lazily, encode_rows, prepare_for
+from .encoding import TASK_ROWS, RowCoder, encode, encode_lazily, encode_row_groups, encode_rows, prepare_for
 from .gram_encoder import GramEncoder
 from .gram_limit import LEAST_LIMIT, gram_limit_for, limiting_gram
+from .group_lasso import GroupLasso
 from .lasso import Lasso
 from .lp import Lp
 from .mp import MP
@@ -14,6 +16,7 @@ from .omp import OMP
 from .prepared import PreparedCache, PreparedCoder
 from .registry import CODERS, coder_from_run_file, package_of_coder
 from .rounds_encoder import USUAL_ROUNDS
+from .row_groups import RowGroups, in_whole_groups
 from .screen import Screen, is_worth_screening
 from .threshold import SoftThreshold
 
@@ -25,8 +28,10 @@ __all__ = [
     "OMP",
     "TASK_ROWS",
     "USUAL_ROUNDS",
+    "AtomGroups",
     "Coder",
     "GramEncoder",
+    "GroupLasso",
     "Lasso",
     "Layer",
     "Lp",
@@ -34,6 +39,7 @@ __all__ = [
     "PreparedCache",
     "PreparedCoder",
     "RowCoder",
+    "RowGroups",
     "Screen",
     "SoftThreshold",
     "apply_layers",
@@ -46,9 +52,11 @@ __all__ = [
     "empty_message",
     "encode",
     "encode_lazily",
+    "encode_row_groups",
     "encode_rows",
     "from_csr",
     "gram_limit_for",
+    "in_whole_groups",
     "is_worth_screening",
     "largest_in_rows",
     "limiting_gram",
@@ -65,6 +73,7 @@ __all__ = [
     "subtract_sparse",
     "take_rows",
     "to_csr",
+    "typical_norm",
     "unfinished_message",
     "unit_atoms",
     "working_bytes",

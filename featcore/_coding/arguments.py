@@ -23,6 +23,14 @@ def comparable(value: Any) -> Any:
     return value
 
 
+def shown_value(value: Any) -> str:
+    """Return an argument as messages show it, without an array's values or the end of a long list."""
+    if isinstance(value, np.ndarray):
+        return f"<array of {value.shape}>"
+    text = repr(value)
+    return f"{text[:60]}…" if isinstance(value, list | tuple) and len(text) > 80 else text
+
+
 def to_stored(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     """Return an argument as JSON. An array goes into ``tensors``, under ``name``, and the JSON refers to it."""
     if isinstance(value := plain_value(value), _PLAIN):

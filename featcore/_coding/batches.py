@@ -56,6 +56,13 @@ def take_rows(batch: CodeBatch, rows: np.ndarray) -> CodeBatch:
     return CodeBatch(indptr, batch.indices[places], batch.data[places], batch.status[rows])
 
 
+def replace_rows(batch: CodeBatch, rows: np.ndarray, new: CodeBatch) -> CodeBatch:
+    """Return a batch that has new codes for these rows."""
+    order = np.arange(len(batch.status))
+    order[rows] = len(order) + np.arange(len(rows))
+    return take_rows(concatenate_codes([batch, new._replace(data=new.data.astype(batch.data.dtype))]), order)
+
+
 def residuals_of(rows: np.ndarray, codes: CodeBatch, atoms: np.ndarray) -> np.ndarray:
     """Return what the codes leave of the rows."""
     left = rows.copy() if _torch.is_on_device(rows) else np.array(rows, order="C")

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from featcore._base import InputError, construct
-from featcore._coding.arguments import comparable, from_stored, plain_value, to_stored
+from featcore._coding.arguments import comparable, from_stored, plain_value, shown_value, to_stored
+from featcore._coding.atom_groups import AtomGroups
 from featcore._coding.batches import times_matrix, to_csr
 from featcore._coding.memory import CoderBytes, gram_encoder_bytes
 from featcore._engine import Rows
@@ -73,7 +74,7 @@ class Coder(ABC):
     def __repr__(self) -> str:
         given, defaults = self._arguments(), {each.name: each.default for each in dataclasses.fields(self)}
         shown = [
-            f"{name}={f'<array of {value.shape}>' if isinstance(value, np.ndarray) else repr(value)}"
+            f"{name}={shown_value(value)}"
             for name, value in given.items()
             if comparable(value) != comparable(defaults[name])
         ]
@@ -84,7 +85,8 @@ class Coder(ABC):
 
     def _recorded_arguments(self) -> dict[str, Any]:
         given = self._arguments().items()
-        return {name: value for name, value in given if value is not None or name not in self._later_arguments}
+        is_unset = {name: (value is None or value is False) and name in self._later_arguments for name, value in given}
+        return {name: value for name, value in given if not is_unset[name]}
 
     def _identity(self) -> tuple[Any, ...]:
         return type(self), comparable(list(self._arguments().values()))
@@ -109,7 +111,42 @@ class Coder(ABC):
 
     def _check_atoms(self, atoms: np.ndarray) -> None:
         """Refuse atoms that this coder cannot be used with."""
-        return
+        self._check_count(len(atoms))
+
+    def _check_count(self, n_atoms: int) -> None:
+        if (own := self._n_atoms) not in (None, n_atoms):
+            raise InputError(f"{self} is for {own:,} atoms, and there are {n_atoms:,}")
+
+    @property
+    def _n_atoms(self) -> int | None:
+        """The number of atoms that its arguments are for, if they are for any one."""
+        return None
+
+    @property
+    def _is_structured(self) -> bool:
+        """Whether it has groups, weights or a constraint, so that no atom can be treated apart from the rest."""
+        return False
+
+    @property
+    def _sums_to_one(self) -> bool:
+        """Whether a row's coefficients do, so that the atoms are in the rows' units."""
+        return False
+
+    def _atom_groups(self, n_atoms: int) -> AtomGroups | None:
+        """Return the groups in which it uses so many atoms, if it has any."""
+        return None
+
+    def _check_row_groups(self) -> None:
+        """Refuse to code groups of rows, unless it has a `_joint_encoder`."""
+        raise InputError(f"row_groups needs the coder OMP or Lasso, not {self}")
+
+    def _joint_encoder(self, atoms: np.ndarray) -> Any:
+        """Return the `JointEncoder` for groups of rows that share their atoms."""
+        raise NotImplementedError
+
+    def _joint_cost(self, codes: CodeBatch, starts: np.ndarray, n_atoms: int) -> float:
+        """Sum the penalty over groups of rows."""
+        return self._total_cost(codes, n_atoms)
 
     def _with_defaults(self, n_features: int) -> Self:
         """Return this coder with the defaults that follow from the rows' width filled in."""

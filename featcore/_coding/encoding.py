@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from featcore._base import InputError, warn_of
+from featcore._base import InputError, serial_blas, thread_count, threaded_map, warn_of
 from featcore._coding.advice import empty_message, nearly_empty, slow_message, spread_sample, unfinished_message
 from featcore._coding.atoms import typical_norm
-from featcore._coding.batches import collect_codes, to_csr
+from featcore._coding.batches import collect_codes, take_rows, to_csr
 from featcore._coding.coder import Coder, check_coder
 from featcore._coding.gram_limit import LEAST_LIMIT, gram_fits, limiting_gram
 from featcore._coding.prepared import PreparedCoder
+from featcore._coding.row_groups import RowGroups, in_whole_groups
 from featcore._engine import CheckedRows, ChunkMap, GivenRows, Rows, as_matrix, checked, refuse_masked, rows_of
 from featcore._kernels import CUT_SHORT, CodeBatch
 from featcore._torch import NATIVE, batch_rows, wanted_device
@@ -34,6 +35,7 @@ def encode(
     n_jobs: int | None = None,
     lazy: bool = False,
     device: str = "cpu",
+    row_groups: ArrayLike | None = None,
 ) -> Any:
     """Find a sparse code for each row, so that ``X ≈ codes @ atoms``.
 
@@ -45,7 +47,7 @@ def encode(
     atoms : (n_components, n_features)
         They need not have unit norm, nor be independent.
     coder
-        `OMP`, `Lasso`, `MP`, `Lp`, `SoftThreshold`, or any other `Coder`.
+        `OMP`, `Lasso`, `GroupLasso`, `MP`, `Lp`, `SoftThreshold`, or any other `Coder`.
     mask : (n_samples, n_features) or (n_features,)
         True where a value was observed. A row is coded as if its other columns did not exist.
     n_jobs
@@ -54,7 +56,12 @@ def encode(
         Return a Dask array, with a ``csr_array`` for each chunk of rows, and compute nothing yet.
     device
         ``"cpu"`` is the native kernels. ``"cuda"``, ``"cuda:1"`` and ``"mps"`` need PyTorch, and ``"torch:cpu"`` runs
-        their code on the CPU. Another package's coder stays where it is.
+        their code on the CPU. Another package's coder stays where it is, and so do groups, weights and ``sum_to_one``.
+    row_groups : (n_samples,)
+        A label for each row. The m rows of one label share their atoms. With `OMP` this is simultaneous OMP, where
+        ``tol`` and ``penalty`` go by the mean over those rows. With `Lasso` it is the multi-task lasso, whose penalty
+        is ``alpha·√m`` times the norm of each atom's m coefficients. Unless each label's rows are together, all of
+        ``X`` is read into memory.
 
     Returns
     -------
@@ -73,6 +80,8 @@ def encode(
     is_brief = not lazy and 2 * rows.shape[0] * prepared.usual_nonzeros < len(dictionary) and rows.shape[0] < 1_024
     limit = LEAST_LIMIT if is_brief and gram_fits(len(dictionary), rows.dtype) else None
     with rows.working_on(device, lazy), limiting_gram(limit):
+        if row_groups is not None:
+            return encode_row_groups(rows, _unchanged, prepared, row_groups, n_jobs, lazy)
         if lazy:
             return encode_lazily(rows, _unchanged, prepared)
         return encode_rows(rows, _unchanged, prepared, n_jobs)
@@ -90,6 +99,30 @@ def encode_rows(raw: GivenRows, view: View, prepared: PreparedCoder, n_jobs: int
     warn_of([slow_message(prepared.coder, len(prepared.atoms), rows := view(raw))])
     coder = RowCoder(view, prepared, raw.has_missing)
     found = collect_codes(raw.map(coder.code, _task_rows(raw.shape[1]), n_jobs), rows.shape[0])
+    return _with_warnings(found, prepared, rows)
+
+
+def encode_row_groups(
+    raw: GivenRows, view: View, prepared: PreparedCoder, labels: Any, n_jobs: int | None, lazy: bool
+) -> sparse.csr_array:
+    """Code rows in this process, so that those of one label share their atoms."""
+    prepared.coder._check_row_groups()
+    if lazy:
+        raise InputError("row_groups cannot be used with lazy=True, since a group may span several chunks")
+    groups, rows = RowGroups.of(labels, raw.shape[0]), view(raw)
+    with serial_blas():
+        ordered = rows if groups.order is None else CheckedRows(rows.read(0, rows.shape[0])[groups.order])
+
+    def code(part: tuple[slice, np.ndarray]) -> CodeBatch:
+        with serial_blas():
+            return prepared.code(ordered.read(part[0].start, part[0].stop), rows.has_missing, part[1])
+
+    parts = in_whole_groups(groups.starts, TASK_ROWS)
+    found = collect_codes(threaded_map(code, parts, thread_count(n_jobs, len(parts))), rows.shape[0])
+    return _with_warnings(found if groups.order is None else take_rows(found, np.argsort(groups.order)), prepared, rows)
+
+
+def _with_warnings(found: CodeBatch, prepared: PreparedCoder, rows: Rows) -> sparse.csr_array:
     messages = [unfinished_message(prepared.coder, int((found.status == CUT_SHORT).sum()))]
     if nearly_empty(np.count_nonzero(np.diff(found.indptr)), rows.shape[0]):
         messages.append(empty_message(prepared, spread_sample(rows), rows.has_missing))

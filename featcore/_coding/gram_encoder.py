@@ -30,10 +30,10 @@ class GramEncoder(KernelEncoder):
         n_atoms = len(self.atoms)
         return min(TILE_ROWS if n_atoms <= 256 else TILE_ROWS // 4, max(32, 2**23 // n_atoms))
 
-    def _precise(self) -> KernelEncoder:
+    def _precise(self) -> "GramEncoder":
         return self._once(self._lean_twin) if len(self.atoms) ** 2 * 8 >= LEAST_LIMIT // 2 else self
 
-    def _lean_twin(self) -> KernelEncoder:
+    def _lean_twin(self) -> "GramEncoder":
         return GramEncoder(self.atoms, self._solver, lean=True)
 
     def _has_gram(self, dtype: np.dtype) -> bool:
@@ -62,7 +62,7 @@ class GramEncoder(KernelEncoder):
         if has_missing:
             observed = ~np.isnan(rows)
             rows = np.where(observed, rows, 0)
-        correlations = _correlate(rows, unit)
+        correlations = correlate(rows, unit)
         if has_missing and solver._uses_gram:
             stretch = stretch_to_unit(unit, observed)
             correlations *= stretch
@@ -75,7 +75,7 @@ class GramEncoder(KernelEncoder):
         return trim_codes(solver._solve(problems, rows.shape[1]))
 
 
-def _correlate(rows: np.ndarray, unit: np.ndarray) -> np.ndarray:
+def correlate(rows: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Compute ``rows @ unit.T``. BLAS goes over its output twice, so few atoms get pieces that stay in cache."""
     out, whole = aligned((len(rows), len(unit)), rows.dtype), len(rows) - len(rows) % _PIECE_ROWS
     if whole == 0 or len(unit) > _PIECE_ROWS:

@@ -34,8 +34,9 @@ class KernelCoder(Coder, KernelSolver):
     """Codes with a Numba kernel, through a `GramEncoder`; or on a device, with a search in PyTorch."""
 
     def prepare(self, atoms: np.ndarray) -> EncodeFunction:
-        device = _torch.current_device()
-        atoms = atoms if device and _torch.is_on_device(atoms) else checked_atoms(atoms)
+        device = None if self._is_structured else _torch.current_device()  # those have no search in PyTorch
+        atoms = atoms if device and _torch.is_on_device(atoms) else checked_atoms(_torch.to_host(atoms))
+        self._check_count(len(atoms))
         if self._open_arguments:  # which `encode` settles from the rows of each call
             return lambda rows, mask=None: encode(rows, atoms, self, mask=mask, n_jobs=1)
         settled = self._with_defaults(atoms.shape[1])
@@ -50,7 +51,7 @@ class KernelCoder(Coder, KernelSolver):
     def _to_torch(self, atoms: np.ndarray) -> Any:
         if type(self).prepare is not KernelCoder.prepare:  # a subclass codes in a way of its own
             return None
-        return _torch.SearchingCoder(atoms, self._search(*atoms.shape))
+        return None if self._is_structured else _torch.SearchingCoder(atoms, self._search(*atoms.shape))
 
     def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         """Return its counterpart in PyTorch."""
@@ -61,22 +62,22 @@ class KernelCoder(Coder, KernelSolver):
         codes.eliminate_zeros()
         n_rows = codes.shape[0]
         owners = np.repeat(np.arange(n_rows), np.diff(codes.indptr))
-        return self._penalty(codes.data, lambda values: np.bincount(owners, values, n_rows))
+        return self._penalty(codes.data, codes.indices, lambda values: np.bincount(owners, values, n_rows))
 
     def _total_cost(self, codes: CodeBatch, n_atoms: int) -> float:
         if type(self).cost is not KernelCoder.cost:  # a subclass has a penalty of its own
             return super()._total_cost(codes, n_atoms)
-        return float(self._penalty(codes.data, partial(np.sum, dtype=np.float64)))
+        return float(self._penalty(codes.data, codes.indices, partial(np.sum, dtype=np.float64)))
 
     @abstractmethod
-    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
-        """Return what these non-zero coefficients add to the objective, added up by ``total``."""
+    def _penalty(self, coefficients: np.ndarray, atoms: np.ndarray, total: Total) -> Any:
+        """Return what non-zero coefficients of these atoms add to the objective, added up by ``total``."""
 
     def _max_nonzeros(self, n_atoms: int, n_features: int) -> int:
         return min(n_atoms, n_features, 32) if self._uses_gram else n_atoms
 
     def _working_bytes(self, n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
-        is_lean = not self._uses_gram or _torch.wanted_device() != _torch.NATIVE
+        is_lean = not self._uses_gram or (_torch.wanted_device() != _torch.NATIVE and not self._is_structured)
         return gram_encoder_bytes(n_atoms, rows, n_rows, is_lean)
 
     def _advice_when_empty(self, sample: np.ndarray, atoms: np.ndarray) -> str:
@@ -106,7 +107,7 @@ class GreedyCoder(KernelCoder):
         count = 2**62 if self.n_nonzero is None else min(int(self.n_nonzero), 2**62)
         return StoppingRule(count, -math.inf if self.tol is None else float(self.tol), 0.0)
 
-    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
+    def _penalty(self, coefficients: np.ndarray, atoms: np.ndarray, total: Total) -> Any:
         # Under tol the error is fixed by design, and better atoms show as shorter codes.
         return float(self.tol or 0) / 2 * total(np.ones(len(coefficients)))
 
@@ -161,9 +162,12 @@ class PenalisedCoder(KernelCoder):
     def _choose_arguments(self, sample: np.ndarray, atom_norm: float) -> dict[str, float]:
         if self.alpha is not None:
             return {"alpha": float(self.alpha)}
-        # A unit atom's correlation with an unrelated row is about ‖x‖/√n_features: ask for a little more.
-        threshold = typical_norm(sample) * min(1.2 / math.sqrt(sample.shape[1]), 0.25)
+        threshold = typical_norm(sample) * self._default_threshold(sample.shape[1])
         return {"alpha": float(f"{self._alpha_for(threshold, atom_norm):.6g}")}
+
+    def _default_threshold(self, n_features: int) -> float:
+        """Return a little more than a unit atom's correlation with an unrelated unit row, ``1/√n_features``."""
+        return min(1.2 / math.sqrt(n_features), 0.25)
 
     def _suggest_setting(self, sample: np.ndarray, strongest: float, atom_norm: float) -> str:
         return (

@@ -8,7 +8,7 @@ import numpy as np
 
 from featcore._base import ProcessLocks, serial_blas
 from featcore._coding.atoms import norms_of, reciprocal, writable_view
-from featcore._coding.batches import concatenate_codes, take_rows
+from featcore._coding.batches import concatenate_codes, replace_rows
 from featcore._coding.prepared import Encoder
 from featcore._kernels import DOUBTFUL, CodeBatch, aligned, padded
 
@@ -34,9 +34,7 @@ class KernelEncoder(Encoder):
             if rows.dtype != np.float32 or len(doubtful) == 0:
                 return found
             again = self._precise()._code_tiles(rows[doubtful].astype(np.float64), has_missing, resolution)
-        order = np.arange(len(rows))
-        order[doubtful] = len(rows) + np.arange(len(doubtful))
-        return take_rows(concatenate_codes([found, again._replace(data=again.data.astype(rows.dtype))]), order)
+        return replace_rows(found, doubtful, again)
 
     def _code_tiles(self, rows: np.ndarray, has_missing: bool, resolution: float) -> CodeBatch:
         height = self._tile_rows(rows.dtype, has_missing)

@@ -62,7 +62,7 @@ class Lp(PenalisedCoder):
         """Return the lasso that reweighting starts from. That can only drop atoms, so this one takes a few too many."""
         return _Proposal(alpha=0.7 * self._threshold(self._alpha()), power=float(self.p / (2 - self.p)))
 
-    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
+    def _penalty(self, coefficients: np.ndarray, atoms: np.ndarray, total: Total) -> Any:
         return self._alpha() * total(np.abs(coefficients.astype(np.float64)) ** self.p)
 
     def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":

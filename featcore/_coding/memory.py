@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from featcore._coding.gram_limit import LEAST_LIMIT, gram_bytes, gram_fits
 from featcore._coding.screen import is_worth_screening
 from featcore._engine import Rows
@@ -25,6 +27,14 @@ def gram_encoder_bytes(n_atoms: int, rows: Rows, n_rows: int, lean: bool = False
     has_gram = gram <= LEAST_LIMIT if lean else gram_fits(n_atoms, rows.dtype)
     tile = 2 * min(height * n_atoms, 2**23) * size + rows.has_missing * 2 * height * width * size
     return CoderBytes(n_atoms * width * size + gram * has_gram, tile)
+
+
+def float64_bytes(n_atoms: int, rows: Rows, n_rows: int) -> CoderBytes:
+    """Estimate an encoder that works in float64 whatever the rows' type, on copies of the atoms and of the rows."""
+    width, wide = rows.shape[1], np.dtype(np.float64)
+    gram = gram_bytes(n_atoms, wide) * gram_fits(n_atoms, wide)
+    height = min(n_rows, TILE_ROWS)
+    return CoderBytes(3 * 8 * n_atoms * width + gram, 8 * (2 * min(height * n_atoms, 2**23) + 3 * height * width))
 
 
 def rounds_bytes(n_atoms: int, rows: Rows) -> CoderBytes:

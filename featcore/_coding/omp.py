@@ -9,8 +9,9 @@ from featcore import _torch
 from featcore._base import InputError, check_choice, check_count, check_flag, check_number
 from featcore._coding.kernel_coder import GreedyCoder, Total
 from featcore._coding.memory import CoderBytes, rounds_bytes
-from featcore._coding.prepared import Encoder
+from featcore._coding.prepared import Encoder, JointEncoder
 from featcore._coding.rounds_encoder import USUAL_ROUNDS, RoundsEncoder, plan_rounds
+from featcore._coding.simultaneous_encoder import SimultaneousEncoder
 from featcore._coding.solver import empty_active_set, empty_batch
 from featcore._coding.working_set import WorkingSets, pursue
 from featcore._engine import Rows
@@ -79,6 +80,13 @@ class OMP(GreedyCoder):
             return super()._native_encoder(atoms)
         return RoundsEncoder(atoms, self._stop(), int(self.rounds), bool(self.positive))
 
+    def _check_row_groups(self) -> None:
+        if self.positive or self.rounds:
+            raise InputError("with row_groups, OMP takes neither positive nor rounds; Lasso takes positive")
+
+    def _joint_encoder(self, atoms: np.ndarray) -> JointEncoder:
+        return SimultaneousEncoder(atoms, self, self._stop(), self.selection == "residual")
+
     def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         stop, budget = self._stop(), self._budget(n_atoms, n_features)
         stop = stop._replace(n_nonzero=min(stop.n_nonzero, n_features))
@@ -105,8 +113,10 @@ class OMP(GreedyCoder):
     def _is_nonnegative(self) -> bool:
         return bool(self.positive)
 
-    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
-        return super()._penalty(coefficients, total) + float(self.penalty or 0) * total(np.ones(len(coefficients)))
+    def _penalty(self, coefficients: np.ndarray, atoms: np.ndarray, total: Total) -> Any:
+        return super()._penalty(coefficients, atoms, total) + float(self.penalty or 0) * total(
+            np.ones(len(coefficients))
+        )
 
     def _suggest_setting(self, sample: np.ndarray, strongest: float, atom_norm: float) -> str:
         gain = strongest**2 / 2

@@ -13,7 +13,7 @@ from featcore._coding.batches import from_csr, to_csr
 from featcore._coding.coder import Coder, EncodeFunction
 from featcore._engine import ArrayRows
 from featcore._kernels import CodeBatch
-from featcore._torch import is_on_device, wanted_device
+from featcore._torch import is_on_device, to_host, wanted_device
 
 
 class Encoder(ABC):
@@ -34,6 +34,17 @@ class Encoder(ABC):
     @abstractmethod
     def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
         """Code rows that have been checked. With ``has_missing``, a NaN is a missing value."""
+
+
+class JointEncoder(Encoder):
+    """Can also code groups of rows that share their atoms."""
+
+    def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        return self.code_groups(rows, np.arange(len(rows) + 1), has_missing)
+
+    @abstractmethod
+    def code_groups(self, rows: np.ndarray, starts: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        """Code rows that are sorted by group. ``starts`` says where each group begins, and the last ends."""
 
 
 class _CheckedEncoder(Encoder):
@@ -78,15 +89,23 @@ class PreparedCoder:
     def __init__(self, atoms: np.ndarray, coder: Coder) -> None:
         self.atoms, self.coder = atoms if is_on_device(atoms) else writable_view(atoms), coder
         self._encoder: Encoder | None = None
+        self._joint: JointEncoder | None = None
         self._locks = ProcessLocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PreparedCoder, (self.atoms, self.coder)
 
-    def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
-        """Code rows that have been checked. With ``has_missing``, a NaN is a missing value."""
+    def code(self, rows: np.ndarray, has_missing: bool = False, starts: np.ndarray | None = None) -> CodeBatch:
+        """Code rows that have been checked. With ``has_missing``, a NaN is a missing value.
+
+        With ``starts``, the rows from each to the next share their atoms.
+        """
         with serial_blas():
-            return self.encoder().code(rows, has_missing)
+            if starts is None:
+                return self.encoder().code(rows, has_missing)
+            with self._locks.mine():
+                joint = self._joint = self._joint or self.coder._joint_encoder(to_host(self.atoms))
+            return joint.code_groups(rows, starts, has_missing)
 
     def encoder(self) -> Encoder:
         """Return what the coder has prepared."""
@@ -101,8 +120,10 @@ class PreparedCoder:
                 self._encoder = cast(Encoder, made) if is_trusted else _CheckedEncoder(self.atoms, self.coder, made)
             return self._encoder
 
-    def total_cost(self, codes: CodeBatch) -> float:
-        """Sum the coder's penalty over a batch."""
+    def total_cost(self, codes: CodeBatch, starts: np.ndarray | None = None) -> float:
+        """Sum the coder's penalty over a batch, whose rows may have been coded in groups."""
+        if starts is not None:
+            return self.coder._joint_cost(codes, starts, len(self.atoms))
         return self.coder._total_cost(codes, len(self.atoms))
 
     def objective(self, rows: np.ndarray, codes: sparse.csr_array) -> float:

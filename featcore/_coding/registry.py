@@ -17,6 +17,7 @@ CODERS: Registry[type[Coder]] = Registry(
         "mp": "featcore._coding.mp:MP",
         "omp": "featcore._coding.omp:OMP",
         "lasso": "featcore._coding.lasso:Lasso",
+        "group_lasso": "featcore._coding.group_lasso:GroupLasso",
         "lp": "featcore._coding.lp:Lp",
         "soft_threshold": "featcore._coding.threshold:SoftThreshold",
         "network": "featcore._coding.network:Network",

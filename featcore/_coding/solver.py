@@ -1,6 +1,5 @@
 """What the encoders need of a coder that has a Numba kernel, and the working memory that such kernels take."""
 
-from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
@@ -8,14 +7,18 @@ import numpy as np
 from featcore._kernels import ActiveSet, CodeBatch, CodingProblems, aligned, padded, shortlist
 
 
-class KernelSolver(ABC):
+class KernelSolver:
     """Solves coding problems from correlations and Gram rows."""
 
     _uses_gram: ClassVar[bool] = True
 
-    @abstractmethod
     def _solve(self, problems: CodingProblems, n_features: int) -> CodeBatch:
-        """Run the kernel."""
+        """Run the kernel. A coder with an encoder of its own has none."""
+        raise NotImplementedError
+
+    def _solve_among(self, candidates: np.ndarray, problems: CodingProblems, n_features: int) -> CodeBatch:
+        """Run the kernel on problems that have only each row's candidate atoms, (n_rows, count)."""
+        return self._solve(problems, n_features)
 
     def _solve_without_gram(
         self, rows: np.ndarray, atoms: np.ndarray, unit: np.ndarray, resolution: float

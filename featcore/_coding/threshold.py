@@ -28,7 +28,7 @@ class SoftThreshold(PenalisedCoder):
 
     _uses_gram: ClassVar[bool] = False
 
-    def _penalty(self, coefficients: np.ndarray, total: Total) -> Any:
+    def _penalty(self, coefficients: np.ndarray, atoms: np.ndarray, total: Total) -> Any:
         return self._alpha() * total(np.abs(coefficients))
 
     def _device_encoder(self, atoms: np.ndarray) -> Encoder:

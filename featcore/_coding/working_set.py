@@ -88,7 +88,7 @@ class WorkingSets:
                 budget,
                 no_missing_values(gram.dtype),
             )
-            found.append(trim_codes(coder._solve(problems, n_features)))
+            found.append(trim_codes(coder._solve_among(listed, problems, n_features)))
         codes = concatenate_codes(found)
         self.residuals = np.empty_like(self.rows)
         subtract_codes(self.atoms, self.candidates, codes, self.rows, self.observed, self.residuals)

@@ -1,4 +1,16 @@
-from . import active_set, convolution, greedy, refitting, rounded_gram, rounds, screening, shortlist, top_k_layer
+from . import (
+    active_set,
+    convolution,
+    greedy,
+    group_lasso,
+    refitting,
+    rounded_gram,
+    rounds,
+    screening,
+    shortlist,
+    simultaneous,
+    top_k_layer,
+)
 from .active_set import ActiveSet
 from .byte_product import GROUP_ROWS, PANEL_ATOMS
 from .candidates import gather_candidates, nominate, subtract_codes
@@ -52,6 +64,7 @@ __all__ = [
     "gather_candidates",
     "gather_patches",
     "greedy",
+    "group_lasso",
     "largest_coefficients",
     "least_distance",
     "nominate",
@@ -65,6 +78,7 @@ __all__ = [
     "scatter_patches",
     "screening",
     "shortlist",
+    "simultaneous",
     "soft_threshold",
     "some_products",
     "staggered",

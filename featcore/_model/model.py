@@ -24,6 +24,7 @@ from featcore._coding import (
     check_coder_class,
     checked_atoms,
     encode_lazily,
+    encode_row_groups,
     encode_rows,
     prepare_for,
 )
@@ -142,6 +143,7 @@ class Model:
         n_jobs: int | None = None,
         lazy: bool = False,
         device: str = "cpu",
+        row_groups: ArrayLike | None = None,
     ) -> Any:
         """Preprocess raw rows, (n_samples, n_features), and code them, as a ``csr_array``. See `featcore.encode`.
 
@@ -152,9 +154,14 @@ class Model:
         refuse_masked(X, "X", takes_missing(self))
         raw = rows_by_name(X, mask, self.columns)
         with raw.working_on(device, lazy):
-            if lazy:
+            if row_groups is not None:
+                codes = encode_row_groups(
+                    raw, self.preprocessing.view, reused_coder(self, raw), row_groups, n_jobs, lazy
+                )
+            elif lazy:
                 return encode_lazily(raw, self.preprocessing.view, prepared_coder(self, raw))
-            codes = encode_rows(raw, self.preprocessing.view, reused_coder(self, raw), n_jobs)
+            else:
+                codes = encode_rows(raw, self.preprocessing.view, reused_coder(self, raw), n_jobs)
         if norms := self.norm_range:
             count = sum(raw.map(partial(count_outliers, norms), TASK_ROWS, n_jobs))
             warn_of([outlier_message(norms, count, raw.shape[0])])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,12 +28,15 @@ from featcore._learners.dictionary.gradient_statistics import MAX_QUADRATIC_ATOM
 from featcore._learners.dictionary.initial_atoms import dct
 from featcore._learners.dictionary.learner import DictionaryLearner
 from featcore._learners.dictionary.restarts import Restarts, best_start, disagreement_message
+from featcore._learners.dictionary.row_group_learner import RowGroupLearner
 from featcore._learners.dictionary.rules import DictionaryState, UpdateRules
 from featcore._learners.dictionary.schedule import Schedule
 from featcore._model import Model, load
 from featcore._torch import to_host, using_device
 
 MAX_ATOMS = 2**18
+
+_NAMED_STARTS = ("rows", "extremes", "dct")
 
 _COPIES = 8
 """Of a wide dictionary's atoms in float64: in states, statistics, messages and checkpoints."""
@@ -48,7 +51,8 @@ class DictionaryLearning(CodingEstimator):
     Parameters
     ----------
     n_components
-        The number of atoms. By default, as many as ``init`` has, or else as many as there are features.
+        The number of atoms. By default, as many as ``init`` has, or as the coder's groups or weights are for, or else
+        as many as there are features.
     coder
         Any `Coder`; `Lasso` by default, with an ``alpha`` chosen from the rows. ``set_params(coder__alpha=...)`` works.
     update
@@ -58,11 +62,12 @@ class DictionaryLearning(CodingEstimator):
     ridge
         For the ridge update. It weighs against the whole dataset.
     max_norm
-        For the constrained update: one bound, or one for each atom.
+        For the constrained update: one bound, or one for each atom. Under ``sum_to_one`` atoms have no bound.
     positive_atoms
         For the constrained update: keep every entry of the atoms at or above zero.
     init
-        ``"rows"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
+        ``"rows"``, ``"extremes"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
+        ``"extremes"`` starts from the most extreme rows, which in a mixture are its pure materials.
     n_init
         Learn so many times, each from other rows, and keep the atoms with the lowest held-out objective. It warns if
         the starts found different atoms. A stream, and a warm start, go on from one dictionary.
@@ -102,6 +107,7 @@ class DictionaryLearning(CodingEstimator):
 
     n_init: int = 1
     _has_device = True
+    _row_groups: ArrayLike | None = None  # only while `fit` runs
     _later_arguments: ClassVar = {"n_init": 1}
 
     def __init__(
@@ -145,9 +151,28 @@ class DictionaryLearning(CodingEstimator):
         self.verbose = verbose
         self.device = device
 
-    def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
-        """Learn from ``X``, (n_samples, n_features). ``mask`` is True where a value was observed."""
-        return self._fit_rows(self._rows(X, reset=True, mask=mask))
+    def fit(
+        self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None, row_groups: ArrayLike | None = None
+    ) -> Self:
+        """Learn from ``X``, (n_samples, n_features). ``mask`` is True where a value was observed.
+
+        With ``row_groups``, the rows of one label share their atoms, as in `encode`. All rows are read into memory.
+        """
+        self._row_groups = row_groups
+        try:
+            return self._fit_rows(self._rows(X, reset=True, mask=mask))
+        finally:
+            del self._row_groups
+
+    def transform(
+        self, X: ArrayLike, *, mask: ArrayLike | None = None, lazy: bool = False, row_groups: ArrayLike | None = None
+    ) -> Any:
+        """Return the rows' codes, (n_samples, n_components). ``lazy`` and ``row_groups`` are as in `encode`."""
+        if row_groups is None:
+            return super().transform(X, mask=mask, lazy=lazy)
+        model, rows = self.to_model(), cast(Any, self._rows(X, reset=False, mask=mask))
+        codes = model.encode(rows, n_jobs=self.n_jobs, lazy=lazy, device=self._device, row_groups=row_groups)
+        return codes if self.sparse_output else codes.toarray()
 
     def partial_fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
         """Learn from the next rows of a stream, once each, going on from `fit` or from earlier calls."""
@@ -169,8 +194,10 @@ class DictionaryLearning(CodingEstimator):
         self.set_fitted(learner, state, rows)
         return self
 
-    def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Any:
-        return self.fit(X, mask=mask).transform(X, mask=mask)
+    def fit_transform(
+        self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None, row_groups: ArrayLike | None = None
+    ) -> Any:
+        return self.fit(X, mask=mask, row_groups=row_groups).transform(X, mask=mask, row_groups=row_groups)
 
     def _takes_mask(self, fitting: bool) -> bool:
         return True
@@ -182,13 +209,19 @@ class DictionaryLearning(CodingEstimator):
 
     def make_learner(self, rows: Rows) -> DictionaryLearner | Restarts:
         learner = self._one_start(rows)
+        if self._row_groups is not None:
+            learner.rules.coder._check_row_groups()
+            if self.update == "ksvd":
+                raise InputError("update='ksvd' refits each row's coefficients apart, so it takes no row_groups")
+            learner = RowGroupLearner.of(learner, rows, self._row_groups, thread_count(self.n_jobs))
         return learner if self.n_init == 1 else Restarts(learner, int(self.n_init))
 
     def _one_start(self, rows: Rows, seed: int | None = None) -> DictionaryLearner:
         if rows.shape[0] == 0:
             raise InputError("there is nothing to learn from: there are no rows")
-        given = self._given_atoms(rows.shape[1])
-        n_atoms = int(self.n_components or (rows.shape[1] if given is None else len(given)))
+        given, coder = self._given_atoms(rows.shape[1]), self._given_coder()
+        n_atoms = int(self.n_components or ((coder._n_atoms or rows.shape[1]) if given is None else len(given)))
+        coder._check_count(n_atoms)
         self._check_size(n_atoms)
         if n_atoms > MAX_SQUARE:
             copies = _COPIES + 2 * (self.n_init - 1)
@@ -198,7 +231,7 @@ class DictionaryLearning(CodingEstimator):
         if isinstance(self.init, str) and self.init == "dct":
             given = dct(n_atoms, rows.shape[1])
         rules = UpdateRules(
-            coder=self._given_coder(),
+            coder=coder,
             update=self.update,
             ridge=float(self.ridge),
             bounds=self._bounds(n_atoms),
@@ -209,6 +242,7 @@ class DictionaryLearning(CodingEstimator):
             dtype=rows.dtype,
             has_missing=rows.has_missing,
             diagonal=self._is_diagonal(n_atoms),
+            from_extremes=isinstance(self.init, str) and self.init == "extremes",
         )
         whole = self.update == "ksvd"
         batch_size = "full" if whole else self.batch_size if isinstance(self.batch_size, str) else int(self.batch_size)
@@ -258,6 +292,16 @@ class DictionaryLearning(CodingEstimator):
         if self.update == "ksvd" and not isinstance(self.batch_size, str):
             raise InputError("update='ksvd' refits from all rows at once, so it takes no batch_size")
         self._check_size(self.n_components or 0)
+        if isinstance(self.coder, Coder):
+            self._check_structure(self.coder)
+
+    def _check_structure(self, coder: Coder) -> None:
+        if self.n_components:
+            coder._check_count(self.n_components)
+        if coder._is_structured and self.update == "ksvd":
+            raise InputError(f"update='ksvd' refits one atom at a time, which {coder} does not allow")
+        if coder._sums_to_one and not np.array_equal(self.max_norm, 1):
+            raise InputError("with sum_to_one, atoms are in the rows' units and have no bound; leave max_norm out")
 
     def _is_diagonal(self, n_atoms: int) -> bool:
         return n_atoms > MAX_QUADRATIC_ATOMS and self.update == "constrained" and self.batch_size != "full"
@@ -278,7 +322,7 @@ class DictionaryLearning(CodingEstimator):
             )
 
     def _model_files(self) -> dict[str, str | os.PathLike[str]]:
-        is_path = isinstance(self.init, str | os.PathLike) and self.init not in ("rows", "dct")
+        is_path = isinstance(self.init, str | os.PathLike) and self.init not in _NAMED_STARTS
         return {"init": self.init} if is_path else {}
 
     def _bounds(self, n_atoms: int) -> np.ndarray:
@@ -291,12 +335,12 @@ class DictionaryLearning(CodingEstimator):
 
     def _given_atoms(self, n_features: int) -> np.ndarray | None:
         init = self.init
-        if isinstance(init, str) and init in ("rows", "dct"):
+        if isinstance(init, str) and init in _NAMED_STARTS:
             return None
         if isinstance(init, str | os.PathLike):
             if not _files.kind_of(_files.absolute(init)):
                 raise InputError(
-                    f"init must be 'rows', 'dct', atoms or a model file, and there is no file {str(init)!r}"
+                    f"init must be 'rows', 'extremes', 'dct', atoms or a model file, and there is no file {str(init)!r}"
                 )
             init = load(init)
         if isinstance(init, Estimator):

@@ -27,7 +27,7 @@ from featcore._learners.dictionary.schedule import Schedule
 from featcore._learners.dictionary.statistics import BlockTask, StatisticsMapper, StepStatistics
 from featcore._torch import to_host
 
-_CHAIN_ROWS = 2**17
+CHAIN_ROWS = 2**17
 """Steps on gathered rows are chained in one job until they have coded this many, or done `CHAIN_WORK`."""
 
 _SHARED_VALUES = 2**19
@@ -105,7 +105,7 @@ class DictionaryLearner:
         now, plan, rows = state and DictionaryState.of(state), self.schedule, source.read(0, source.shape[0])
         rows = rows[generator(plan.seed, "stream", now.seen if now else 0).permutation(len(rows))]
         if not now:
-            _refuse_blank(rows, "first")
+            refuse_blank(rows, "first")
             now = self.rules.begin(rows, plan.seed)
         elif new_coder:
             now.coder_arguments = self.rules.choose_coder_arguments(rows)
@@ -141,7 +141,7 @@ class DictionaryLearner:
 
     def _begin(self, sample: np.ndarray, threads: int) -> State:
         rows = sample[self.schedule.sample.n_held :]
-        _refuse_blank(rows, "training" if self.schedule.sample.is_whole else "sampled")
+        refuse_blank(rows, "training" if self.schedule.sample.is_whole else "sampled")
         now = self.rules.begin(rows, self.schedule.seed, self.attempt)
         if not self._shares_checks:
             self._judge(now, RowsAtHand(sample, threads))
@@ -158,7 +158,7 @@ class DictionaryLearner:
 
     def _chain_on_sample(self, state: State, sample: np.ndarray, threads: int) -> State:
         now, plan = DictionaryState.of(state), self.schedule
-        rows, until = sample[plan.sample.n_held :], now.seen + _CHAIN_ROWS
+        rows, until = sample[plan.sample.n_held :], now.seen + CHAIN_ROWS
         rows_left = max(CHAIN_WORK // now.atoms.size, 1)
         epoch, order = 0, None  # the sample comes shuffled, which serves for the first epoch
 
@@ -251,7 +251,7 @@ class DictionaryLearner:
         return changed
 
 
-def _refuse_blank(rows: np.ndarray, which: str) -> None:
+def refuse_blank(rows: np.ndarray, which: str) -> None:
     if not any(np.nan_to_num(rows[at : at + 1_024]).any() for at in range(0, len(rows), 1_024)):
         raise InputError(f"there is nothing to learn from: the {len(rows):,} {which} rows are all blank")
 

@@ -67,6 +67,14 @@ def propose(standing: Standing, rows: np.ndarray, codes: sparse.csr_array) -> di
     return new
 
 
+def propose_corners(standing: Standing, rows: np.ndarray, codes: sparse.csr_array) -> dict[int, np.ndarray]:
+    """Propose the rows that fit worst in place of unused atoms, where codes sum to one and atoms are like rows."""
+    fitted = codes @ standing.atoms
+    rows = np.where(np.isnan(rows), fitted, rows)
+    worst = np.argsort(-norms_of(rows - fitted), kind="stable")
+    return dict(zip(np.flatnonzero((standing.usage == 0) & standing.settled).tolist(), rows[worst], strict=False))
+
+
 def _n_splits(losses: np.ndarray) -> int:
     """Choose how many splits to try.
 

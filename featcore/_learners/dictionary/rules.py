@@ -3,17 +3,29 @@
 import dataclasses
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from featcore._coding import Coder, PreparedCoder, concatenate_codes, nearest_atoms, norms_of, reciprocal, to_csr
-from featcore._engine import Gathered, StateRecord
+from featcore._coding import (
+    Coder,
+    PreparedCoder,
+    concatenate_codes,
+    nearest_atoms,
+    norms_of,
+    reciprocal,
+    to_csr,
+    typical_norm,
+)
+from featcore._engine import Gathered, StateRecord, generator
 from featcore._kernels import CodeBatch
 from featcore._learners.dictionary import replacement, updates
+from featcore._learners.dictionary.extremes import extremes
 from featcore._learners.dictionary.gradient_statistics import OVER_RELAXATION, GradientStatistics
+from featcore._learners.dictionary.grouped_atoms import propose_groups, start_groups
 from featcore._learners.dictionary.initial_atoms import from_rows
 from featcore._learners.dictionary.statistics import Score, StatisticsMapper, StepStatistics
 from featcore._torch import to_device, to_host
@@ -78,11 +90,12 @@ class UpdateRules:
     dtype: np.dtype
     has_missing: bool
     diagonal: bool = False  # whether the statistics are `GradientStatistics`
+    from_extremes: bool = False  # whether the rows that it starts from are the most extreme ones
 
     def begin(self, rows: np.ndarray, seed: int, attempt: int = 0) -> DictionaryState:
         """Start from shuffled rows. A later ``attempt`` takes others as its atoms, and settles the coder alike."""
         n_atoms = len(self.bounds)
-        atoms = from_rows(rows, n_atoms, seed, attempt) if self.init is None else self.init
+        atoms = self._first_atoms(rows, seed, attempt) if self.init is None else self.init
         return DictionaryState(
             atoms=self._feasible(atoms, self.bounds, keep_norms=self.init is not None and self._free_norms),
             A=np.zeros(n_atoms if self.diagonal else (n_atoms, n_atoms)),
@@ -91,10 +104,22 @@ class UpdateRules:
             coder_arguments=self.choose_coder_arguments(rows),
         )
 
+    def _first_atoms(self, rows: np.ndarray, seed: int, attempt: int) -> np.ndarray:
+        atoms, groups = from_rows(rows, len(self.bounds), seed, attempt), self.coder._atom_groups(len(self.bounds))
+        if self.from_extremes:
+            found = extremes(rows, len(groups.children(-1) if groups else atoms), seed, self.coder._sums_to_one)
+            atoms[: len(found)] = found
+        if groups is None:
+            return atoms
+        rows = rows[generator(seed, "attempt", attempt).permutation(len(rows))] if attempt else rows
+        return start_groups(groups, atoms, rows, self._has_fixed_signs, self.from_extremes)
+
     def choose_coder_arguments(self, rows: np.ndarray) -> str:
         """Settle the coder's arguments that depend on the rows' values, for the state to keep."""
         sample = rows[:4_096] if np.nan_to_num(rows[:4_096]).any() else rows
-        return json.dumps(self.coder._choose_arguments(sample, float(np.median(self.bounds))))
+        if not self.coder._sums_to_one:
+            return json.dumps(self.coder._choose_arguments(sample, float(np.median(self.bounds))))
+        return json.dumps(self.coder._with_defaults(self.n_features)._choose_arguments(sample, typical_norm(sample)))
 
     def settled_coder(self, now: DictionaryState) -> Coder:
         coder, chosen = self.coder._with_defaults(self.n_features), json.loads(now.coder_arguments)
@@ -126,10 +151,10 @@ class UpdateRules:
         """
         if found.n_rows == 0:
             return now
-        weight = kept * now.weight + found.n_rows
+        weight, bounds = kept * now.weight + found.n_rows, self._limits(now.atoms)
         if isinstance(found.sums, GradientStatistics):
             A, B, old = kept * now.usage() + found.sums.usage, np.empty(0), to_device(now.atoms)
-            atoms = updates.all_at_once(old, *found.sums.moves(old, A), self.bounds, self.positive_atoms)
+            atoms = updates.all_at_once(old, *found.sums.moves(old, A), bounds, self.positive_atoms)
         else:
             (A, B), now = found.sums.quadratic(), dataclasses.replace(now, atoms=to_host(now.atoms))
             if len(now.B):
@@ -139,7 +164,7 @@ class UpdateRules:
             atoms = self._refit(now, A, B, 1 if kept else 10, weight / n_train, rows)
             if ample and self.update == "constrained":
                 shares = np.full(len(atoms), OVER_RELAXATION)
-                atoms = updates.all_at_once(now.atoms, atoms - now.atoms, shares, self.bounds, self.positive_atoms)
+                atoms = updates.all_at_once(now.atoms, atoms - now.atoms, shares, bounds, self.positive_atoms)
         if not self._free_norms:
             # A longer atom needs smaller coefficients, so the remembered ones are rescaled with it.
             shrink = norms_of(atoms) / self.bounds
@@ -163,7 +188,7 @@ class UpdateRules:
     ) -> np.ndarray:
         """Refit the atoms to the statistics. ``share`` is that of the dataset which A and B stand for."""
         if self.update == "constrained":
-            return updates.constrained(now.atoms, A, B, self.bounds, self.positive_atoms, sweeps)
+            return updates.constrained(now.atoms, A, B, self._limits(now.atoms), self.positive_atoms, sweeps)
         if self.update == "ridge":
             return updates.ridge(now.atoms, A, B, self.ridge * share)
         assert rows is not None
@@ -201,7 +226,12 @@ class UpdateRules:
         standing = replacement.Standing(
             atoms, now.usage() / now.weight, settled, nearest, cosines, now.split_gain_factor
         )
-        return rows.run(partial(_propose, standing, places, concatenate_codes(found.codes)))
+        return rows.run(partial(_propose, self._proposer(), standing, places, concatenate_codes(found.codes)))
+
+    def _proposer(self) -> Callable[..., dict[int, np.ndarray]]:
+        if groups := self.coder._atom_groups(len(self.bounds)):
+            return partial(propose_groups, groups, self._has_fixed_signs)
+        return replacement.propose_corners if self.coder._sums_to_one else replacement.propose
 
     def replace(self, now: DictionaryState, proposal: dict[int, np.ndarray]) -> DictionaryState:
         """Put new atoms in, and take the old ones out of the statistics, which would drag them back."""
@@ -222,10 +252,20 @@ class UpdateRules:
     def _free_norms(self) -> bool:
         """Whether the objective decides the atoms' lengths. Where it cannot, they are held at their bounds."""
         bounded = self.update == "constrained" or self.ridge > 0
-        return bounded and self.coder._shrinks
+        return (bounded and self.coder._shrinks) or self.coder._sums_to_one
+
+    @property
+    def _has_fixed_signs(self) -> bool:
+        return self.positive_atoms or self.coder._is_nonnegative
+
+    def _limits(self, atoms: np.ndarray) -> np.ndarray:
+        """Return the bounds of one update. Where codes sum to one, atoms have none but what keeps a step in scale."""
+        return np.full(len(atoms), 10 * norms_of(atoms).max()) if self.coder._sums_to_one else self.bounds
 
     def _feasible(self, atoms: np.ndarray, lengths: np.ndarray, keep_norms: bool) -> np.ndarray:
         atoms = atoms.astype(np.float64)
+        if self.coder._sums_to_one:
+            return np.maximum(atoms, 0) if self.positive_atoms else atoms
         if self.positive_atoms:  # whichever sign loses less
             atoms = np.maximum(atoms * np.where(atoms.sum(axis=1, keepdims=True) < 0, -1, 1), 0)
         factors = lengths * reciprocal(norms_of(atoms))
@@ -236,6 +276,11 @@ class UpdateRules:
 
 
 def _propose(
-    standing: replacement.Standing, places: np.ndarray, codes: CodeBatch, rows: np.ndarray, threads: int
+    propose: Callable[..., dict[int, np.ndarray]],
+    standing: replacement.Standing,
+    places: np.ndarray,
+    codes: CodeBatch,
+    rows: np.ndarray,
+    threads: int,
 ) -> dict[int, np.ndarray]:
-    return replacement.propose(standing, rows[places], to_csr(codes, len(standing.atoms)).astype(np.float64))
+    return propose(standing, rows[places], to_csr(codes, len(standing.atoms)).astype(np.float64))

@@ -82,28 +82,31 @@ class Score:
 
 @dataclass(frozen=True)
 class StatisticsMapper:
-    """Codes rows and sums their statistics. A missing value counts as what the row's code puts there."""
+    """Codes rows and sums their statistics. A missing value counts as what the row's code puts there.
+
+    With ``starts``, the rows from each to the next share their atoms.
+    """
 
     prepared: PreparedCoder
     has_missing: bool
     diagonal: bool = False  # `GradientStatistics`, in place of `QuadraticStatistics`
 
-    def __call__(self, rows: np.ndarray) -> StepStatistics:
-        if current_device() and len(rows) > (size := self._device_rows):
+    def __call__(self, rows: np.ndarray, starts: np.ndarray | None = None) -> StepStatistics:
+        if starts is None and current_device() and len(rows) > (size := self._device_rows):
             return RowsAtHand(rows, 1).reduce(self, in_parts(range(len(rows)), size))
-        codes, atoms = self.prepared.code(rows, self.has_missing), self.prepared.atoms
+        codes, atoms = self.prepared.code(rows, self.has_missing, starts), self.prepared.atoms
         if self.has_missing:
             rows = np.where(np.isnan(rows), to_csr(codes, len(atoms)) @ to_host(atoms), rows).astype(rows.dtype)
         sums = (GradientStatistics if self.diagonal else QuadraticStatistics).of(to_device(rows), codes, atoms)
-        penalty, unfinished = self.prepared.total_cost(codes), int((codes.status == CUT_SHORT).sum())
+        penalty, unfinished = self.prepared.total_cost(codes, starts), int((codes.status == CUT_SHORT).sum())
         return StepStatistics(len(rows), sums, penalty, len(codes.data), unfinished)
 
-    def score(self, rows: np.ndarray, keep_codes: bool = False) -> Score:
+    def score(self, rows: np.ndarray, keep_codes: bool = False, starts: np.ndarray | None = None) -> Score:
         """Code rows and sum their objective, which is all that a check needs."""
-        codes = self.prepared.code(rows, self.has_missing)
+        codes = self.prepared.code(rows, self.has_missing, starts)
         left = residuals_of(to_device(rows), codes, self.prepared.atoms)
         error = np.square(norms_of(np.nan_to_num(left) if self.has_missing else left)).sum()
-        return Score(len(rows), float(error) / 2 + self.prepared.total_cost(codes), [codes] * keep_codes)
+        return Score(len(rows), float(error) / 2 + self.prepared.total_cost(codes, starts), [codes] * keep_codes)
 
     def threaded(self, rows: np.ndarray, threads: int) -> StepStatistics:
         """Code rows that are in memory on threads, and sum their statistics."""

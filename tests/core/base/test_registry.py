@@ -13,7 +13,7 @@ def test_an_installed_entry_never_takes_a_built_in_name(tmp_path, monkeypatch):
     )
     assert (CODERS.load("omp"), CODERS.load("b"), CODERS.name_of(fc.MP)) == (fc.OMP, fc.MP, "mp")
     assert (CODERS.package_of("omp"), CODERS.package_of("b")) == ({}, {"a": "1.0"})
-    assert CODERS.names() == ["mp", "omp", "lasso", "lp", "soft_threshold", "b"]
+    assert CODERS.names() == ["mp", "omp", "lasso", "group_lasso", "lp", "soft_threshold", "b"]
 
 
 def test_a_faulty_entry_is_named_and_harms_no_other(tmp_path, monkeypatch):
