@@ -164,3 +164,62 @@ def best_shifts(waveforms, atoms):
     return np.array(
         [max(np.abs(np.correlate(w, a, "full")).max() / np.linalg.norm(a) for a in atoms) for w in waveforms]
     )
+
+
+def group_violation(X, atoms, Z, groups, weights, l1=0.0, l2=0.0, positive=False, observed=1):
+    """How far one proximal step moves the codes of rows that are coded together. Only an optimum stays where it is.
+
+    ``groups`` are lists of atoms, each after those inside it.
+    """
+    moved = Z + ((X - Z @ atoms) * observed) @ atoms.T - l2 * Z
+    moved = np.maximum(moved - l1, 0) if positive else moved - np.clip(moved, -l1, l1)
+    for group, weight in zip(groups, np.broadcast_to(weights, len(groups)), strict=True):
+        norm = np.linalg.norm(moved[:, group])
+        moved[:, group] *= max(1 - weight / norm, 0) if norm else 0
+    return np.abs(moved - Z).max()
+
+
+def simultaneous_omp(X, atoms, n_nonzero, tol=-1.0, penalty=0.0, selection="correlation"):
+    def fit(chosen):
+        Z = np.zeros((len(X), len(atoms)))
+        Z[:, chosen] = np.linalg.lstsq(atoms[chosen].T, X.T)[0].T
+        return Z, np.square(X - Z @ atoms).sum() / len(X)
+
+    chosen, (Z, error) = [], fit([])
+    while len(chosen) < n_nonzero and error > tol:
+        if selection == "residual":
+            best = np.argmin([fit([*chosen, j])[1] for j in range(len(atoms))])
+        else:
+            best = np.square((X - Z @ atoms) @ unit(atoms).T).sum(axis=0).argmax()
+        if (error - fit([*chosen, best])[1]) / 2 < penalty:
+            break
+        Z, error = fit(chosen := [*chosen, best])
+    return Z
+
+
+def planted_subspaces(seed, n_rows=3_000, n_features=24, n_groups=10, size=3, n_used=2):
+    """Rows that each use a few whole groups of atoms, and each group's orthonormal atoms."""
+    random = np.random.default_rng(seed)
+    bases = np.linalg.qr(random.normal(size=(n_groups, n_features, size)))[0].transpose(0, 2, 1)
+    used = random.random((n_rows, n_groups)).argsort(axis=1) < n_used
+    X = np.einsum("ngs,gsf->nf", random.normal(size=(n_rows, n_groups, size)) * used[..., None], bases)
+    return X + 0.02 * random.normal(size=X.shape), bases
+
+
+def n_subspaces_found(bases, learned):
+    """Count the true groups whose every direction is within a cosine of 0.98 of one learned group's span."""
+    spans = np.linalg.qr(learned.reshape(-1, *bases.shape[1:]).transpose(0, 2, 1))[0]
+    return int((np.linalg.svd(bases[:, None] @ spans, compute_uv=False).min(axis=-1).max(axis=1) > 0.98).sum())
+
+
+def scene(seed, n_rows=3_000, n_bands=40, noise=0.002):
+    """Mixtures of three smooth spectra, of which the last is dark; and those spectra."""
+    random, bands = np.random.default_rng(seed), np.linspace(0, 1, n_bands)
+    spectra = (0.1 + np.exp(-(((bands - [[0.9], [0.55], [0.1]]) / 0.25) ** 2))) * [[1], [0.9], [0.1]]
+    shares = random.dirichlet([0.15] * 3, n_rows)
+    return shares @ spectra + noise * random.normal(size=(n_rows, n_bands)), spectra
+
+
+def angles_to(true_atoms, learned):
+    """Each true atom's angle to the nearest learned one, in degrees."""
+    return np.degrees(np.arccos(np.minimum((unit(true_atoms) @ unit(learned).T).max(axis=1), 1)))

@@ -118,7 +118,7 @@ def _check_tree(trees: tuple[Any, ...]) -> None:
 @lru_cache(8)  # a learner asks at every step
 def _lay_out(groups: Any, n_atoms: int) -> AtomGroups:
     if isinstance(groups, Integral):
-        groups = tuple(np.arange(n_atoms) // groups)
+        groups = tuple(atom // int(groups) for atom in range(n_atoms))
     if not isinstance(groups[0], tuple):
         by_label: dict[Any, list[int]] = {}
         for atom, label in enumerate(groups):

@@ -16,7 +16,7 @@ _FLOAT64 = np.dtype(np.float64)
 _BUDGET = 50_000
 """Steps of FISTA for one row. A hundred or so do as a rule."""
 
-_ACCURACY = {4: 1e-4, 8: 1e-9}
+_ACCURACY = {4: 1e-3, 8: 1e-9}
 """Of the optimality conditions, as a share of the penalty, by the bytes of the rows' type."""
 
 
@@ -30,9 +30,10 @@ class GroupEncoder(JointEncoder):
         (n_atoms, n_features), ordered = atoms.shape, atoms[groups.order].astype(np.float64)
         scales = _tree_scales(np.square(norms_of(ordered)) + l2, groups)
         ordered *= scales[:, None]
-        ranges, places = (groups.firsts, groups.stops), np.argsort(groups.order)
+        places = np.argsort(groups.order)
         self._penalty = group_lasso.GroupPenalty(
-            *(each.astype(np.uint32) for each in ranges),  # type: ignore[call-arg]
+            firsts=groups.firsts.astype(np.uint32),
+            stops=groups.stops.astype(np.uint32),
             weights=weights * scales[groups.firsts],
             l1=_widened(l1 * scales[None])[0],
             ridge=_widened(l2 * np.square(scales)[None])[0],

@@ -31,9 +31,9 @@ class SimultaneousEncoder(GramEncoder, JointEncoder):
             doubtful = np.flatnonzero(found.status[starts[:-1]] >= DOUBTFUL)
             if rows.dtype != np.float32 or len(doubtful) == 0:
                 return found
-            places, own = (some := RowGroups(None, starts).rows_of(doubtful)).places, some.starts
-            again = self._code_groups(rows[places].astype(np.float64), own, resolution, self._precise())
-        return replace_rows(found, places, again)
+            some = RowGroups(None, starts).rows_of(doubtful)
+            again = self._code_groups(rows[some.places].astype(np.float64), some.starts, resolution, self._precise())
+        return replace_rows(found, some.places, again)
 
     def _code_groups(self, rows: np.ndarray, starts: np.ndarray, resolution: float, source: GramEncoder) -> CodeBatch:
         """Code with the unit atoms and the Gram matrix that ``source`` keeps."""

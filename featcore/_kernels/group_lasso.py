@@ -27,10 +27,10 @@ from featcore._kernels.simd import (
     zeros,
 )
 
-_ENTERING_SHARE = 0.15
+_ENTERING_SHARE = 0.25
 """A group enters if its squared step is at least this share of the largest. Weaker ones would soon leave again."""
 
-_ROUGHNESS = 0.15
+_ROUGHNESS = 0.04
 """While atoms still enter, the working set is solved only to this share of their largest step."""
 
 _PRUNING_ROUNDS = 12

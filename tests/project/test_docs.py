@@ -33,6 +33,16 @@ def test_a_worked_example_prints_what_its_page_says(name, capsys):
     assert capsys.readouterr().out == printed
 
 
+@pytest.mark.slow
+def test_the_examples_of_structured_codes_print_what_the_page_says(capsys):
+    page, names = (ROOT / "docs" / "structured.md").read_text("utf-8"), {}
+    examples = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL)
+    assert len(examples) == page.count("```python")
+    for code, printed in examples:
+        exec(code, names)
+        assert capsys.readouterr().out == printed
+
+
 def test_the_map_of_folders_is_complete():
     page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
     folders = {file.parent.name for base in ("featcore", "pipeline", "flows") for file in ROOT.glob(f"{base}/**/*.py")}

@@ -1,5 +1,4 @@
 from .estimator import DictionaryLearning
-from .extremes import extremes
 from .initial_atoms import cosines, from_rows
 from .rules import DictionaryState, review_rows
 from .statistics import BlockTask, QuadraticStatistics, StatisticsMapper
@@ -13,7 +12,6 @@ __all__ = [
     "StatisticsMapper",
     "constrained",
     "cosines",
-    "extremes",
     "from_rows",
     "review_rows",
 ]

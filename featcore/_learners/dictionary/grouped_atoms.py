@@ -1,7 +1,8 @@
 """Starting and replacing atoms that a coder uses in groups.
 
-A group is of use if the same rows need all of its atoms. So its atoms are made together, from a row and those that are
-most like it, and they are given up together. In a tree, a group is made from what the groups around it leave.
+A group is of use if the same rows need all of its atoms. So its atoms are made together, from rows that are alike, and
+they are given up together. In a tree, a group is made from what the groups around it leave. Where signs are fixed
+(``positive``), atoms are such rows themselves, and otherwise their leading directions.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from featcore._coding import AtomGroups, norms_of, reciprocal
 from featcore._learners.dictionary.replacement import Standing
+from featcore._learners.dictionary.subspaces import around, directions_of, exchanges, fits_in, most_needed
 
 _POOL_ROWS = 4_096
 """A group's rows are sought among so many."""
@@ -26,87 +28,70 @@ def start_groups(groups: AtomGroups, atoms: np.ndarray, rows: np.ndarray, positi
     groups before them fit badly.
     """
     seeds, atoms = iter(atoms if seeded else ()), atoms.copy()
-    pool = np.nan_to_num(rows[: max(_POOL_ROWS, 2 * len(atoms))]).astype(np.float64)
 
     def share_out(parent: int, left: np.ndarray) -> None:
-        if not (children := groups.children(parent)) or not left.any():
+        if not (children := groups.children(parent)) or not len(left := left[left.any(axis=1)]):
             return
-        unit = _unit(left)[:_POOL_ROWS]
-        unfitted = unit.any(axis=1).astype(np.float64)
+        unit, fits = _unit(left), np.zeros(len(left))
         for child in children:
-            # The very worst row is often an outlier, and has no peers.
-            row = np.argsort(-unfitted, kind="stable")[np.count_nonzero(unfitted) // 50]
             own, size = groups.own_atoms(child), len(groups.atoms_of(child))
-            count = _PEERS * size if len(own) == size else max(_PEERS * size, len(unit) // len(children))
-            peers = left[_most_like(next(seeds, unit[row]) if parent < 0 else unit[row], unit, count, positive)]
-            new = _atoms_for(peers, len(own), positive)
-            atoms[own[: len(new)]] = new
-            basis = _directions(new if len(new) else peers, len(new) or size)
-            unfitted = np.minimum(unfitted, np.maximum(1 - np.square(unit @ basis.T).sum(axis=1), 0))
-            if len(own) < size:
+            seed = next(seeds, None) if parent < 0 else None
+            if len(own) == size and not positive:
+                new = most_needed(unit, fits, size, _n_tries(atoms)) if seed is None else around(seed, unit, size)
+                basis = new
+            else:
+                seed = unit[np.argsort(fits, kind="stable")[len(fits) // 50]] if seed is None else seed
+                count = _PEERS * size if len(own) == size else max(_PEERS * size, len(unit) // len(children))
+                new = _atoms_for(peers := left[_most_like(seed, unit, count, positive)], len(own), positive)
+                basis = directions_of(new if len(new) else peers, size)
                 share_out(child, peers - peers @ basis.T @ basis if len(new) and not positive else peers)
+            atoms[own[: len(new)]], fits = new, np.maximum(fits, fits_in(unit, basis))
 
-    share_out(-1, pool)
+    share_out(-1, np.nan_to_num(rows[:_POOL_ROWS]).astype(np.float64))
     return atoms
 
 
 def propose_groups(
     groups: AtomGroups, positive: bool, standing: Standing, rows: np.ndarray, codes: sparse.csr_array
 ) -> dict[int, np.ndarray]:
-    """Propose new atoms, by number, for the groups that do least, and for unused atoms in the others."""
-    fitted = codes @ standing.atoms
+    """Propose new atoms, by number: for groups that span the wrong subspace or are unused, and for unused atoms."""
+    fitted, by_atom = codes @ standing.atoms, codes.tocsc()
     rows = np.where(np.isnan(rows), fitted, rows)
-    residuals, by_atom = rows - fitted, codes.tocsc()
-    units = [group for group in range(len(groups.firsts)) if len(groups.own_atoms(group))]
-    losses = _losses([groups.own_atoms(group) for group in units], standing, by_atom)
-    # A row that no group suits is spread over many, which shows in its penalty more than in its error.
-    strain = groups.norms(codes).sum(axis=1) + 2 * norms_of(residuals) - norms_of(rows)
-    strain = np.where(rows.any(axis=1), np.maximum(strain, 1e-9 * norms_of(residuals)), 0)
-    usual = np.median(losses[np.isfinite(losses)]) if np.isfinite(losses).any() else 0.0
-    new: dict[int, np.ndarray] = {}
-    for rank, place in enumerate(np.argsort(losses, kind="stable")[:_MOST_REPLACED].tolist()):
-        group, own = units[place], groups.own_atoms(units[place])
-        is_unused = not standing.usage[own].any()
-        is_weak = losses[place] < 0.25 * standing.split_gain_factor * usual and rank <= len(units) // 16
-        if not standing.settled[own].all():
+    residuals, new = rows - fitted, {} if positive else _better_subspaces(groups, standing, rows)
+    errors, is_idle = norms_of(residuals), (standing.usage == 0) & standing.settled
+    is_idle[list(new)] = False
+    for group in np.unique(groups.homes[is_idle[groups.order]])[:_MOST_REPLACED].tolist():
+        own, parent = groups.own_atoms(group), int(groups.parents[group])
+        if not is_idle[own].all():  # its rows' errors show what else it needs
+            idle, source = own[is_idle[own]], residuals[np.unique(by_atom[:, own].indices)]
+            new.update(zip(idle.tolist(), _atoms_for(source, len(idle), positive), strict=False))
             continue
-        if is_unused or (is_weak and len(own) == len(groups.atoms_of(group))):
-            among, source = _rows_within(groups, group, by_atom, rows, residuals, positive)
-            if len(among := among[strain[among] > 0][:_POOL_ROWS]):
-                unit, row = _unit(source[among]), np.argsort(-strain[among], kind="stable")[len(among) // 200]
-                peers = among[_most_like(unit[row], unit, _PEERS * len(own), positive)]
-                new.update(zip(own.tolist(), _atoms_for(source[peers], len(own), positive), strict=False))
-                strain[peers] = 0
-        elif len(idle := own[standing.usage[own] == 0]):
-            left = residuals[np.unique(by_atom[:, own].indices)]
-            new.update(zip(idle.tolist(), _atoms_for(left, len(idle), positive), strict=False))
+        users = np.unique(by_atom[:, groups.atoms_of(parent)].indices) if parent >= 0 else np.empty(0, int)
+        among, source = users if len(users) else np.arange(len(rows)), rows if positive else residuals
+        if len(among := among[errors[among] > 0][:_POOL_ROWS]):
+            unit, row = _unit(source[among]), np.argsort(-errors[among], kind="stable")[len(among) // 200]
+            peers = among[_most_like(unit[row], unit, _PEERS * len(own), positive)]
+            new.update(zip(own.tolist(), _atoms_for(source[peers], len(own), positive), strict=False))
+            errors[peers] = 0
     return {atom: direction for atom, direction in new.items() if direction.any()}
 
 
-def _losses(units: list[np.ndarray], standing: Standing, by_atom: sparse.csc_array) -> np.ndarray:
-    """Estimate what each set of atoms would cost to lose: the energy of its part of the rows that another lacks."""
-    owners = np.empty(len(standing.atoms), int)
-    for number, own in enumerate(units):
-        owners[own] = number
-    losses = np.full(len(units), np.inf)
-    for number, own in enumerate(units):
-        if standing.settled[own].all():
-            atoms, moments = standing.atoms[own], (by_atom[:, own].T @ by_atom[:, own]).toarray()
-            rivals = [units[other] for other in set(owners[standing.nearest[own]].tolist()) - {number}]
-            bases = [_directions(standing.atoms[rival], len(rival)) for rival in rivals]
-            parts = [atoms, *(atoms - atoms @ basis.T @ basis for basis in bases)]
-            losses[number] = min(np.vdot(moments @ part, part) for part in parts)
-    return losses
+def _better_subspaces(groups: AtomGroups, standing: Standing, rows: np.ndarray) -> dict[int, np.ndarray]:
+    """Propose atoms for the groups that are in no other and hold no other."""
+    members = [
+        own for group in groups.children(-1) if len(own := groups.own_atoms(group)) == len(groups.atoms_of(group))
+    ]
+    unit = _unit(rows[rows.any(axis=1)][:_POOL_ROWS])
+    if len(members) < 2 or len(unit) == 0:
+        return {}
+    bases = [directions_of(standing.atoms[own], len(own)) for own in members]
+    sizes = {place: len(own) for place, own in enumerate(members) if standing.settled[own].all()}
+    found = exchanges(unit, bases, sizes, standing.split_gain_factor / 2, 2 * _n_tries(standing.atoms))
+    return {int(atom): new for place, basis in found.items() for atom, new in zip(members[place], basis, strict=False)}
 
 
-def _rows_within(
-    groups: AtomGroups, group: int, by_atom: sparse.csc_array, rows: np.ndarray, residuals: np.ndarray, positive: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the numbers of the rows that could use a group, and what it would be made from."""
-    if (parent := int(groups.parents[group])) < 0:
-        return np.arange(len(rows)), rows
-    users = np.unique(by_atom[:, groups.atoms_of(parent)].indices)
-    return users if len(users) else np.arange(len(rows)), rows if positive else residuals
+def _n_tries(atoms: np.ndarray) -> int:
+    return 4 if atoms.size <= 2**18 else 1
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -118,14 +103,8 @@ def _most_like(row: np.ndarray, unit: np.ndarray, count: int, positive: bool) ->
     return np.argsort(-(cosines if positive else np.abs(cosines)), kind="stable")[:count]
 
 
-def _directions(rows: np.ndarray, count: int) -> np.ndarray:
-    """Return up to so many leading directions, as far as the rows have any."""
-    _, lengths, directions = np.linalg.svd(rows, full_matrices=False)
-    return directions[lengths > 1e-6 * lengths.max(initial=0)][:count]
-
-
 def _atoms_for(peers: np.ndarray, count: int, positive: bool) -> np.ndarray:
-    """Return up to so many atoms for some rows. Where signs are not free, they are some of those rows."""
+    """Return up to so many atoms for some rows."""
     if positive:
         return peers[peers.any(axis=1)][:: max(len(peers) // max(count, 1), 1)][:count]
-    return _directions(peers, count)
+    return directions_of(peers, count)

@@ -141,6 +141,17 @@ def _shifted_copies(run: ReviewedRun) -> str | None:
     )
 
 
+def _lost_material(run: ReviewedRun) -> str | None:
+    if not (lost := run.diagnostics.lost) or "positive_atoms" not in run.learner:
+        return None
+    return (
+        f"A material may be lost: {lost.share:.0%} of the rows are like each other, and {lost.angle:.0f}° from any "
+        f"mixture of the atoms, where the others are {lost.usual_angle:.0f}° from one. Start from the most extreme "
+        'rows, with [learner] init = "extremes" and no n_init. If that is set, raise n_components or lower alpha.'
+        f"{run.anew}"
+    )
+
+
 def _empty_codes(run: ReviewedRun) -> str | None:
     if (share := run.totals.n_empty / max(run.totals.n_coded, 1)) <= 0.5:
         return None
@@ -195,6 +206,7 @@ _RULES: list[Callable[[ReviewedRun], str | None]] = [
     _one_feature_rules,
     _the_mean_takes_the_atoms,
     _empty_codes,
+    _lost_material,
     _explains_little,
     _no_better_than_untrained,
     _learned_by_heart,

@@ -20,6 +20,7 @@ from featcore._learners import from_rows
 from featcore._model import Model, searches_atoms
 from featpipe._report.sample import MOST_VALUES, ReportSample, n_scored
 from featpipe._report.shifts import ShiftedCopies
+from featpipe._report.unmixing import LostMaterial
 
 _SPECTRUM_SIDE = 1_024
 _TYPICAL, _WORST = 9, 3
@@ -50,6 +51,7 @@ class Diagnostics:
     examples: list[Example]
     is_signed: bool  # whether any coefficient is negative
     shifted: ShiftedCopies | None
+    lost: LostMaterial | None
     nearest: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for each atom, another one, and
     cosines: np.ndarray = field(default_factory=lambda: np.empty(0))  # how alike they are
 
@@ -107,6 +109,7 @@ def examine(
         [Example(int(numbers[at]), scored[at], decoded[at], float(row_errors[at])) for at in shown],
         is_signed := bool((codes.data < 0).any()),
         ShiftedCopies.of(model, is_signed),
+        LostMaterial.of(model, prepared, has_missing),
     )
 
 

@@ -74,6 +74,7 @@ def until_done(run, *arguments, **changes):
     "learner",
     [
         {"n_components": 16, "max_epochs": 2},
+        {"n_components": 16, "max_epochs": 2, "coder": {"method": "group_lasso", "groups": 4}},
         {"method": "pca"},
         {"method": "ica", "n_components": 6},
         {"method": "rica", "n_components": 14, "max_iter": 8},
@@ -86,7 +87,9 @@ def until_done(run, *arguments, **changes):
 @pytest.mark.slow
 def test_every_learner_is_stopped_after_every_step_and_repeats_none(learner, run, tmp_path, monkeypatch):
     source = write_zarr(tmp_path / "x.zarr", mixture(0, 20_000, 8, 4)[0].astype(np.float32), chunks=(8192, 12))
-    changes = {"whitening": {}, "learner": learner} | ({"coder": None} if "method" in learner else {})
+    changes = {"whitening": {}, "learner": dict(learner)} | ({"coder": None} if "method" in learner else {})
+    if "coder" in learner:
+        changes["coder"] = changes["learner"].pop("coder")
     with monkeypatch.context() as patch:
         steps = count_calls(patch, Checkpoints, "keep_state")
         calm = run(source, "calm", **changes)
