@@ -27,6 +27,7 @@ class Folders(NamedTuple):
     denoising: Path | None
     texts: Path | None
     saelens: Path | None  # a Python that has it
+    samson: Path | None
 
 
 headlines: list[tuple[str, str, float]] = []

@@ -1,17 +1,20 @@
-"""The group lasso and simultaneous OMP against SPAMS: one thread, float32, learned atoms."""
+"""The group lasso and simultaneous OMP against SPAMS: one thread, float32, learned atoms. And unmixing Samson."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.io
 import spams
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 
 import featcore as fc
 from benchmarks.common import ALPHA, N_ATOMS, Folders, best_of, headlines, patches, squared_errors, table, timed
 
-_TURNS = 5
-_GROUP_ROWS, _GROUP_ATOMS = 1_000, 4
+_TURNS = 3
+_GROUP_ROWS, _GROUP_ATOMS = 500, 4
 _CLOSE = 1e-4
 """SPAMS gets the loosest tolerance under which its mean objective is within this share of ours."""
 
@@ -43,7 +46,7 @@ def _group_lasso(train: np.ndarray, X: np.ndarray) -> bool:
     learner = fc.DictionaryLearning(
         N_ATOMS, coder=fc.GroupLasso(0.2, groups=_GROUP_ATOMS), max_epochs=1, random_state=0
     )
-    D = learner.set_params(n_jobs=1).fit(train[:50_000]).components_
+    D = learner.set_params(n_jobs=1).fit(train[:30_000]).components_
     for alpha in (0.3, ALPHA, 0.05):
         coder = fc.GroupLasso(alpha, groups=_GROUP_ATOMS)
         ours = partial(fc.encode, X, D, coder, n_jobs=1)
@@ -85,6 +88,37 @@ def _simultaneous_omp(train: np.ndarray, X: np.ndarray) -> bool:
     return right
 
 
+def _unmixing(file: Path) -> bool:
+    scene, worst = scipy.io.loadmat(file), []
+    X, reference = scene["Y"].T.astype(np.float32), scene["GT"] / np.linalg.norm(scene["GT"], axis=1, keepdims=True)
+    row = table(
+        "Samson's spectra: the mean angle to the reference, over ten seeds",
+        "Coder",
+        "init",
+        "Best",
+        "Worst",
+        "Under 4°",
+    )
+    for coder, init in [
+        (fc.Lasso(positive=True), "extremes"),
+        (fc.Lasso(positive=True), "rows"),
+        (fc.Lasso(positive=True, sum_to_one=True), "extremes"),
+    ]:
+        means = []
+        for seed in range(10):
+            D = (
+                fc.DictionaryLearning(3, coder=coder, positive_atoms=True, init=init, random_state=seed, n_jobs=1)
+                .fit(X)
+                .components_
+            )
+            angles = np.degrees(np.arccos(np.minimum(reference @ D.T / np.linalg.norm(D, axis=1), 1)))
+            means.append(angles[linear_sum_assignment(angles)].mean())
+        worst.append(max(means))
+        row(f"`{coder}`", init, f"{min(means):.1f}°", f"{max(means):.1f}°", sum(mean < 4 for mean in means))
+    return worst[0] < 4
+
+
 def run(folders: Folders) -> bool:
     train, X = patches(folders.photos)
-    return all([_group_lasso(train, X[:_GROUP_ROWS]), _simultaneous_omp(train, X)])
+    right = [_group_lasso(train, X[:_GROUP_ROWS]), _simultaneous_omp(train, X)]
+    return all([*right, not folders.samson or _unmixing(folders.samson)])

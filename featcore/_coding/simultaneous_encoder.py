@@ -11,8 +11,8 @@ from featcore._coding.row_groups import RowGroups, in_whole_groups
 from featcore._coding.solver import KernelSolver, empty_batch
 from featcore._kernels import DOUBTFUL, CodeBatch, CodingProblems, StoppingRule, simultaneous
 
-_TILE_VALUES = 2**18
-"""A tile's correlations stay in cache."""
+_TILE_VALUES = 2**21
+"""Correlations in a tile. With fewer, joining the tiles' codes costs more than the cache saves."""
 
 
 class SimultaneousEncoder(GramEncoder, JointEncoder):
