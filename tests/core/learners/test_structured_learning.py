@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 import featcore as fc
 from devices import DEVICES, present
+from featcore._base import serial_blas
 from featcore._learners.dictionary.extremes import extremes
 from featcore._learners.dictionary.replacement import Standing, propose_corners
 from oracles import angles_to, n_found, n_subspaces_found, planted, planted_subspaces, scene, unit
@@ -174,7 +175,8 @@ def test_the_extremes_are_the_materials_despite_outliers_gaps_and_blanks(seed, a
     X[np.arange(0, 3_000, 300), np.arange(10) * 4] = 1_000  # hot pixels
     X[[5, 6, 7]] = np.random.default_rng(seed).random((3, 40)) * 20
     X[10:200:3], X[201::9, 3] = 0, np.nan
-    assert angles_to(spectra, extremes(X, 3, seed, affine)).max() < 3
+    with serial_blas():
+        assert angles_to(spectra, extremes(X, 3, seed, affine)).max() < 3
 
 
 @pytest.mark.parametrize(("n_rows", "n_atoms"), [(3, 5), (400, 25), (400, 1)])
