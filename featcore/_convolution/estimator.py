@@ -12,7 +12,8 @@ from featcore._base import InputError, check_count, check_flag, check_number, th
 from featcore._coding import unit_atoms
 from featcore._convolution.learner import ConvolutionalLearner, ConvolutionalState
 from featcore._convolution.model import ConvolutionalModel, check_pairs, planar_atoms
-from featcore._convolution.signals import SignalReader, as_signals
+from featcore._convolution.signals import SignalReader, as_signal, as_signals, signal_channel_axis
+from featcore._convolution.statistics import LOUD
 from featcore._convolution.tile_rows import TileRows, Tiling, tiling_of
 from featcore._engine import (
     Engine,
@@ -25,7 +26,7 @@ from featcore._engine import (
     seed_of,
     working_dtype,
 )
-from featcore._images import ChannelAxis, InputImage, Lengths, channel_axis_for_size, per_axis, sliceable, sliced_dtype
+from featcore._images import ChannelAxis, InputImage, Lengths, per_axis, sliced_dtype
 from featcore._learners import Estimator, Footprint, block_height, rows_bytes, sample_bytes
 from featcore._model import as_any_model
 
@@ -52,7 +53,8 @@ class ConvolutionalDictionary(Estimator):
     positive
         Keep every coefficient at or above zero.
     channel_axis
-        As for `extract_patches`.
+        By default the last axis, if ``size`` is a list without it, or it is shorter than ``size``, or the array is a
+        matrix over 16 times as long as it is wide. Give trials as a list of signals.
     baseline
         Take away a slow baseline first: a line through the medians of blocks of this length, one to four atoms. 0
         takes none away. By default, blocks of two atoms (in an image, of one) are used if that baseline holds a fifth
@@ -130,10 +132,10 @@ class ConvolutionalDictionary(Estimator):
         """
         self.check_arguments()
         given, is_several = as_signals(X)
-        arrays = [sliceable(each, f"signal {at}" if is_several else "the signal") for at, each in enumerate(given)]
+        arrays = [as_signal(each, f"signal {at}" if is_several else "the signal") for at, each in enumerate(given)]
         dtype, signals = working_dtype(np.result_type(*set(map(sliced_dtype, arrays)))), list[SignalReader]()
         for at, values in enumerate(arrays):
-            axis = channel_axis_for_size(values.shape, self.size, self.channel_axis)
+            axis = signal_channel_axis(values.shape, self.size, self.channel_axis)
             image = InputImage(values, axis, 1, False, f"signal {at}" if is_several else "the signal", "keep")
             signals.append(
                 SignalReader(image, per_axis("size", self.size, len(image.extent)), image.channels, False, dtype)
@@ -221,10 +223,16 @@ class ConvolutionalDictionary(Estimator):
         return ConvolutionalModel(self.components_, self.alpha_, settings=settings, **rules)
 
     def advice(self, learner: ConvolutionalLearner, state: State, engine: Engine) -> list[str | None]:
-        if self.history_["n_nonzero"][-4:].any():
-            return []
-        suited = json.loads(ConvolutionalState.of(state).settled)["suited_alpha"]
-        return [f"With alpha={self.alpha_:.3g}, all codes are zero, and nothing was learned. Try alpha={suited:.2g}."]
+        settled, found = json.loads(ConvolutionalState.of(state).settled), list[str | None]()
+        if share := settled["loud_share"]:
+            found.append(
+                f"About {share:.0%} of the tiles have over {LOUD} times the usual power, as artefacts do. They were "
+                "turned down for learning, but are coded as they are, and may give false events."
+            )
+        if not self.history_["n_nonzero"][-4:].any():
+            advice = f"Try alpha={settled['suited_alpha']:.2g}."
+            found.append(f"With alpha={self.alpha_:.3g}, all codes are zero, and nothing was learned. {advice}")
+        return found
 
     def memory_needed(self, learner: ConvolutionalLearner, rows: Rows) -> int:
         return sample_bytes(learner.sample, rows, 10 * learner.pairs_bytes)

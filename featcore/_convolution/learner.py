@@ -14,8 +14,18 @@ import numpy as np
 from featcore._base import InputError, threaded_map
 from featcore._convolution.reviewing import recentred, replacements
 from featcore._convolution.solver import ConvolutionalLasso
-from featcore._convolution.starting import WaveformSearch, has_baseline, level_and_alpha, usual_baseline
-from featcore._convolution.statistics import SCORING_TOL, Curvature, TileMapper, TileStatistics, refitted, tile_values
+from featcore._convolution.starting import WaveformSearch, has_baseline, level_and_alpha, usual_baseline, usual_power
+from featcore._convolution.statistics import (
+    LOUD,
+    SCORING_TOL,
+    Curvature,
+    TileMapper,
+    TileStatistics,
+    power_of,
+    refitted,
+    tile_values,
+    turned_down,
+)
 from featcore._convolution.tile_rows import Tiling
 from featcore._convolution.tiled_coding import excess_over
 from featcore._engine import Engine, Sample, State, StateRecord, block_rows, generator, in_parts, mixed_blocks
@@ -39,7 +49,7 @@ _LEAST_STEPS, _REVIEW_STEPS = 20, 4
 @dataclass
 class ConvolutionalState(StateRecord):
     atoms: np.ndarray  # (n_atoms, channels, *size), in float64
-    settled: str  # in JSON: alpha, the signals' level and the baseline
+    settled: str  # in JSON: alpha, the baseline, and how loud the signals are
     born: np.ndarray  # for each atom, the reviews that had been held when it was made
     pairs: np.ndarray = field(default_factory=lambda: np.zeros(0))  # these two with older tiles faded
     targets: np.ndarray = field(default_factory=lambda: np.zeros(0))
@@ -120,7 +130,7 @@ class ConvolutionalLearner:
     def mapper(self, now: ConvolutionalState, tol: float) -> TileMapper:
         settled = json.loads(now.settled)
         lasso = ConvolutionalLasso(now.atoms, settled["alpha"], self.positive, tol)
-        return TileMapper(lasso, self.tiling, tuple(settled["baseline"]))
+        return TileMapper(lasso, self.tiling, tuple(settled["baseline"]), settled["power"])
 
     def _tiles_for(self, windows: float) -> int:
         """Count the training tiles of the sample that hold so many windows."""
@@ -158,6 +168,9 @@ class ConvolutionalLearner:
         if baseline is None:
             baseline = usual_baseline(size) if has_baseline(self.tiling, rows) else ()
         tiles = [tile_values(self.tiling, row, baseline)[0] for row in rows]
+        power = usual_power(tiles)
+        loud_share = float(np.mean([power_of(tile) > LOUD * power for tile in tiles]))
+        tiles = [turned_down(tile, power) for tile in tiles]
         level, suited = level_and_alpha(tiles, size)
         if excess := excess_over(self.start_level, level):
             raise InputError(f"the earlier model's alpha does not suit the signals: {excess}")
@@ -169,9 +182,8 @@ class ConvolutionalLearner:
                 generator(self.sample.seed, "start"),
             )
             atoms = np.array([search.next_atom(random, 2)[0] for _ in range(self.n_atoms)])
-        settled = json.dumps(
-            {"alpha": self.alpha or suited, "suited_alpha": suited, "level": level, "baseline": baseline}
-        )
+        found = {"suited_alpha": suited, "level": level, "power": power, "loud_share": loud_share}
+        settled = json.dumps({"alpha": self.alpha or suited, "baseline": baseline, **found})
         return ConvolutionalState(atoms, settled, np.full(self.n_atoms, -1)).state()
 
     def _judge(self, now: ConvolutionalState, engine: Engine) -> None:

@@ -1,6 +1,6 @@
 """A convolutional model's codes, error or reconstruction in a signal's own shape."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -34,8 +34,7 @@ class SignalMapper(Mapper):
 
     @cached_property
     def _tiled(self) -> TiledCoder:
-        image = replace(self.image, has_missing=False)
-        signal = SignalReader(image, self.size, self.channels, self._white != 1, self.dtype)
+        signal = SignalReader(self.image, self.size, self.channels, self._white != 1, self.dtype)
         return coder_for(self.signal_model, signal, tile_positions=_MOST_VALUES * self.channels // self.depth)
 
     @cached_property

@@ -14,7 +14,7 @@ from featcore._base import InputError, check_flag, check_number, thread_count, t
 from featcore._coding import Lasso, checked_atoms
 from featcore._convolution.codes import Activations, with_atoms_added
 from featcore._convolution.occurrences import LEAST_AMPLITUDE, Events, find_events, peaks_of, shifted_cosines
-from featcore._convolution.signals import SignalReader, spanned
+from featcore._convolution.signals import SignalReader, as_signal, spanned
 from featcore._convolution.solver import TOL, ConvolutionalLasso
 from featcore._convolution.statistics import SCORING_TOL, TileMapper
 from featcore._convolution.tile_rows import Tiling
@@ -26,7 +26,6 @@ from featcore._images import (
     channel_axis_of,
     full_scale,
     per_axis,
-    sliceable,
     sliced_dtype,
     whole,
 )
@@ -38,6 +37,8 @@ FORMAT_VERSION = 7
 
 MAX_PAIRS = 2**25
 """The most values in a table of every two atoms at every lag."""
+
+NO_EVENTS = "No event was found. Are the values in the units that the model trained in?"
 
 UNFINISHED = "The convolutional lasso did not converge everywhere, and keeps the best codes that it found. Raise alpha."
 
@@ -145,6 +146,7 @@ class ConvolutionalModel(SignalModel):
         finder = EventFinder(self, min_amplitude)
         coder = coder_for(self, self._reader(signal, channel_axis))
         found = Activations.joined(list(_each_tile(coder, lambda tile: finder.in_tile(coder, tile), n_jobs)))
+        warn_of([None if len(found) else NO_EVENTS])
         return finder.as_events(coder, found.in_order())
 
     def as_patches(self) -> Model:
@@ -192,7 +194,7 @@ class ConvolutionalModel(SignalModel):
 
     def _reader(self, signal: Any, channel_axis: ChannelAxis) -> SignalReader:
         """Read an array as this model takes it. One from a run scales and mixes it as that run did."""
-        values, is_from_run = sliceable(signal, "signal"), "patches" in self.settings
+        values, is_from_run = as_signal(signal, "signal"), "patches" in self.settings
         shape, axis = values.shape, None
         if channel_axis != "auto":
             axis = channel_axis_of(shape, channel_axis, limited=False)
@@ -312,7 +314,7 @@ def convolutional_encode(
     codes : scipy.sparse.coo_array, (n_components, *(shape − size + 1))
         ``codes[k, i]`` multiplies atom k where it begins at index i.
     """
-    signal, atoms = sliceable(signal, "signal"), np.asarray(atoms)
+    signal, atoms = as_signal(signal, "signal"), np.asarray(atoms)
     has_channels = channel_axis is not None
     if channel_axis == "auto":
         has_channels = atoms.ndim > 2 and atoms.shape[-1] == signal.shape[-1]

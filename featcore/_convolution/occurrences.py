@@ -7,7 +7,7 @@ largest one whose waveform is much like its own, and one that joins no other is 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from featcore._coding import norms_of, unit_atoms
 from featcore._convolution.codes import Activations, overlapping_lines
@@ -15,6 +15,8 @@ from featcore._kernels import convolution
 
 _ALIKE = 0.5
 
+_SLACK = 16
+"""Alike atoms that miss each other by up to an atom's length over this are one occurrence, however sharp they are."""
 LEAST_AMPLITUDE = 1.5
 """By default, in multiples of alpha. What just passes alpha is as likely noise, or a stronger event's misfit."""
 
@@ -56,7 +58,7 @@ def find_events(codes: Activations, atoms: np.ndarray, cosines: np.ndarray, alph
     )
     extent, sizes = near.positions.max(axis=0) + size, codes.values * norms[codes.atoms]
     lines, leaders = overlapping_lines(extent, size), np.arange(len(codes))
-    table = np.ascontiguousarray(cosines, np.float64).reshape(len(atoms), len(lines), -1, len(atoms))
+    table = np.ascontiguousarray(_with_slack(cosines, size), np.float64).reshape(len(atoms), len(lines), -1, len(atoms))
     convolution.largest_alike(near.flat(extent)._replace(values=sizes), lines, table, _ALIKE, leaders)
     while not np.array_equal(further := leaders[leaders], leaders):
         leaders = further
@@ -67,6 +69,12 @@ def find_events(codes: Activations, atoms: np.ndarray, cosines: np.ndarray, alph
     events, own = codes[is_event], norms[codes.atoms[is_event]]
     values = (totals[is_event] + np.sign(events.values) * alpha / own) / own
     return Activations(events.positions, events.atoms, values.astype(codes.values.dtype))
+
+
+def _with_slack(cosines: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    window = [1, *(2 * (side // _SLACK) + 1 for side in size), 1]
+    highest, lowest = ndimage.maximum_filter(cosines, window), ndimage.minimum_filter(cosines, window)
+    return np.where(np.abs(cosines) > _ALIKE, cosines, np.where(highest >= -lowest, highest, lowest))
 
 
 def peaks_of(atoms: np.ndarray) -> np.ndarray:

@@ -2,12 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from featcore._base import InputError
-from featcore._images import Box, ImageTooSmallError, InputImage, within
+from featcore._images import (
+    Box,
+    ChannelAxis,
+    ImageTooSmallError,
+    InputImage,
+    Lengths,
+    channel_axis_for_size,
+    sliceable,
+    within,
+)
+
+_NARROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +34,10 @@ class SignalReader:
 
     def __post_init__(self) -> None:
         if any(side > length for side, length in zip(self.size, self.extent, strict=True)):
-            raise ImageTooSmallError(self.image.name, f"is {self.extent}, and an atom is {self.size}")
+            advice = "; if its first axis is the channels, give channel_axis=0" * (
+                self.image.axis is None and len(self.size) > 1
+            )
+            raise ImageTooSmallError(self.image.name, f"is {self.extent}, and an atom is {self.size}{advice}")
 
     @classmethod
     def of_array(cls, values: np.ndarray, size: tuple[int, ...]) -> Self:
@@ -73,7 +88,11 @@ class SignalReader:
         return values[:, *within(box, outer)], trend
 
     def _plain(self, box: Box) -> np.ndarray:
-        return np.moveaxis(self.image.read(box, self.channels, self.is_scaled, self.dtype), -1, 0)
+        values = replace(self.image, has_missing=True).read(box, self.channels, self.is_scaled, self.dtype)
+        if (missing := np.isnan(values)).any():
+            at, name = (np.argwhere(missing)[0, :-1] + [part.start for part in box]).tolist(), self.image.name
+            raise InputError(f"{name} has NaN at {at}, and convolutional atoms take no gaps; split it there", path=name)
+        return np.moveaxis(values, -1, 0)
 
 
 def spanned(lengths: Sequence[int], size: Sequence[int]) -> tuple[int, ...]:
@@ -96,6 +115,25 @@ def _interpolated(values: np.ndarray, axis: int, centres: np.ndarray, places: np
     shares = (at - below).astype(values.dtype).reshape(-1, *[1] * (values.ndim - axis - 1))
     steps = np.diff(values, axis=axis, append=values.take([-1], axis))
     return values.take(below, axis) + shares * steps.take(below, axis)
+
+
+def signal_channel_axis(shape: tuple[int, ...], size: Lengths, given: ChannelAxis) -> int | None:
+    """Settle an array's channel axis as for patches, though a long and narrow matrix is a recording."""
+    if given == "auto" and isinstance(size, Integral) and len(shape) == 2 and shape[0] > _NARROW * shape[1]:
+        return 1
+    return channel_axis_for_size(shape, size, given)
+
+
+def as_signal(given: Any, name: str) -> Any:
+    """Return one signal as an array that can be sliced."""
+    if hasattr(given, "detach"):  # a tensor, whose narrow floats NumPy may lack
+        given = given.detach().cpu()
+        given = given.float() if given.is_floating_point() and given.element_size() < 4 else given
+    if isinstance(given, list | tuple) and any(hasattr(each, "shape") and each.shape for each in given[:1]):
+        raise InputError(f"{name} must be one array; code the signals of a list one by one")
+    if np.ma.is_masked(given):
+        raise InputError(f"{name} has masked values, and convolutional atoms take no gaps; split it there")
+    return sliceable(given, name)
 
 
 def as_signals(given: Any) -> tuple[list[Any], bool]:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from featcore._base import InputError
 from featcore._convolution.codes import Activations, with_atoms_added
 from featcore._convolution.solver import PeakSearch
-from featcore._convolution.statistics import add_windows, tile_values
+from featcore._convolution.statistics import add_windows, power_of, tile_values
 from featcore._convolution.tile_rows import Tiling
 
 _BASELINE_SHARE = 0.2
@@ -27,11 +27,20 @@ def usual_baseline(size: Sequence[int]) -> tuple[int, ...]:
 
 
 def has_baseline(tiling: Tiling, rows: np.ndarray) -> bool:
+    """Go by the median tile, so that an artefact does not decide."""
     with_it, without = (
-        sum(float(np.square(tile_values(tiling, row, block)[0], dtype=np.float64).sum()) for row in rows)
+        np.array([power_of(tile_values(tiling, row, block)[0]) for row in rows])
         for block in ((), usual_baseline(tiling.size))
     )
-    return without < (1 - _BASELINE_SHARE) * with_it
+    return bool(with_it.any() and np.median(without[with_it > 0] / with_it[with_it > 0]) < 1 - _BASELINE_SHARE)
+
+
+def usual_power(tiles: Sequence[np.ndarray]) -> float:
+    """Return the mean square of a tile that is louder than most, and still no artefact."""
+    powers = np.array(list(map(power_of, tiles)))
+    if not powers.any():
+        raise InputError("there is nothing to learn from: the signals are blank, apart from any baseline")
+    return float(np.quantile(powers[powers > 1e-12 * powers.max()], 0.75, method="lower"))
 
 
 def window_energies(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
@@ -46,8 +55,7 @@ def window_energies(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
 def level_and_alpha(tiles: Sequence[np.ndarray], size: Sequence[int]) -> tuple[float, float]:
     """Return a strong window's norm, and a fifth of it or three times the noise in the quiet ones if that is more."""
     energies = np.sort(np.concatenate([window_energies(each, size).ravel() for each in tiles]))
-    if not len(energies := energies[energies > 1e-12 * energies[-1]]):
-        raise InputError("there is nothing to learn from: the signals are blank, apart from any baseline")
+    energies = energies[energies > 1e-12 * energies[-1]]
     # Half of the energy lies in stronger windows, where an artefact counts only as much as the 99th percentile does.
     weights = np.cumsum(np.minimum(energies, energies[len(energies) * 99 // 100]))
     strong = math.sqrt(energies[np.searchsorted(weights, weights[-1] / 2)])

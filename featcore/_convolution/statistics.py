@@ -22,6 +22,9 @@ SCORING_TOL = 0.01
 
 _UPDATE_STEPS = 30
 
+LOUD = 10
+"""Times the usual power."""
+
 
 @dataclass(frozen=True)
 class SignalScore:
@@ -86,10 +89,11 @@ class TileMapper:
     lasso: ConvolutionalLasso
     tiling: Tiling
     baseline: tuple[int, ...]
+    usual_power: float = math.inf  # to which a loud tile is turned down
 
     def solve(self, row: np.ndarray) -> SolvedTile:
         values, core = tile_values(self.tiling, row, self.baseline)
-        codes, residual, _ = self.lasso.solve(values)
+        codes, residual, _ = self.lasso.solve(values := turned_down(values, self.usual_power))
         own = codes.within(core)
         score = SignalScore.of(values[:, *core], residual[:, *core], own, self.lasso)
         return SolvedTile(values, residual, own, core, score)
@@ -122,6 +126,16 @@ def tile_values(tiling: Tiling, row: np.ndarray, baseline: tuple[int, ...]) -> t
     return SignalReader.of_array(values, tiling.size).read(
         whole(values.shape[1:]), baseline
     ) if baseline else values, core
+
+
+def power_of(values: np.ndarray) -> float:
+    return float(np.square(values, dtype=np.float64).mean())
+
+
+def turned_down(values: np.ndarray, usual_power: float) -> np.ndarray:
+    """Scale a loud tile down, so that an artefact counts for no more in learning than any other tile."""
+    power = power_of(values)
+    return values * math.sqrt(usual_power / power) if power > LOUD * usual_power else values
 
 
 def add_windows(signal: np.ndarray, codes: Activations, out: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from distributed import Client
 
 from featcore import _files
 from featcore._base import InputError, warn_of
-from featcore._convolution import UNFINISHED, EventFinder, Events
+from featcore._convolution import NO_EVENTS, UNFINISHED, EventFinder, Events
 from featpipe._base import as_text
 from featpipe._cluster import cluster, shown_stage
 from featpipe._commands.images import new_file
@@ -70,8 +70,7 @@ def events(
             found = context.each("events", [partial(_find, parts) for parts in tasks], amounts, finder)
             tables = (_table(signals[number].image.name, each, depth, rate) for number, each in _converged(found))
             count = _write(path, suffix, tables)
-    if not count:
-        warn_of(["No event was found. Are the values in the units that the model trained in?"])
+    warn_of([None if count else NO_EVENTS])
     return count
 
 

@@ -103,7 +103,7 @@ def test_layout_and_type_do_not_matter(tmp_path):
     ("x", "atoms", "alpha", "words"),
     [
         (np.ones(3), np.ones((1, 4)), 1, "an atom is"),
-        (np.array([1, np.nan, 1, 1]), np.ones((1, 2)), 1, "NaN"),
+        (np.array([1, np.nan, 1, 1]), np.ones((1, 2)), 1, r"NaN at \[1\]"),
         (np.ones(9), np.ones(4), 1, "atoms must have the shape"),
         (np.ones(9), np.ones((1, 4)), 0, "alpha"),
         (np.ones(9), np.ones((1, 4, 4)), 1, "too few axes"),
@@ -142,3 +142,9 @@ def test_events_and_maps_do_not_depend_on_the_tiles(shapes, monkeypatch):
     assert_allclose(fc.maps(x, model, "error"), np.square(x - whole).mean(axis=-1), atol=1e-3)
     centred = np.pad(codes.toarray(), [(0, 0), *((side // 2, (side - 1) // 2) for side in shapes[1])])
     assert_allclose(fc.maps(x, model, atoms=[2, 0]), np.moveaxis(centred[[2, 0]], 0, -1), atol=0.01)
+
+
+def test_a_peak_that_is_wider_than_its_atom_is_one_event():
+    x, atom = np.zeros(300), np.eye(64)[30]
+    x[[100, 103, 120]] = 5, 4, 3
+    assert_array_equal(fc.ConvolutionalModel([atom], 0.5).events(x).positions, [[100], [120]])

@@ -120,3 +120,17 @@ def test_an_alpha_off_scale_gets_a_value(small):
 def test_refusals(keys, x, words):
     with pytest.raises(fc.InputError, match=words):
         learner(**keys).fit(x)
+
+
+def test_an_artefact_shapes_neither_the_defaults_nor_the_atoms(small):
+    x, waveforms = small[0] + np.sin(np.arange(12_000) / 500), small[1]
+    clean = learner(max_epochs=0.1).fit(x)
+    x[5000:5400] += np.random.default_rng(0).normal(0, 20, 400)
+    with pytest.warns(fc.FeatcoreWarning, match="as artefacts do"):
+        fitted = learner().fit(x)
+    assert (fitted.alpha_, fitted.baseline_) == (pytest.approx(clean.alpha_, rel=0.1), clean.baseline_)
+    assert best_shifts(waveforms, fitted.components_).min() > 0.98
+
+
+def test_a_narrow_matrix_is_a_recording(small):
+    assert learner(size=8, max_epochs=0.1).fit(np.outer(small[0][:2000], np.ones(12))).components_.shape == (2, 8, 12)

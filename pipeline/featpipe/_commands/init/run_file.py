@@ -73,7 +73,10 @@ def suggest(
             raise InputError(
                 "convolutional atoms need recordings or images without NaN; if these are, give their --kind"
             )
-        rows = _as_a_run_would(found, patches := signal_keys(patches, length), whole=True)
+        patches, first = signal_keys(patches, length), found.headers[0]
+        if first.kind == "sound" and not first.channel_names and first.shape[-1] > 1:
+            patches["color"] = True, "keep the channels apart; without it, they are averaged"
+        rows = _as_a_run_would(found, patches, whole=True)
     top = _top(entry, found)
     sections = {"patches": patches, **_reading(found, rows, guess.kind), "units": _units(rows, guess.kind)}
     sections |= (

@@ -10,8 +10,8 @@ import numpy as np
 
 from featcore import _files
 from featcore._base import DamagedFileError
-from featcore._convolution import SignalReader, TileRows, Tiling
-from featcore._images import Box, InputImage, channel_axis_for_size, tile_shape, tiles
+from featcore._convolution import SignalReader, TileRows, Tiling, signal_channel_axis
+from featcore._images import Box, InputImage, tile_shape, tiles
 from featpipe._base import log
 from featpipe._cluster import StageContext, run_resumable
 from featpipe._config import Patches, ReadOptions, ReadSettings
@@ -158,7 +158,7 @@ class SignalInput(ArrayInput):
 def signal_layouts(arrays: list[StoredArray], patches: Patches) -> list[PatchLayout]:
     """Lay out arrays for convolutional atoms. If nothing names their channel axis, it is found as it is in memory."""
     first = next((stored for stored in arrays if stored.kind == "array" and not any(stored.axes)), None)
-    if first and patches.channel_axis is None and channel_axis_for_size(first.shape, patches.size, "auto") is not None:
+    if first and patches.channel_axis is None and signal_channel_axis(first.shape, patches.size, "auto") is not None:
         is_signal = len(first.shape) == 2
         size = [patches.size] if is_signal and isinstance(patches.size, int) else patches.size
         if not is_signal or first.shape[1] < first.shape[0]:  # else its first axis may be the channels, or trials

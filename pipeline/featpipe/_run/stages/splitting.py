@@ -102,6 +102,8 @@ def _set_aside(
     context.progress.begin(rows.shape[0], "rows hashed")
     rules = [replace(rule, hashes=hashes) for hashes in ((math.nextafter(share, 1), 1.0), (0.0, share))]
     training, aside = filter_rows(context, rows, rules)
+    if isinstance(rows, TileRows) and not (aside.shape[0] and training.shape[0]):
+        raise InputError(f"{who} sets some tiles aside, and {rows.shape[0]:,} are too few; give a [validation] source")
     if not (aside.shape[0] and training.shape[0]):
         raise InputError(f"{who} sets {share:.0%} of the rows aside, and there are too few different ones for that")
     for_gate = _store_sample(context, aside, seed, context.path("gate.zarr"))
