@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from featcore._base import serial_blas
+from featcore._base import InputError, serial_blas, usable_memory
 from featcore._coding.atom_groups import AtomGroups
 from featcore._coding.atoms import gram_of, norms_of, writable_view
 from featcore._coding.batches import concatenate_codes, trim_codes
@@ -16,8 +16,10 @@ _FLOAT64 = np.dtype(np.float64)
 _BUDGET = 50_000
 """Steps of FISTA for one row. A hundred or so do as a rule."""
 
+_BYTES_A_COEFFICIENT = 90
+
 _ACCURACY = {4: 1e-3, 8: 1e-9}
-"""Of the optimality conditions, as a share of the penalty, by the bytes of the rows' type."""
+"""Of the optimality conditions, as a share of the least penalty, by the bytes of the rows' type."""
 
 
 class GroupEncoder(JointEncoder):
@@ -47,11 +49,15 @@ class GroupEncoder(JointEncoder):
             scales[places],
             steepest=float(n_atoms),
         )
-        self._typical_penalty = float(np.median(self._penalty.weights) + l1 * np.median(scales))
+        penalties = self._penalty.weights + l1 * scales[groups.firsts]
+        self._least_penalty = float(penalties[penalties > 0].min()) if penalties.any() else 0.0
         self._gram = gram_of(ordered[None, : n_atoms * gram_fits(n_atoms, _FLOAT64)], scales, 0.0)[0]
         self._height = min(max(2**18 // max(n_atoms, n_features), 16), 1_024)
 
     def code_groups(self, rows: np.ndarray, starts: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        largest = int(np.diff(starts).max(initial=1))
+        if (needed := _BYTES_A_COEFFICIENT * largest * len(self.atoms)) > usable_memory():
+            raise InputError(f"a group of {largest:,} rows would take {needed / 2**30:,.0f} GiB to code; split it")
         with serial_blas():
             tiles = in_whole_groups(starts, self._height)
             return concatenate_codes([self._code_tile(rows[part], own, has_missing) for part, own in tiles])
@@ -68,7 +74,7 @@ class GroupEncoder(JointEncoder):
             starts,
             self._gram[:0] if has_missing else self._gram,
             _ACCURACY[rows.dtype.itemsize],
-            self._typical_penalty,
+            self._least_penalty,
             _BUDGET,
         )
         room = len(rows) * n_atoms

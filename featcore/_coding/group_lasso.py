@@ -28,7 +28,7 @@ class GroupLasso(PenalisedCoder):
     groups
         A label for each atom, as ``[0, 0, 1, 1]``; or one size for groups of consecutive atoms, as ``2``; or lists of
         atoms' numbers, as ``[[0, 1], [2, 3]]``. Lists may nest, and each is then a group of all the atoms within it.
-        In the tree ``[[0, [1, 2], [3, 4]]]``, a row that uses atoms 1 and 2, or 3 and 4, also uses atom 0.
+        In the tree ``[[0, [1, 2], [3, 4]]]``, a row that uses atoms 1 and 2, or 3 and 4, may use atom 0 at little cost.
     l1
         Above 0, a row may also leave out single atoms of the groups that it uses.
     positive

@@ -53,6 +53,12 @@ class KernelCoder(Coder, KernelSolver):
             return None
         return None if self._is_structured else _torch.SearchingCoder(atoms, self._search(*atoms.shape))
 
+    def _check_row_groups(self) -> None:
+        if type(self).prepare is not KernelCoder.prepare:
+            raise InputError(f"row_groups would pass over {type(self).__name__}'s own prepare")
+        if type(self)._joint_encoder is Coder._joint_encoder:
+            super()._check_row_groups()
+
     def _search(self, n_atoms: int, n_features: int) -> "_torch.BatchSearch":
         """Return its counterpart in PyTorch."""
         raise NotImplementedError

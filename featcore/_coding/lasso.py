@@ -39,6 +39,7 @@ class Lasso(PenalisedCoder):
     sum_to_one
         Make each row's coefficients sum to 1. With ``positive``, they are then the shares of the atoms in a mixture.
         Their ℓ1 norm is then always 1, so ``alpha`` acts only through ``weights``, and without those defaults to 0.
+        With ``weights``, it must be given.
     """
 
     _: KW_ONLY
@@ -57,6 +58,13 @@ class Lasso(PenalisedCoder):
         check_flag("sum_to_one", self.sum_to_one)
         if self.weights is not None:
             object.__setattr__(self, "weights", _checked_weights(self.weights))
+            if self.sum_to_one and self.alpha is None:
+                raise InputError("with sum_to_one, weights move the shares towards the cheaper atoms; give an alpha")
+
+    def _alpha_for(self, threshold: float, atom_norm: float) -> float:
+        has_weights = self.weights is not None and self.weights.any()
+        usual = float(np.median(self.weights[self.weights > 0])) if has_weights else 1.0
+        return super()._alpha_for(threshold, atom_norm) / usual
 
     @property
     def _n_atoms(self) -> int | None:
@@ -90,6 +98,7 @@ class Lasso(PenalisedCoder):
         )
 
     def _check_row_groups(self) -> None:
+        super()._check_row_groups()
         if self.sum_to_one:
             raise InputError("sum_to_one cannot be used with row_groups")
 

@@ -81,6 +81,7 @@ class OMP(GreedyCoder):
         return RoundsEncoder(atoms, self._stop(), int(self.rounds), bool(self.positive))
 
     def _check_row_groups(self) -> None:
+        super()._check_row_groups()
         if self.positive or self.rounds:
             raise InputError("with row_groups, OMP takes neither positive nor rounds; Lasso takes positive")
 

@@ -33,6 +33,14 @@ class SumToOneEncoder(Encoder):
         self._lasso = GramEncoder(np.column_stack([self._centred, np.full(len(atoms), self._height)]), lasso)
 
     def code(self, rows: np.ndarray, has_missing: bool = False) -> CodeBatch:
+        """A row without any value gets an empty code, since any shares would be made up."""
+        found = self._shares(rows, has_missing)
+        if has_missing and len(blank := np.flatnonzero(np.isnan(rows).all(axis=1))):
+            nothing = np.zeros(len(blank) + 1, found.indptr.dtype), found.indices[:0], found.data[:0]
+            return replace_rows(found, blank, CodeBatch(*nothing, np.zeros(len(blank), found.status.dtype)))
+        return found
+
+    def _shares(self, rows: np.ndarray, has_missing: bool) -> CodeBatch:
         extended = np.column_stack([rows - self._centre, np.zeros(len(rows))])
         targets, accuracy = self._first_targets(extended[:, :-1]), max(np.finfo(rows.dtype).eps, 1e-11)
         sums, moves, unsettled = np.zeros(len(rows)), np.zeros(len(rows)), np.arange(len(rows))

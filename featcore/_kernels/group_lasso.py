@@ -68,7 +68,7 @@ class GroupProblems(NamedTuple):
     starts: np.ndarray  # of each set of rows that is coded together, and the end of the last
     gram: np.ndarray  # it has no rows if it is too large, or values are missing
     accuracy: float  # of the optimality conditions, as a share of...
-    typical_penalty: float  # ...this, or of the rows' largest correlation if that is less
+    least_penalty: float  # ...this, or of the rows' largest correlation if that is less
     budget: int
 
 
@@ -357,7 +357,7 @@ def _solve(d: GroupDictionary, p: GroupPenalty, problems: GroupProblems, first: 
         for at in range(0, len(d.atoms), lanes(s.factors)):
             store(s.code[t], at, 0.0)
             strongest = max(strongest, largest(magnitude(load(problems.correlations[first + t], at))))
-    tol = problems.accuracy * min(max(problems.typical_penalty, 1e-3 * strongest), strongest)
+    tol = problems.accuracy * min(max(problems.least_penalty, 1e-4 * strongest), strongest)
     k, rounds, error, curvature, budget = 0, 0, 0.0, 1.0, problems.budget
     while budget > 0:
         best = _survey(d, p, problems, first, m, k, s)

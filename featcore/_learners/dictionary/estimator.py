@@ -67,7 +67,8 @@ class DictionaryLearning(CodingEstimator):
         For the constrained update: keep every entry of the atoms at or above zero.
     init
         ``"rows"``, ``"extremes"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
-        ``"extremes"`` starts from the most extreme rows, which in a mixture are its pure materials.
+        ``"extremes"`` starts from the most extreme rows, which in a mixture are its pure materials. Only unused
+        atoms and copies are then replaced.
     n_init
         Learn so many times, each from other rows, and keep the atoms with the lowest held-out objective. It warns if
         the starts found different atoms. A stream, and a warm start, go on from one dictionary.
@@ -197,7 +198,10 @@ class DictionaryLearning(CodingEstimator):
     def fit_transform(
         self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None, row_groups: ArrayLike | None = None
     ) -> Any:
-        return self.fit(X, mask=mask, row_groups=row_groups).transform(X, mask=mask, row_groups=row_groups)
+        more: dict[str, Any] = (
+            {} if row_groups is None else {"row_groups": row_groups}
+        )  # which a subclass's methods may not take
+        return self.fit(X, mask=mask, **more).transform(X, mask=mask, **more)
 
     def _takes_mask(self, fitting: bool) -> bool:
         return True
@@ -300,6 +304,10 @@ class DictionaryLearning(CodingEstimator):
             coder._check_count(self.n_components)
         if coder._is_structured and self.update == "ksvd":
             raise InputError(f"update='ksvd' refits one atom at a time, which {coder} does not allow")
+        if coder._sums_to_one and getattr(coder, "weights", None) is not None:
+            raise InputError(
+                "with sum_to_one, atoms have no bound and would grow to escape their weights; leave those out"
+            )
         if coder._sums_to_one and not np.array_equal(self.max_norm, 1):
             raise InputError("with sum_to_one, atoms are in the rows' units and have no bound; leave max_norm out")
 

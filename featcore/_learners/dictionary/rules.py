@@ -30,6 +30,9 @@ from featcore._learners.dictionary.initial_atoms import from_rows
 from featcore._learners.dictionary.statistics import Score, StatisticsMapper, StepStatistics
 from featcore._torch import to_device, to_host
 
+_DARKEST = 0.02
+"""In unmixing, the default alpha suits a material so much darker than a typical row, or it would get no code."""
+
 _REVIEW_ROWS = 16
 """Rows for each atom that pass before the first review, and that a review looks at."""
 
@@ -118,7 +121,9 @@ class UpdateRules:
         """Settle the coder's arguments that depend on the rows' values, for the state to keep."""
         sample = rows[:4_096] if np.nan_to_num(rows[:4_096]).any() else rows
         if not self.coder._sums_to_one:
-            return json.dumps(self.coder._choose_arguments(sample, float(np.median(self.bounds))))
+            is_unmixing = self.from_extremes and self.coder._is_nonnegative and len(self.bounds) < self.n_features
+            scaled = sample * _DARKEST if is_unmixing else sample
+            return json.dumps(self.coder._choose_arguments(scaled, float(np.median(self.bounds))))
         return json.dumps(self.coder._with_defaults(self.n_features)._choose_arguments(sample, typical_norm(sample)))
 
     def settled_coder(self, now: DictionaryState) -> Coder:
@@ -223,9 +228,8 @@ class UpdateRules:
             return {}
         settled = now.born < now.reviews - 1  # a new atom is spared one review
         nearest, cosines = nearest_atoms(atoms := to_host(now.atoms), not self.coder._is_nonnegative, rows.map)
-        standing = replacement.Standing(
-            atoms, now.usage() / now.weight, settled, nearest, cosines, now.split_gain_factor
-        )
+        factor = 0.0 if self.from_extremes else now.split_gain_factor  # a rare material does little, and must stay
+        standing = replacement.Standing(atoms, now.usage() / now.weight, settled, nearest, cosines, factor)
         return rows.run(partial(_propose, self._proposer(), standing, places, concatenate_codes(found.codes)))
 
     def _proposer(self) -> Callable[..., dict[int, np.ndarray]]:

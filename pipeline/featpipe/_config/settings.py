@@ -90,8 +90,8 @@ class Settings(Section):
             with in_section(name):
                 _check_placed(name, values)
         self._check_together()
-        whitening_of(self)
-        self._check_warm_start(learner := learner_of(self))
+        _check_unmixing(whitening_of(self), learner := learner_of(self))
+        self._check_warm_start(learner)
         if takes_signals(learner):
             super().__init__(**values | {"patches": signal_patches(self.model_dump(exclude_unset=True), learner)})
 
@@ -138,6 +138,13 @@ class Settings(Section):
                 raise InputError(f"max_epochs has no effect on the {learner_method(self)} learner")
             if self.warm_start.max_epochs and "max_iter" in self.learner:
                 raise InputError("max_epochs has no effect beside [learner] max_iter; take one of them out")
+
+
+def _check_unmixing(whitening: Whitening | None, learner: Estimator) -> None:
+    keys = learner.get_params()
+    is_unmixing = keys.get("coder__sum_to_one") or (isinstance(keys.get("init"), str) and keys["init"] == "extremes")
+    if whitening and whitening.center and is_unmixing and keys.get("positive_atoms"):
+        raise InputError("[whitening] centres the rows, which non-negative atoms cannot then make up; take it out")
 
 
 @contextmanager

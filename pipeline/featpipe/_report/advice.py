@@ -145,7 +145,7 @@ def _lost_material(run: ReviewedRun) -> str | None:
     if not (lost := run.diagnostics.lost) or "positive_atoms" not in run.learner:
         return None
     return (
-        f"A material may be lost: {lost.share:.0%} of the rows are like each other, and {lost.angle:.0f}° from any "
+        f"A material may be lost: {lost.share:.1%} of the rows are like each other, and {lost.angle:.0f}° from any "
         f"mixture of the atoms, where the others are {lost.usual_angle:.0f}° from one. Start from the most extreme "
         'rows, with [learner] init = "extremes" and no n_init. If that is set, raise n_components or lower alpha.'
         f"{run.anew}"

@@ -16,7 +16,7 @@ _MOST_MATERIALS = 32
 _LEAST_ANGLE, _TIMES_USUAL = 15.0, 3.0
 """A row is far from the atoms at so many degrees, if that is also so many times the angle of rows that fit well."""
 
-_LEAST_SHARE, _FEWEST_ROWS = 0.01, 8
+_LEAST_SHARE, _FEWEST_ROWS = 0.002, 8
 _ALIKE = 0.8
 """The cosine from which two rows miss the same thing."""
 

@@ -273,3 +273,32 @@ def test_bad_weights_are_refused(weights):
 def test_bad_groups_of_rows_are_refused(coder, options, message):
     with pytest.raises(fc.InputError, match=message):
         fc.encode(np.eye(2), np.eye(2), coder, **{"row_groups": [0, 0]} | options)
+
+
+def test_a_small_coefficient_survives_beside_large_values_and_weights():
+    eye = np.eye(4, dtype=np.float32)
+    assert fc.encode(np.float32([[1e6, 1.5, 0, 0]]), eye, fc.GroupLasso(1.0, groups=1))[0, 1] == pytest.approx(0.5)
+    coder = fc.Lasso(1.0, weights=[1, 1e4, 1e4, 1e4])
+    assert fc.encode(np.float32([[1.5, 0, 0, 0]]), eye, coder, row_groups=[0])[0, 0] == pytest.approx(0.5)
+
+
+def test_the_default_alpha_follows_the_weights():
+    X = np.random.default_rng(0).normal(size=(50, 8))
+    plain, weighted = (fc.encode(X, np.eye(8), coder).toarray() for coder in (fc.Lasso(), fc.Lasso(weights=[10] * 8)))
+    assert_allclose(weighted, plain, atol=1e-5)
+    with pytest.raises(fc.InputError, match="give an alpha"):
+        fc.Lasso(positive=True, sum_to_one=True, weights=[1, 2])
+
+
+def test_row_groups_do_not_pass_over_a_subclasses_prepare():
+    class Own(fc.Lasso):
+        def prepare(self, atoms):
+            return lambda rows: rows
+
+    with pytest.raises(fc.InputError, match="own prepare"):
+        fc.encode(np.eye(2), np.eye(2), Own(0.1), row_groups=[0, 0])
+
+
+def test_a_row_without_values_has_no_shares():
+    coder, mask = fc.Lasso(positive=True, sum_to_one=True), [[False, False], [True, True]]
+    assert_allclose(fc.encode([[1, 0], [0.25, 0.75]], np.eye(2), coder, mask=mask).toarray(), [[0, 0], [0.25, 0.75]])

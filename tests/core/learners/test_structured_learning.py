@@ -210,3 +210,26 @@ def test_samsons_spectra_are_found_from_every_seed(alpha):
     for seed in range(10):
         fitted = learner(3, fc.Lasso(alpha, positive=True), positive_atoms=True, init="extremes", random_state=seed)
         assert angles_to(data["GT"], fitted.fit(data["Y"].T).components_).mean() < 4
+
+
+def test_a_rare_material_is_not_replaced():
+    rng, bands = np.random.default_rng(0), np.linspace(0, 1, 40)
+    spectra = 100 * (0.1 + np.exp(-np.square((bands - [[0.9], [0.5], [0.1]]) / 0.25)))
+    pixels = rng.dirichlet([0.3] * 2, 20_000) @ spectra[:2]
+    pixels[:100] = spectra[2]
+    keys = {"coder": fc.Lasso(positive=True), "positive_atoms": True, "init": "extremes", "random_state": 0}
+    atoms = fc.DictionaryLearning(3, **keys).fit(rng.permutation(pixels + rng.normal(0, 0.5, pixels.shape))).components_
+    assert (atoms @ spectra[2] / np.linalg.norm(atoms, axis=1)).max() > np.cos(np.radians(1)) * np.linalg.norm(
+        spectra[2]
+    )
+
+
+def test_the_default_alpha_of_an_unmixing_keeps_a_dark_material():
+    rng, bands = np.random.default_rng(0), np.linspace(0, 1, 40)
+    spectra = (0.1 + np.exp(-np.square((bands - [[0.9], [0.5], [0.1]]) / 0.25))) * [[1], [1], [0.1]]
+    pixels = rng.dirichlet([0.2] * 3, 5_000) @ spectra + rng.normal(0, 0.002, (5_000, 40))
+    keys = {"coder": fc.Lasso(positive=True), "positive_atoms": True, "init": "extremes", "random_state": 0}
+    atoms = fc.DictionaryLearning(3, **keys).fit(pixels).components_
+    assert (atoms @ spectra[2] / np.linalg.norm(atoms, axis=1)).max() > np.cos(np.radians(8)) * np.linalg.norm(
+        spectra[2]
+    )

@@ -69,3 +69,8 @@ def test_following_the_advice_finds_the_lost_material(run, tmp_path):
         each for each in run(X, learner=learner | {"init": "extremes"}, coder=coder)["advice"] if "lost" in each
     ]
     assert angles_to(spectra, fc.load(tmp_path / "out").atoms).max() < 15
+
+
+def test_an_unmixing_of_centred_rows_is_refused(run):
+    with pytest.raises(fc.InputError, match="centres the rows"):
+        run(np.ones((9, 4)), whitening={"method": "scale"}, learner={"positive_atoms": True, "init": "extremes"})

@@ -250,6 +250,8 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
     whitening: Keys = {"method": ("scale", 'centre, and divide by one number; "zca" whitens')}
     if rows.patch_spec:
         whitening = {"# method": ("zca", "even out coarse and fine detail")}
+    is_scene = kind in ("cube", "columns")
+    unmixing: Keys = {"# init": ("extremes", "to unmix materials, see Unmixing in the manual's structured.md")}
     rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: faster, and with no Gram matrix")}
     return {
         "whitening": whitening,
@@ -257,6 +259,7 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
             "method": (DEFAULT_LEARNER, f"or {others}"),
             "n_components": (n_atoms, "atoms"),
             "max_epochs": (min(max(500_000 // count, 1), 20), "passes over the rows"),
+            **(unmixing if is_scene else {}),
         },
         "coder": {
             "method": ("omp", 'or "lasso", which takes alpha'),
