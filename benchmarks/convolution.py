@@ -145,7 +145,8 @@ def ecg(path: str) -> None:
 
     def peer(kind: Any, n_atoms: int, count: int) -> np.ndarray:
         keys = {
-            "reg": first.alpha,
+            "reg": first.alpha / np.std(trials),  # it divides the signal by this
+            "D_init": "chunk",
             "lmbd_max": "fixed",
             "rank1": False,
             "n_iter": count,
@@ -161,10 +162,8 @@ def ecg(path: str) -> None:
         learner = fc.ConvolutionalDictionary(
             n_atoms, length, alpha=first.alpha, positive=True, baseline=0, random_state=0, n_jobs=1
         )
-        peers = {
-            f"BatchCDL, {count} iterations": partial(peer, alphacsc.BatchCDL, n_atoms, count) for count in (10, 60)
-        }
-        _race(f"Learning {n_atoms} atoms of {length} samples from an ECG", trials, learner, dict(peers))
+        peers = {f"BatchCDL, {count} iterations": partial(peer, alphacsc.BatchCDL, n_atoms, count) for count in (2, 10)}
+        _race(f"Learning atoms of {length} samples from an ECG: {n_atoms}", trials, learner, dict(peers))
 
 
 def planted() -> None:
