@@ -59,6 +59,7 @@ def test_images_are_scaled_and_mixed_as_the_models_run_did():
     assert_allclose(fc.features([grey, opaque], in_memory), fc.features([grey * 1.0] * 2, in_memory), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_transformer_learns_in_a_grid_search_and_its_model_can_be_saved(tmp_path):
     X, y = load_digits(return_X_y=True)
     learner = fc.DictionaryLearning(48, coder=fc.Lasso(), max_epochs=2)

@@ -79,6 +79,7 @@ def test_the_sparse_gradient_is_the_dense_one(activation, n_rows):
     assert problem.value(x, over_rows(problem, X, 1)) == pytest.approx(loss)
 
 
+@pytest.mark.slow
 def test_a_wide_autoencoder_has_the_same_bits_on_any_threads_and_scales_with_its_rows():
     X = planted_parts(0, 3_000, 32, 64)[0].astype(np.float32)
     one, three, scaled = (

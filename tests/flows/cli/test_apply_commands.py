@@ -56,6 +56,7 @@ def test_a_run_file_is_asked_for_only_if_none_was_given():
         assert with_flags(error, ["--run-file"], typed) == "it holds two arrays; name one in the run file"
 
 
+@pytest.mark.slow
 def test_features_export_and_report(command):
     assert "120 features for each of 4" in command("features model photos -o f.npz --patch-size 4,5 --grid 1,2")
     expected = fc.features([read("photos/a1.png")], "model", patch_size=(4, 5), grid=(1, 2))

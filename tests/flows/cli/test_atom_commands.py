@@ -9,6 +9,7 @@ import featpipe
 from servers import featcore
 
 
+@pytest.mark.slow
 def test_from_a_run_to_its_atoms(run_file, in_process, tmp_path):
     featpipe.run(path := run_file())
     assert "explorer/index.html" in in_process("explore", path).stdout

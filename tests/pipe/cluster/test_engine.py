@@ -101,6 +101,7 @@ def test_blocks_are_shared_out_in_few_even_tasks(threads, n_blocks, size, client
     assert Workers(client).share(n_blocks) == size
 
 
+@pytest.mark.slow
 def test_a_heavy_task_is_handed_on_once_to_each_worker_and_outlives_one():
     def whose(weights, number):
         return number, os.getpid(), id(weights), float(weights[number])

@@ -162,6 +162,7 @@ def test_means_and_contrast_are_stored_in_the_model(run, photos, tmp_path):
     assert metrics["held_out"]["explained_variance"] == pytest.approx(1 - error / variances.mean(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_several_runs_share_one_dataset(run, photos, client, tmp_path):
     keys = {"patches": {"size": 4, "count": 3000, "remove_mean": True}, "validation": {"files": 0.25}}
     direct = run(photos, "direct", **keys)

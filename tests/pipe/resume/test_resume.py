@@ -130,6 +130,7 @@ def test_a_long_sum_goes_on_from_its_middle(run, tmp_path, monkeypatch):
     assert_array_equal(fc.load(tmp_path / "out").atoms, fc.PCA().fit(X).components_)
 
 
+@pytest.mark.slow
 def test_work_is_reused_if_its_inputs_are_unchanged_and_only_then(run, photos, client, tmp_path, monkeypatch):
     submitted, steps = count_calls(monkeypatch, Workers, "submit"), count_calls(monkeypatch, Checkpoints, "keep_state")
     settings = {"patches": {"size": 4}, "whitening": {}, "learner": {"method": "pca"}, "coder": None}

@@ -79,7 +79,7 @@ def test_workers_in_other_processes_send_back_plain_arrays(device, rows, tmp_pat
 def test_a_run_that_began_on_a_device_goes_on_without_it(job, learner, device, run, rows, monkeypatch, tmp_path):
     monkeypatch.setattr(checkpoints, "INTERVAL", 0)
     monkeypatch.setattr(sampling, "SAMPLE_VALUES", 2**16)
-    monkeypatch.setattr("featcore._learners.dictionary.learner._CHAIN_ROWS", 1)
+    monkeypatch.setattr("featcore._learners.dictionary.learner.CHAIN_ROWS", 1)
     seen, real = [], learner.step
 
     def step(self, engine, state):

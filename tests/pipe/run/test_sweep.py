@@ -42,6 +42,7 @@ def planted_choice(seed, settings, client, tmp_path, sizes, sparsities):
     return featpipe.sweep(settings(whitening=None, learner={}), grid, client=client)["recommended"]["settings"]
 
 
+@pytest.mark.slow
 def test_the_planted_model_is_recommended(settings, client, tmp_path):
     found = planted_choice(0, settings, client, tmp_path, [15, 30, 60], [1, 3, 6])
     assert found == {"learner.n_components": 30, "coder.n_nonzero": 3}

@@ -88,6 +88,7 @@ def test_every_format_is_read_from_s3(s3, read, cut, tmp_path):
     assert 'source = "s3://data/formats/rows"' in suggest("s3://data/formats/rows")
 
 
+@pytest.mark.slow
 def test_faults_of_the_store_are_named(s3, rows, tmp_path, client):
     def run(source, output):
         return featpipe.run(featpipe.Settings(source=source, output=output), client)

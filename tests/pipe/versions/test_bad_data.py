@@ -82,6 +82,7 @@ def test_a_bad_night_does_not_become_the_measure_of_the_next(run):
         assert any("fits the data as a whole badly" in str(each.message) for each in caught)
 
 
+@pytest.mark.slow
 def test_limits_keep_the_model_out_or_silence_the_warning(run, tmp_path):
     loose = {"max_error_ratio": 99.0, "max_error_growth": 99.0, "max_data_shift": 99.0}
     run(X, gate={}, **LEARNER)
