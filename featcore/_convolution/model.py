@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,7 +13,14 @@ from scipy import sparse
 from featcore._base import InputError, check_flag, check_number, thread_count, threaded_map, warn_of
 from featcore._coding import Lasso, checked_atoms
 from featcore._convolution.codes import Activations, with_atoms_added
-from featcore._convolution.occurrences import LEAST_AMPLITUDE, Events, find_events, peaks_of, shifted_cosines
+from featcore._convolution.occurrences import (
+    LEAST_AMPLITUDE,
+    Events,
+    find_events,
+    peaks_of,
+    shifted_cosines,
+    with_slack,
+)
 from featcore._convolution.signals import SignalReader, as_signal, spanned
 from featcore._convolution.solver import TOL, ConvolutionalLasso
 from featcore._convolution.statistics import SCORING_TOL, TileMapper
@@ -99,7 +106,7 @@ class ConvolutionalModel(SignalModel):
         """Take away a signal's baseline, and code it as `convolutional_encode` does."""
         check_number("tol", tol, zero=False)
         coder = coder_for(self, self._reader(signal, channel_axis), tol)
-        codes = Activations.joined(list(_each_tile(coder, lambda tile: tile.own, n_jobs))).in_order()
+        codes = Activations.joined(_each_tile(coder, lambda tile: tile.own, n_jobs)).in_order()
         if not len(codes):
             warn_of([f"With alpha={self.alpha:.3g}, all codes are zero. Is the signal in the units that this suits?"])
         shape = len(self.atoms), *coder.signal.n_positions
@@ -145,7 +152,7 @@ class ConvolutionalModel(SignalModel):
         """
         finder = EventFinder(self, min_amplitude)
         coder = coder_for(self, self._reader(signal, channel_axis))
-        found = Activations.joined(list(_each_tile(coder, lambda tile: finder.in_tile(coder, tile), n_jobs)))
+        found = Activations.joined(_each_tile(coder, lambda tile: finder.in_tile(coder, tile), n_jobs))
         warn_of([None if len(found) else NO_EVENTS])
         return finder.as_events(coder, found.in_order())
 
@@ -235,13 +242,13 @@ def tile_mapper(model: ConvolutionalModel, tiling: Tiling) -> TileMapper:
     return TileMapper(lasso, tiling, model.baseline)
 
 
-def _each_tile(coder: TiledCoder, work: Callable[[CodedTile], T], n_jobs: int | None) -> Iterator[T]:
+def _each_tile(coder: TiledCoder, work: Callable[[CodedTile], T], n_jobs: int | None) -> tuple[T, ...]:
     def one(tile: tuple[int, ...]) -> tuple[T, bool]:
         return work(coded := coder.code(tile)), coded.has_converged
 
     results, converged = zip(*threaded_map(one, coder.tiles(), thread_count(n_jobs)), strict=True)
     warn_of([None if all(converged) else UNFINISHED])
-    return iter(results)
+    return results
 
 
 def check_pairs(n_atoms: int, size: tuple[int, ...]) -> None:
@@ -265,10 +272,14 @@ class EventFinder:
     def _cosines(self) -> np.ndarray:
         return shifted_cosines(planar_atoms(self.model, self.model.size))
 
+    @cached_property
+    def _links(self) -> np.ndarray:
+        return with_slack(self._cosines, self.model.size)
+
     def in_tile(self, coder: TiledCoder, tile: CodedTile) -> Activations:
         atoms, alpha = coder.lasso.atoms, self.model.alpha
         cosines = self._cosines.reshape(len(atoms), *(2 * side - 1 for side in atoms.shape[2:]), len(atoms))
-        found = find_events(tile.codes, atoms, cosines, alpha).within(tile.box)
+        found = find_events(tile.codes, atoms, cosines, self._links, alpha).within(tile.box)
         if self.min_amplitude is not None:
             return found[np.abs(found.values) * coder.signal.unit >= self.min_amplitude]
         energies = np.square(atoms).reshape(len(atoms), -1).sum(axis=1)

@@ -47,8 +47,13 @@ def likeness(atoms: np.ndarray, positive: bool) -> np.ndarray:
     return best
 
 
-def find_events(codes: Activations, atoms: np.ndarray, cosines: np.ndarray, alpha: float) -> Activations:
-    """Merge ordered coefficients. An event's value is the multiple of its atom that fits, without shrinkage."""
+def find_events(
+    codes: Activations, atoms: np.ndarray, cosines: np.ndarray, links: np.ndarray, alpha: float
+) -> Activations:
+    """Merge ordered coefficients. An event's value is the multiple of its atom that fits, without shrinkage.
+
+    ``cosines`` are the atoms' `shifted_cosines`, and ``links`` those `with_slack`.
+    """
     if not len(codes):
         return codes
     size, norms, near = (
@@ -58,7 +63,7 @@ def find_events(codes: Activations, atoms: np.ndarray, cosines: np.ndarray, alph
     )
     extent, sizes = near.positions.max(axis=0) + size, codes.values * norms[codes.atoms]
     lines, leaders = overlapping_lines(extent, size), np.arange(len(codes))
-    table = np.ascontiguousarray(_with_slack(cosines, size), np.float64).reshape(len(atoms), len(lines), -1, len(atoms))
+    table = links.reshape(len(atoms), len(lines), -1, len(atoms))
     convolution.largest_alike(near.flat(extent)._replace(values=sizes), lines, table, _ALIKE, leaders)
     while not np.array_equal(further := leaders[leaders], leaders):
         leaders = further
@@ -71,10 +76,12 @@ def find_events(codes: Activations, atoms: np.ndarray, cosines: np.ndarray, alph
     return Activations(events.positions, events.atoms, values.astype(codes.values.dtype))
 
 
-def _with_slack(cosines: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def with_slack(cosines: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Give each lag at which two atoms are unlike the strongest cosine near it, as the kernel takes them."""
     window = [1, *(2 * (side // _SLACK) + 1 for side in size), 1]
     highest, lowest = ndimage.maximum_filter(cosines, window), ndimage.minimum_filter(cosines, window)
-    return np.where(np.abs(cosines) > _ALIKE, cosines, np.where(highest >= -lowest, highest, lowest))
+    strongest = np.where(highest >= -lowest, highest, lowest)
+    return np.ascontiguousarray(np.where(np.abs(cosines) > _ALIKE, cosines, strongest), np.float64)
 
 
 def peaks_of(atoms: np.ndarray) -> np.ndarray:

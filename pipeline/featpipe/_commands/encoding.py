@@ -70,8 +70,7 @@ def encode(
         dataset.files.save(codes)
         if given.cuts_patches:
             move_origins(_files.join(folder, ROWS), codes)
-        add_codes(store, codes, os.path.basename(folder).lstrip("."), model_id, None)
-        keep_only(store, model_id)
+        _replace_codes(store, folder, codes, model_id)
         warn_of([unfinished_message(given.model.coder, totals.n_unfinished)])
         if nearly_empty(totals.n_coded - totals.n_empty, totals.n_coded):
             sample = spread_sample(prepared := preprocessed(given.model, rows))
@@ -85,7 +84,12 @@ def _encode_signals(given: ModelAndSignals, store: str, starting: AbstractContex
             checked, signals, _ = given.load(unchecked, folder)
             with shown_stage(checked, "coding") as context:
                 totals = code_signals(context, given.model, signals, codes := _files.join(folder, "codes"))
-        add_codes(store, codes, os.path.basename(folder).lstrip("."), given.model.id, None)
-        keep_only(store, given.model.id)
+        _replace_codes(store, folder, codes, given.model.id)
     if not totals.n_coded:
         warn_of(["All codes are zero. Are the values in the units that the model trained in?"])
+
+
+def _replace_codes(store: str, scratch: str, codes: str, model_id: str) -> None:
+    """Move finished codes into the store, under the scratch folder's name, and drop any others."""
+    add_codes(store, codes, os.path.basename(scratch).lstrip("."), model_id, None)
+    keep_only(store, model_id)

@@ -24,7 +24,7 @@ from featpipe._report import (
     render_page,
     review_model,
 )
-from featpipe._scoring import code_all, usual_norms
+from featpipe._scoring import atom_usage, code_all, usual_norms
 from featpipe._storage import check_new_file, scratch_beside, unchanged_meanwhile
 from featpipe._versions import TrainedModel
 
@@ -79,7 +79,7 @@ def report(
         "seconds": {},
         "history": history,
         "held_out": scores,
-        **totals.usage(),
+        **atom_usage(totals.uses, totals.n_coded),
         **review.metrics(),
     }
     metrics = finite_or_none(metrics)

@@ -59,11 +59,7 @@ def review_signals(
     excerpts = context.workers.each("excerpts", [partial(_excerpt, mapper, rows, number) for number in numbers])
     found = []
     for excerpt, place in zip(list(excerpts), shown.places.of(numbers, context.workers), strict=True):
-        spanned = iter(excerpt.offset)
-        offset = [
-            next(spanned) if axis >= len(place.position) - len(excerpt.offset) else 0
-            for axis in range(len(place.position))
-        ]
+        offset = (0,) * (len(place.position) - len(excerpt.offset)) + excerpt.offset
         found.append((excerpt, place._replace(position=tuple(np.add(place.position, offset).tolist()))))
     return SignalReview(model, uses, found, list(_advice(model, mapper.lasso.atoms, uses, scores)))
 

@@ -1,4 +1,4 @@
-from .coding_pass import CodingTotals, PreparedModel, code_all
+from .coding_pass import CodingTotals, PreparedModel, atom_usage, code_all
 from .memory import coding_memory, piece_blocks
 from .outliers import usual_norms, warn_of_outliers
 from .row_statistics import EDGES, TopActivations
@@ -13,6 +13,7 @@ __all__ = [
     "SignalTotals",
     "TileTotals",
     "TopActivations",
+    "atom_usage",
     "code_all",
     "code_signals",
     "coded_parts",

@@ -41,9 +41,6 @@ class CodingTotals:
             both, norms=norms and [merge_tree(norms)], top_activations=top_activations and [merge_tree(top_activations)]
         )
 
-    def usage(self) -> dict[str, int]:
-        return {"atoms": len(self.uses), "unused_atoms": int((self.uses == 0).sum()), "rows_coded": self.n_coded}
-
     def scores(self) -> dict[str, Any]:
         count, spread = self.moments.count, float(self.moments.scatter.sum())
         return {
@@ -53,6 +50,11 @@ class CodingTotals:
             "objective": self.objective / count,
             "mean_nonzeros": self.n_nonzero / count,
         }
+
+
+def atom_usage(uses: np.ndarray, n_coded: int) -> dict[str, int]:
+    """Return the metrics' counts of atoms and of coded rows."""
+    return {"atoms": len(uses), "unused_atoms": int((uses == 0).sum()), "rows_coded": n_coded}
 
 
 @dataclass(frozen=True)

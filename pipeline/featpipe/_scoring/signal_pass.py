@@ -52,9 +52,6 @@ class SignalTotals:
     uses: np.ndarray  # for each atom, its non-zeros
     n_coded: int  # positions
 
-    def usage(self) -> dict[str, int]:
-        return {"atoms": len(self.uses), "unused_atoms": int((self.uses == 0).sum()), "rows_coded": self.n_coded}
-
 
 def signal_tasks(model: ConvolutionalModel, signals: Sequence[SignalReader], n_tasks: int) -> list[list[SignalPart]]:
     """Share out the tiles of all signals, in order. Small work still makes about ``n_tasks``."""
@@ -72,9 +69,10 @@ def signal_tasks(model: ConvolutionalModel, signals: Sequence[SignalReader], n_t
 
 def coded_parts(model: ConvolutionalModel, parts: list[SignalPart]) -> Iterator[tuple[int, TiledCoder, CodedTile]]:
     """Code a task's tiles, and yield each with the number and the coder of its signal."""
-    for number, (first, *others) in ((key, list(group)) for key, group in groupby(parts, lambda part: part.number)):
-        coder = coder_for(model, first.signal.held())
-        yield from ((number, coder, coder.code(part.tile)) for part in (first, *others))
+    for number, group in groupby(parts, lambda part: part.number):
+        own = list(group)
+        coder = coder_for(model, own[0].signal.held())
+        yield from ((number, coder, coder.code(part.tile)) for part in own)
 
 
 def code_signals(

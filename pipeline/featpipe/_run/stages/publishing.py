@@ -28,6 +28,7 @@ from featpipe._run.stages.gate import unseen_rows
 from featpipe._run.stages.learning import Trained
 from featpipe._run.stages.runner import RunRecord
 from featpipe._run.stages.splitting import Split
+from featpipe._scoring import atom_usage
 from featpipe._storage import CODES, METRICS, MODEL, PICTURE, REPORT
 from featpipe._versions import COVARIANCE, PROFILE, DataProfile, GateVerdict, Publisher, Version
 
@@ -86,7 +87,7 @@ def _metrics(results: RunResults, model_id: str, number: int) -> dict[str, Any]:
         "held_out": results.coded.scores,
         **({"training": results.coded.training_scores} if results.coded.training_scores else {}),
         "validation": results.split.summary,
-        **results.coded.totals.usage(),
+        **atom_usage(results.coded.totals.uses, results.coded.totals.n_coded),
         **({"comparison": results.comparison.summary} if results.comparison.summary else {}),
         **({"gate": dataclasses.asdict(verdict)} if verdict else {}),
         **results.review.metrics(),

@@ -13,7 +13,7 @@ from featcore._engine import Rows, Sample
 from featcore._model import Model, ModelFile, hidden_errors, predicting_coder, prepared_coder
 from featpipe._cluster import StageContext
 from featpipe._resume import load_checkpoint, save_checkpoint
-from featpipe._scoring import PreparedModel, code_all
+from featpipe._scoring import PreparedModel, atom_usage, code_all
 
 SCORES_VERSION = 2
 """A kept trial counts only if it was scored in the same way."""
@@ -51,7 +51,7 @@ def score_trial(context: StageContext, model: Model, rows: Rows) -> TrialScores:
     hidden = np.hstack(list(context.each("hidden", calls, [stop - start for start, stop in spans], given)))
     if not np.isfinite([totals.error, *hidden.sum(axis=1)]).all():
         raise InputError("the model's error is not a finite number; rescale the data")
-    usage = {"atoms": len(model.atoms), "unused_atoms": totals.usage()["unused_atoms"]}
+    usage = {"atoms": len(model.atoms), "unused_atoms": atom_usage(totals.uses, totals.n_coded)["unused_atoms"]}
     return TrialScores({"model": model.id, **usage, **totals.scores()}, hidden)
 
 
