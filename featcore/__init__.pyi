@@ -9,7 +9,18 @@ from ._base import (
 from ._coding import MP, OMP, Coder, GroupLasso, Lasso, Lp, SoftThreshold, encode
 from ._convolution import ConvolutionalDictionary, ConvolutionalModel, convolutional_encode
 from ._engine import Engine, Learner, Rows
-from ._images import PatchFeatures, assemble_patches, denoise, estimate_sigma, extract_patches, features, inpaint, maps
+from ._images import (
+    Noise,
+    PatchFeatures,
+    assemble_patches,
+    denoise,
+    estimate_noise,
+    estimate_sigma,
+    extract_patches,
+    features,
+    inpaint,
+    maps,
+)
 from ._learners import ICA, PCA, RICA, DictionaryLearning, Estimator, SparseAutoencoder, Whitening
 from ._model import Model, compare, export, hidden_score, load, save
 
@@ -37,6 +48,7 @@ __all__ = [
     "Lp",
     "MissingEntryError",
     "Model",
+    "Noise",
     "PatchFeatures",
     "Rows",
     "SoftThreshold",
@@ -48,6 +60,7 @@ __all__ = [
     "convolutional_encode",
     "denoise",
     "encode",
+    "estimate_noise",
     "estimate_sigma",
     "export",
     "extract_patches",

@@ -15,22 +15,26 @@ from .geometry import Geometry, in_millimetres
 from .grid import shape_of, tile_shape, tiles, whole, within
 from .input_image import ImageTooSmallError, InputImage
 from .mapping import MapKind, Mapper, channel_axis_for_model, check_map, mapper_for, maps, patch_size_in
-from .patch_shape import Lengths, per_axis
+from .noise import Noise, NoiseKind
+from .patch_shape import Lengths, per_axis, usual_size
 from .patches import assemble_patches, channel_axis_for_size, extract_patches
 from .pooled_features import ALL_ZERO, FeatureExtractor, common_width, features
 from .restore import (
-    TILE_VALUES,
     PatchSolver,
-    TiledImage,
+    Recipe,
     check_arguments,
     denoise,
     denoise_tiled,
+    doubt_of,
+    estimate_noise,
     estimate_sigma,
     inpaint,
     inpaint_tiled,
     model_of,
-    usual_size,
+    noise_in,
+    without_alpha,
 )
+from .tiled_image import TILE_VALUES, TiledImage, restored_channel_axis
 from .transformer import PatchFeatures
 
 __all__ = [
@@ -47,8 +51,11 @@ __all__ = [
     "MapKind",
     "Mapper",
     "Mix",
+    "Noise",
+    "NoiseKind",
     "PatchFeatures",
     "PatchSolver",
+    "Recipe",
     "TiledImage",
     "as_stored",
     "assemble_patches",
@@ -60,6 +67,8 @@ __all__ = [
     "common_width",
     "denoise",
     "denoise_tiled",
+    "doubt_of",
+    "estimate_noise",
     "estimate_sigma",
     "extract_patches",
     "features",
@@ -71,9 +80,11 @@ __all__ = [
     "mapper_for",
     "maps",
     "model_of",
+    "noise_in",
     "patch_size_in",
     "per_axis",
     "read_slice",
+    "restored_channel_axis",
     "shape_of",
     "sliceable",
     "sliced_dtype",
@@ -82,4 +93,5 @@ __all__ = [
     "usual_size",
     "whole",
     "within",
+    "without_alpha",
 ]

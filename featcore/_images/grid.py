@@ -8,6 +8,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+from scipy import ndimage
 
 from featcore._base import cached_property, threaded_map
 from featcore._images.arrays import Box
@@ -50,6 +51,11 @@ def tiles(extent: Sequence[int], tile: Sequence[int]) -> list[Box]:
         for length, side in zip(extent, tile, strict=True)
     ]
     return list(product(*axes))
+
+
+def patch_means(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Return, at each place, the mean of the patch that starts there."""
+    return ndimage.uniform_filter(values, size, origin=[-(side // 2) for side in size])
 
 
 @dataclass(frozen=True, eq=False)

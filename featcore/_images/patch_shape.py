@@ -44,3 +44,14 @@ def patch_shape(model: Model, n_axes: int, channels: int, given: Lengths | None)
     if given is None:
         raise InputError(message, hint=Hint("patch_size", "give their patch_size"))
     raise InputError(f"{message}; patch_size={given!r} does not fit that")
+
+
+def usual_size(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Choose a patch size for an image: 8×8 in grey and in colour, and 5×5×5 in a volume.
+
+    Many channels make it smaller.
+    """
+    long = [axis for axis, length in enumerate(shape) if axis and length > 1][-3:]
+    pixels = min(64 if len(long) < 3 else 125, 256 / shape[0])
+    side = max(round(pixels ** (1 / max(len(long), 1))), 3 if len(long) < 3 else 2)
+    return shape[0], *(min(side, shape[axis]) if axis in long else 1 for axis in range(1, len(shape)))

@@ -118,49 +118,40 @@ def add_group_noise(
     """Add each patch's estimated noise, ``Λ (PPᵀ + Λ)⁻¹ Z``, to ``sums``, which begins at the flat index ``origin``.
 
     The rows of Z and P are a group's noisy patches and its guide's, less their mean patch. Λ holds the ``ridges`` at
-    their starts. The arrays of values are (channels, flat). ``work`` is three rows of whole vectors.
+    their starts. A patch has at most `GROUP_SIZE` values, and ``work`` is three square matrices of that side.
     """
-    size, width = groups.shape[1], len(noisy) * len(offsets)
-    stride = -(-width // GROUP_SIZE) * GROUP_SIZE
     rows, columns, factor = work[0], work[1], work[2]
     for group in groups:
-        _gather_centred(guide, offsets, group, stride, rows)
-        for i in range(size):
-            for j in range(width):
-                columns[np.uint64(j * GROUP_SIZE + i)] = rows[np.uint64(i * stride + j)]
-        is_factored = _factor_gram(columns, width, ridges, group, factor)
+        _gather_centred(guide, offsets, group, rows)
+        for i in range(len(group)):
+            for j in range(len(offsets)):
+                columns[np.uint64(j * GROUP_SIZE + i)] = rows[np.uint64(i * GROUP_SIZE + j)]
+        is_factored = _factor_gram(columns, len(offsets), ridges, group, factor)
         if is_factored:
-            _gather_centred(noisy, offsets, group, stride, rows)
-            for first in range(0, stride, GROUP_SIZE):
-                _solve(factor, size, rows, first, stride)
-        for i in range(size):
+            _gather_centred(noisy, offsets, group, rows)
+            _solve(factor, len(group), rows)
+        for i in range(len(group)):
             start, ridge = group[i], ridges[group[i]]
-            for channel in range(len(noisy)):
-                total, first = sums[channel], i * stride + channel * len(offsets)
-                for j in range(len(offsets)):
-                    at = np.uint64(start + offsets[j])
-                    noise = (
-                        ridge * rows[np.uint64(first + j)] if is_factored else noisy[channel, at] - guide[channel, at]
-                    )
-                    total[np.uint64(start + offsets[j] - origin)] += noise
+            for j in range(len(offsets)):
+                at = np.uint64(start + offsets[j])
+                noise = ridge * rows[np.uint64(i * GROUP_SIZE + j)] if is_factored else noisy[at] - guide[at]
+                sums[np.uint64(start + offsets[j] - origin)] += noise
 
 
 @part
-def _gather_centred(values: np.ndarray, offsets: np.ndarray, group: np.ndarray, stride: int, rows: np.ndarray) -> None:
+def _gather_centred(values: np.ndarray, offsets: np.ndarray, group: np.ndarray, rows: np.ndarray) -> None:
     for i in range(len(group)):
-        for channel in range(len(values)):
-            plane, start, first = values[channel], group[i], i * stride + channel * len(offsets)
-            for j in range(len(offsets)):
-                rows[np.uint64(first + j)] = plane[np.uint64(start + offsets[j])]
-    for first in range(0, stride, GROUP_SIZE):
-        total = zeros(rows)
-        for i in range(len(group)):
-            rolled()
-            total = total + load(rows, i * stride + first)
-        total = total / np.float32(len(group))
-        for i in range(len(group)):
-            rolled()
-            store(rows, i * stride + first, load(rows, i * stride + first) - total)
+        start = group[i]
+        for j in range(len(offsets)):
+            rows[np.uint64(i * GROUP_SIZE + j)] = values[np.uint64(start + offsets[j])]
+    mean = zeros(rows)
+    for i in range(len(group)):
+        rolled()
+        mean = mean + load(rows, i * GROUP_SIZE)
+    mean = mean / np.float32(len(group))
+    for i in range(len(group)):
+        rolled()
+        store(rows, i * GROUP_SIZE, load(rows, i * GROUP_SIZE) - mean)
 
 
 @part
@@ -186,17 +177,17 @@ def _factor_gram(columns: np.ndarray, width: int, ridges: np.ndarray, group: np.
 
 
 @part
-def _solve(factor: np.ndarray, size: int, rows: np.ndarray, first: int, stride: int) -> None:
-    """Solve ``UᵀU x = rows`` in place, for the vector of each row that begins at ``first``."""
+def _solve(factor: np.ndarray, size: int, rows: np.ndarray) -> None:
+    """Solve ``UᵀU x = rows`` in place."""
     for i in range(size):
-        row = load(rows, i * stride + first)
+        row = load(rows, i * GROUP_SIZE)
         for j in range(i):
             rolled()
-            row = row - load(rows, j * stride + first) * factor[np.uint64(j * GROUP_SIZE + i)]
-        store(rows, i * stride + first, row * factor[i * (GROUP_SIZE + 1)])
+            row = row - load(rows, j * GROUP_SIZE) * factor[np.uint64(j * GROUP_SIZE + i)]
+        store(rows, i * GROUP_SIZE, row * factor[i * (GROUP_SIZE + 1)])
     for i in range(size - 1, -1, -1):
-        row = load(rows, i * stride + first)
+        row = load(rows, i * GROUP_SIZE)
         for j in range(i + 1, size):
             rolled()
-            row = row - load(rows, j * stride + first) * factor[np.uint64(i * GROUP_SIZE + j)]
-        store(rows, i * stride + first, row * factor[i * (GROUP_SIZE + 1)])
+            row = row - load(rows, j * GROUP_SIZE) * factor[np.uint64(i * GROUP_SIZE + j)]
+        store(rows, i * GROUP_SIZE, row * factor[i * (GROUP_SIZE + 1)])

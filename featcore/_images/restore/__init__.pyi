@@ -1,19 +1,29 @@
-from .atoms import PatchSolver, model_of, usual_size
-from .denoising import check_arguments, denoise, denoise_tiled
+from .alpha import without_alpha
+from .atoms import PatchSolver, model_of
+from .denoising import (
+    Recipe,
+    check_arguments,
+    denoise,
+    denoise_tiled,
+    doubt_of,
+    estimate_noise,
+    estimate_sigma,
+    noise_in,
+)
 from .inpainting import inpaint, inpaint_tiled
-from .noise import estimate_sigma
-from .tiled_image import TILE_VALUES, TiledImage
 
 __all__ = [
-    "TILE_VALUES",
     "PatchSolver",
-    "TiledImage",
+    "Recipe",
     "check_arguments",
     "denoise",
     "denoise_tiled",
+    "doubt_of",
+    "estimate_noise",
     "estimate_sigma",
     "inpaint",
     "inpaint_tiled",
     "model_of",
-    "usual_size",
+    "noise_in",
+    "without_alpha",
 ]

@@ -7,14 +7,15 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import fft, sparse
+from scipy import sparse
 
 from featcore._base import InputError, check_count
 from featcore._coding import OMP, PreparedCoder, norms_of, reciprocal, to_csr
 from featcore._engine import as_matrix, checked, generator
 from featcore._images.arrays import LUMA
-from featcore._images.patch_shape import Lengths, patch_shape, per_axis
-from featcore._images.restore.tiled_image import TiledImage
+from featcore._images.cosines import basis
+from featcore._images.patch_shape import Lengths, patch_shape, per_axis, usual_size
+from featcore._images.tiled_image import TiledImage
 from featcore._learners import QuadraticStatistics, StatisticsMapper, constrained, cosines
 from featcore._model import PROJECTION, Model, as_model
 
@@ -67,22 +68,6 @@ def learn_atoms(solver: PatchSolver, rows: np.ndarray, start: np.ndarray, coder:
     return solver.learn(rows, start, coder, epochs, math.ceil(len(rows) / batches))
 
 
-def usual_size(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Choose a patch size for an image: 8×8 in grey and in colour, and 5×5×5 in a volume.
-
-    Many channels make it smaller.
-    """
-    long = [axis for axis, length in enumerate(shape) if axis and length > 1][-3:]
-    pixels = min(64 if len(long) < 3 else 125, 256 / shape[0])
-    side = max(round(pixels ** (1 / max(len(long), 1))), 3 if len(long) < 3 else 2)
-    return shape[0], *(min(side, shape[axis]) if axis in long else 1 for axis in range(1, len(shape)))
-
-
-def basis(length: int) -> np.ndarray:
-    """Return the orthonormal DCT, as rows. Across colours, it gives brightness and two differences."""
-    return fft.dct(np.eye(length), axis=0, norm="ortho")
-
-
 def first_atoms(tiled: TiledImage, model: Any, patch_size: Lengths | None) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return unit atoms with no mean in any channel, in the image's units, and the size of their patches."""
     if model is None or (isinstance(model, str) and model == "dct"):
@@ -114,6 +99,14 @@ def model_of(given: Any) -> Model:
     if not isinstance(given, np.ndarray):
         return as_model(given)
     return Model(checked(as_matrix(given, "model"), np.dtype(np.float64), "model", 0), PROJECTION)
+
+
+def is_across_channels(tiled: TiledImage, model: Any, patch_size: Lengths | None) -> bool:
+    """Say whether a model's patches have all of the image's channels."""
+    if model is None or (isinstance(model, str) and model == "dct"):
+        return False
+    count = 1 if tiled.axis is None else tiled.image.shape[tiled.axis]
+    return patch_shape(model_of(model), len(tiled.shape) - 1, count, patch_size)[1] == count
 
 
 def _of_model(tiled: TiledImage, given: Any, patch_size: Lengths | None) -> tuple[np.ndarray, tuple[int, ...]]:

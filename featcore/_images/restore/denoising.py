@@ -1,66 +1,67 @@
-"""Taking white noise out of an image. All of it works in units of the noise, so σ is 1."""
+"""Denoising an image of any kind of noise: whiten it, code its patches, filter them in groups, and unwhiten."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from scipy import sparse
 
-from featcore._base import InputError, check_choice, check_number, serial_blas, thread_count
-from featcore._coding import OMP
+from featcore._base import check_choice, serial_blas, thread_count, warn_of
 from featcore._images.arrays import Box, ChannelAxis
-from featcore._images.grid import PatchGrid, within
-from featcore._images.patch_shape import Lengths
-from featcore._images.restore.atoms import PatchSolver, basis, first_atoms, learn_atoms, usual_size
-from featcore._images.restore.noise import sigmas_of
-from featcore._images.restore.tiled_image import TiledImage
+from featcore._images.grid import within
+from featcore._images.noise import FEW_CHANNELS, Noise, NoiseKind, check_noise, find_noise, given_noise
+from featcore._images.patch_shape import Lengths, per_axis
+from featcore._images.restore.alpha import without_alpha
+from featcore._images.restore.atoms import PatchSolver, first_atoms, is_across_channels
+from featcore._images.restore.bands import BandSubspace
+from featcore._images.restore.groups import filter_groups, group_margin
+from featcore._images.restore.sparse_denoiser import SparseDenoiser
+from featcore._images.tiled_image import TiledImage
 
-# These were chosen on the training photos of DnCNN, at σ 15, 25 and 50.
-_CODING_MARGIN, _LEARNING_MARGIN = 0.9, 1.9
-"""A patch's noise has a χ² energy. Coding stops at so many standard deviations above its mean."""
-_STEPS = 24
-_TAPER = 2.0
-_WIENER_NOISE = 0.7
-
-_PAPER_GAIN, _PAPER_TRUST = 1.15, 30 / 255
+Recipe = Literal["default", "fast", "paper"]
 
 _FAINTEST = 1e-12
 """Noise below this share of a channel's range is none."""
+_LEAST_VARIANCE = 1e-4
+"""Of the typical one. A map of σ may hold zeros."""
 
 
 def denoise(
     image: Any,
-    sigma: float | Sequence[float] | None = None,
+    sigma: Any = None,
     model: Any = None,
     *,
+    noise: NoiseKind | Noise = "auto",
     channel_axis: ChannelAxis = "auto",
     patch_size: Lengths | None = None,
-    recipe: Literal["default", "paper"] = "default",
+    recipe: Recipe = "default",
     out: Any = None,
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> Any:
-    """Code every patch until what is left of it could be noise, and average the overlaps.
+    """Take the noise out of an image, a volume or a signal.
 
     Parameters
     ----------
     image
-        Grey or colour, a volume or a signal. An array on a disk, such as Zarr's, is read a tile at a time.
+        Grey, colour or of many bands. An array on a disk, such as Zarr's, is read a tile at a time.
     sigma
-        The noise's standard deviation in the image's own units, or one for each channel. By default, `estimate_sigma`.
+        The standard deviation of white noise, in the image's own units: one number, one for each channel, or a map of
+        the image's shape. By default the noise is estimated, with a warning if that cannot be trusted.
     model
         Whose atoms to use: a `Model`, its path, a fitted estimator, an array of atoms, or ``"dct"``.
         By default they are learned from the image.
+    noise
+        The kind to estimate, as for `estimate_noise`, or a `Noise` that it returned. Rician noise may have a ``sigma``.
     channel_axis
-        ``"auto"`` takes the last of three or more axes if it is at most 4 long, and leaves a fourth channel as it is.
+        ``"auto"`` takes the last of three or more axes if it is at most 4 long, and a last axis of up to 32 on a long
+        signal. A fourth channel that has no noise, such as alpha, stays as it is.
     patch_size
         One side, or one for each axis but the channels. A model from a run knows its own.
     recipe
-        ``"paper"`` is that of Elad and Aharon (2006). The default stops later, trusts sparse patches
-        more, and averages the result with a Wiener filter that it guides.
+        ``"fast"`` codes each patch until what is left could be noise, and averages that with a Wiener filter that it
+        guides. The default goes on to filter groups of similar patches. ``"paper"`` is Elad and Aharon's (2006).
     out
         Another array of the image's shape, which is written a tile at a time.
     random_state, n_jobs
@@ -70,134 +71,151 @@ def denoise(
     -------
     An array of the image's shape and type. Integers are rounded and clipped; floats are not.
     """
-    check_arguments(sigma, recipe)
+    check_arguments(sigma, noise, recipe)
     solver = PatchSolver(random_state, thread_count(n_jobs))
     tiled = TiledImage.of(image, channel_axis, solver.threads)
     tiled.check_out(out)
-    return denoise_tiled(tiled, sigma, model, patch_size, recipe, out, solver)[0]
+    tiled, remark = without_alpha(tiled, channel_axis == "auto", sigma, noise)
+    found = noise_in(tiled, sigma, noise, patch_size)
+    warn_of([remark, None if isinstance(noise, Noise) else doubt_of(found)])
+    return denoise_tiled(tiled, found, model, patch_size, recipe, out, solver)
 
 
-def check_arguments(sigma: Any, recipe: str) -> None:
-    check_choice("recipe", recipe, ("default", "paper"))
-    for each in np.asarray(sigma, object).flat if sigma is not None else ():
-        check_number("sigma", each)
+def estimate_noise(
+    image: Any, noise: NoiseKind = "auto", *, channel_axis: ChannelAxis = "auto", n_jobs: int | None = None
+) -> Noise:
+    """Find the kind of an image's noise and its parameters, as `denoise` does.
+
+    Parameters
+    ----------
+    noise
+        ``"auto"``, or the kind if it is known: ``"white"``; ``"varying"``, which is white with a level that changes
+        across the image; ``"poisson"``, with any gain, offset and read noise; ``"rician"``, as in a magnitude MRI; or
+        ``"correlated"``, as from a camera.
+    image, channel_axis, n_jobs
+        As for `denoise`.
+    """
+    check_choice("noise", noise, get_args(NoiseKind))
+    return find_noise(_noisy_channels(image, channel_axis, n_jobs), noise)
+
+
+def estimate_sigma(image: Any, *, channel_axis: ChannelAxis = "auto", n_jobs: int | None = None) -> float | np.ndarray:
+    """Estimate the standard deviation of white or Rician noise, in the image's units: one, or one for each channel.
+
+    For noise that a camera has smeared over neighbours it is too low, and photon noise has no single σ: there, use
+    `estimate_noise`. The arguments are as for `denoise`.
+    """
+    tiled = _noisy_channels(image, channel_axis, n_jobs)
+    found = find_noise(tiled)
+    sigmas = (found if found.kind == "rician" else find_noise(tiled, "white")).sigma
+    return float(sigmas[0]) if tiled.axis is None else sigmas.repeat(tiled.copies)
+
+
+def _noisy_channels(image: Any, channel_axis: ChannelAxis, n_jobs: int | None) -> TiledImage:
+    return without_alpha(TiledImage.of(image, channel_axis, thread_count(n_jobs)), channel_axis == "auto")[0]
+
+
+def check_arguments(sigma: Any, noise: Any, recipe: str) -> None:
+    check_choice("recipe", recipe, get_args(Recipe))
+    check_noise(sigma, noise)
+
+
+def noise_in(tiled: TiledImage, sigma: Any, noise: str | Noise, patch_size: Lengths | None) -> Noise:
+    """Return the noise as the arguments give it, or else estimate it along the axes that patches span."""
+    if (given := given_noise(tiled, sigma, noise)) is not None:
+        return given
+    sides = per_axis("patch_size", patch_size, len(tiled.shape) - 1) if patch_size is not None else ()
+    return find_noise(tiled, str(noise), tuple(side > 1 for side in sides) if max(sides, default=1) > 1 else None)
+
+
+def doubt_of(noise: Noise) -> str | None:
+    return f"The estimate of the noise may be wrong. It is {noise}, but {noise.doubt}." if noise.doubt else None
 
 
 def denoise_tiled(
-    tiled: TiledImage, sigma: Any, model: Any, patch_size: Lengths | None, recipe: str, out: Any, solver: PatchSolver
-) -> tuple[Any, np.ndarray]:
-    """Denoise an image. Returns it, and σ as it was given or found."""
-    sigmas = sigmas_of(tiled) if sigma is None else _per_channel(sigma, tiled)
+    tiled: TiledImage, noise: Noise, model: Any, patch_size: Lengths | None, recipe: str, out: Any, solver: PatchSolver
+) -> Any:
     spread = tiled.high - tiled.low
-    noisy = (sigmas > _FAINTEST * spread) & (spread > 0)
-    tiled = tiled.only(noisy)
+    noisy = (noise.sigma > _FAINTEST * spread) & (spread > 0)
+    tiled, noise = tiled.only(noisy), noise.only(np.flatnonzero(noisy)) if noisy.any() else noise
     if not noisy.any():
-        return tiled.restored(None, out), sigmas
+        return tiled.restored(None, out)
     with serial_blas():
-        tiled = tiled.in_units(sigmas[noisy])
-        work = _Denoiser.of(tiled, model, patch_size, recipe == "paper", solver)
-        return tiled.restored(work.paper_tile if recipe == "paper" else work.tile, out), sigmas
+        tiled = tiled.in_units(noise.sigma)
+        return tiled.restored(_Denoiser.of(tiled, noise, model, patch_size, recipe, solver).tile, out)
 
 
-def _per_channel(sigma: Any, tiled: TiledImage) -> np.ndarray:
-    sigmas, count = np.ravel(sigma).astype(np.float64), tiled.shape[0] * tiled.copies
-    if len(sigmas) not in (1, count):
-        raise InputError(f"sigma must be one number, or one for each of the {count} channels, not {len(sigmas)}")
-    return np.broadcast_to(sigmas, count)[tiled.channels]
+@dataclass(frozen=True, eq=False)
+class _WhitenedImage:
+    """Reads an image with white noise of unit variance, around 0; and of many bands, only their main components."""
 
+    tiled: TiledImage
+    noise: Noise
+    centre: np.ndarray
+    subspace: BandSubspace | None = None
 
-def _noise_energy(size: tuple[int, ...], margin: float) -> float:
-    freedom = math.prod(size) - size[0]  # each channel has lost its mean
-    return freedom + margin * math.sqrt(2 * freedom)
+    @classmethod
+    def of(cls, tiled: TiledImage, noise: Noise) -> Self:
+        return cls(tiled, noise, noise.whiten(tiled.centre.reshape(-1, *[1] * (len(tiled.shape) - 1))))
 
+    def with_subspace(self, seed: int) -> Self:
+        size = self.tiled.shape[0], *[1] * (len(self.tiled.shape) - 1)
+        pixels = self.tiled.sample_of(lambda box: self.bands(box)[0], size, seed)[0]
+        return replace(self, subspace=BandSubspace.of(pixels[..., 0].T))
 
-def _energies(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", rows, rows)
+    def bands(self, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
+        """Read a box of all bands, and the variance that is left at each place."""
+        values = self.tiled.values(box)
+        variances = self.noise.variances(values, box)
+        if variances is not None:
+            variances = np.maximum(variances, _LEAST_VARIANCE).astype(self.tiled.dtype)
+        return self.noise.whiten(values) - self.centre, variances
+
+    def planes(self, bands: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self.subspace.project(bands) if self.subspace else bands, self.tiled.dtype)
+
+    def sample(self, size: tuple[int, ...], seed: int, most: int) -> np.ndarray:
+        """Draw patches to learn from: of all channels, or else of each of the first few components."""
+        count = min(len(self.subspace.components), FEW_CHANNELS) if self.subspace else size[0]
+
+        def read(box: Box) -> np.ndarray:
+            return self.planes(self.bands((slice(0, self.tiled.shape[0]), *box[1:]))[0])[:count]
+
+        rows = self.tiled.sample_of(read, (count, *size[1:]), seed, most * size[0] // count)[0]
+        return rows.reshape(-1, size[0], math.prod(size[1:]))
+
+    def restored(self, planes: np.ndarray, bands: np.ndarray, variances: np.ndarray | None) -> np.ndarray:
+        """Turn an estimate of the planes into one in the tiled image's units."""
+        estimate = self.subspace.expand(planes, bands, variances) if self.subspace else planes
+        return self.tiled.scaled(self.noise.unwhiten(estimate + self.centre))
 
 
 @dataclass(frozen=True, eq=False)
 class _Denoiser:
-    tiled: TiledImage
-    size: tuple[int, ...]
-    atoms: np.ndarray
-    tol: float
-    code: Callable[[np.ndarray], sparse.csr_array]
-    trust: float  # the paper's weight for a noisy pixel
+    image: _WhitenedImage
+    pilot: SparseDenoiser
+    groups: bool
 
     @classmethod
     def of(
-        cls, tiled: TiledImage, model: Any, patch_size: Lengths | None, paper: bool, solver: PatchSolver
-    ) -> "_Denoiser":
+        cls, tiled: TiledImage, noise: Noise, model: Any, patch_size: Lengths | None, recipe: str, solver: PatchSolver
+    ) -> Self:
+        image = _WhitenedImage.of(tiled, noise)
+        if tiled.shape[0] > FEW_CHANNELS and not is_across_channels(tiled, model, patch_size):
+            image, tiled = image.with_subspace(solver.seed), tiled.only(np.arange(tiled.shape[0]) == 0)
         atoms, size = first_atoms(tiled, model, patch_size)
-        tol, learning_tol = (_noise_energy(size, margin) for margin in (_CODING_MARGIN, _LEARNING_MARGIN))
-        if paper:
-            tol = learning_tol = math.prod(size) * _PAPER_GAIN**2
-        most, trust = max(math.prod(size) // 2, 1), 0.0
-        if paper:  # the range of the picture stands in for 255
-            trust = _PAPER_TRUST * float(np.ptp(tiled.sample(size, solver.seed, 2**14).mean(axis=2)))
-        if model is None:
-            rows = tiled.sample(size, solver.seed)
-            rows -= rows.mean(axis=2, keepdims=True)
-            rows = rows.reshape(len(rows), -1)
-            rows = rows[_energies(rows) > learning_tol]
-            atoms = learn_atoms(solver, rows, atoms, OMP(most, learning_tol), _STEPS)
-        return cls(tiled, size, atoms, tol, solver.coding(atoms, OMP(most, tol), False), trust)
-
-    def paper_tile(self, box: Box, threads: int) -> np.ndarray:
-        grid = PatchGrid.touching(box, self.tiled.shape, self.size)
-        noisy = self.tiled.read(grid.box)
-        sums, weights = grid.sums(partial(self._sparse, grid, noisy, False), 0, noisy.dtype, threads)
-        return ((sums + self.trust * noisy) / (weights + self.trust))[within(box, grid.box)]
+        sample = partial(image.sample, size, solver.seed)
+        pilot = SparseDenoiser.of(
+            atoms, size, tiled.shape[1:], sample, solver, learns=model is None, paper=recipe == "paper"
+        )
+        return cls(image, pilot, recipe == "default")
 
     def tile(self, box: Box, threads: int) -> np.ndarray:
-        """Denoise one tile.
-
-        Every patch that bears on the box is coded, so the result does not depend on where tiles meet.
-        """
-        wide = self._wiener_grid(box)
-        grid = PatchGrid.touching((box[0], *wide.box[1:]), self.tiled.shape, self.size)
-        noisy = self.tiled.read(grid.box)
-        first = np.divide(*grid.sums(partial(self._sparse, grid, noisy, True), _TAPER, noisy.dtype, threads))
-        reach = within((box[0], *wide.box[1:]), grid.box)
-        second = _wiener(wide, noisy[reach], first[reach], threads)
-        return ((first[reach] + second) / 2)[(box[0], *within(box[1:], wide.box[1:]))]
-
-    def _wiener_grid(self, box: Box) -> PatchGrid:
-        """Lay out the Wiener filter's one-channel patches: half as wide again as grey ones, a few pixels apart."""
-        extent = 1, *self.tiled.shape[1:]
-        usual = usual_size((1, *(length if side > 1 else 1 for length, side in zip(extent, self.size, strict=True))))
-        size = [min(side * 3 // 2, length) for side, length in zip(usual[1:], extent, strict=True)]
-        stride = [min(max(side // 4, 2), side) for side in size]
-        return PatchGrid.touching((slice(0, 1), *box[1:]), extent, size, stride)
-
-    def _sparse(self, grid: PatchGrid, noisy: np.ndarray, weigh: bool, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-        patches = grid.cut(noisy, starts).reshape(len(starts), self.size[0], -1)
-        means = patches.mean(axis=2, keepdims=True)
-        rows = (patches - means).reshape(len(starts), -1)
-        busy, weights = np.flatnonzero(_energies(rows) > self.tol), np.ones(len(starts))
-        patches[:] = means
-        if len(busy):
-            codes = self.code(rows := rows[busy])
-            left = rows - codes @ self.atoms
-            # What the atoms cannot reach stays in the image, as far as it is more than noise.
-            rows -= left * np.sqrt(self.tol / np.maximum(_energies(left), self.tol))[:, None]
-            patches[busy] += rows.reshape(len(busy), self.size[0], -1)
-            if weigh:  # each atom lets some noise through
-                weights[busy] = 1 / (np.diff(codes.indptr) + 1)
-        return starts, patches.reshape(len(starts), -1), weights
-
-
-def _wiener(grid: PatchGrid, noisy: np.ndarray, guide: np.ndarray, threads: int) -> np.ndarray:
-    """Shrink the cosine coefficients of each noisy patch by how much signal the guide has in them."""
-    waves = reduce(np.kron, map(basis, grid.size)).astype(noisy.dtype)
-
-    def estimate(noisy: np.ndarray, guide: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-        gains = np.square(grid.cut(guide, starts) @ waves.T)
-        gains /= gains + _WIENER_NOISE
-        gains[:, 0] = 1
-        return starts, (grid.cut(noisy, starts) @ waves.T * gains) @ waves, 1 / _energies(gains)
-
-    turn = basis(len(noisy)).astype(noisy.dtype)
-    planes = zip(np.tensordot(turn, noisy, 1), np.tensordot(turn, guide, 1), strict=True)
-    filtered = [np.divide(*grid.sums(partial(estimate, *pair), _TAPER, noisy.dtype, threads))[0] for pair in planes]
-    return np.tensordot(turn.T, filtered, 1)
+        spanned = tuple(side > 1 for side in self.pilot.size[1:])
+        margin = np.maximum(group_margin(spanned), self.pilot.size[1:]) - 1 if self.groups else self.pilot.margin
+        wide = self.image.tiled.around(box, np.add(margin, np.multiply(spanned, self.image.noise.margin)).tolist())
+        bands, variances = self.image.bands(wide)
+        estimate = self.pilot.estimate(noisy := self.image.planes(bands), variances, wide, threads)
+        if self.groups:
+            estimate = filter_groups(noisy, estimate, threads, spanned, variances)
+        return self.image.restored(estimate, bands, variances)[within(box, wide)]

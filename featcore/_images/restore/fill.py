@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from featcore._images.arrays import Box
-from featcore._images.restore.tiled_image import TiledImage
+from featcore._images.tiled_image import TiledImage
 
 _MOST_CELLS = 2**22
 _SWEEPS = 20

@@ -14,24 +14,24 @@ import numpy as np
 from scipy import ndimage
 
 from featcore._base import threaded_map
-from featcore._kernels import SHORT, aligned, padded, patch_groups
+from featcore._images.grid import patch_means
+from featcore._kernels import SHORT, aligned, patch_groups
 
 # These were chosen on the training photos of DnCNN at σ 15, 25 and 50, and on synthetic volumes and signals.
-_SIDES = {1: (48, 32), 2: (7, 6), 3: (4, 3)}
+_SIDES = {1: (64, 48), 2: (7, 6), 3: (4, 3)}
 """By the number of axes that patches span: their side in even and in odd passes."""
-_WINDOWS = {1: 1_024, 2: 32, 3: 11}
+_WINDOWS = {1: 4_096, 2: 32, 3: 11}
 """Likewise, how many places along each axis are searched."""
-_STRIDES = {1: 12, 2: 5, 3: 3}
+_STRIDES = {1: 24, 2: 5, 3: 3}
 _PASSES = 8
 _FIRST_KEPT = 0.85
 """The share of the noise that a pass keeps falls evenly from this to 0."""
 _LEFT_BEHIND = 0.08
 """Of the noise that a pass meant to take out, this share is taken to remain."""
-_RIDGE = 0.29
+_RIDGE = 0.3
 """In units of the largest squared singular value of a group of pure noise."""
 _DETAIL = 0.1
 """This share of what the pilot lacks is put back before the regression, or lost detail could never return."""
-_JOINT = False
 
 _REFERENCES_AT_ONCE = 2_048
 _FLOAT32_REACH = 1e5
@@ -50,9 +50,9 @@ def filter_groups(
     threads: int,
     spanned: tuple[bool, ...] | None = None,
     variances: np.ndarray | None = None,
-    passes: int | None = None,
+    passes: int = _PASSES,
 ) -> np.ndarray:
-    """Improve a pilot estimate of an image. Channels are filtered apart, so they should be decorrelated first.
+    """Improve a pilot estimate of an image. Channels share their groups, and are filtered as principal components.
 
     Parameters
     ----------
@@ -61,27 +61,36 @@ def filter_groups(
     variances
         The noise's variance at each place, if it is not 1.
     """
-    passes = passes or _PASSES
     if spanned is None:
         long = [axis for axis, length in enumerate(noisy.shape[1:]) if length > 1][-3:]
         spanned = tuple(axis in long for axis in range(noisy.ndim - 1))
     centre = np.median(pilot.reshape(len(pilot), -1)[:, ::7], axis=1).reshape(-1, *[1] * len(spanned))
     reach = 10 * _FLOAT32_REACH
     current, estimate = (np.clip(each - centre, -reach, reach).astype(np.float32, order="C") for each in (noisy, pilot))
+    turn_channels, n_matched = _principal_channels(estimate)
+    current, estimate = (np.tensordot(turn_channels, each, 1) for each in (current, estimate))
     level = 1.0
     for turn in range(passes):
-        search = _Search.of(noisy.shape[1:], spanned, turn)
+        search = _GroupSearch.of(noisy.shape[1:], spanned, turn)
         guide = estimate + np.float32(_DETAIL) * (current - estimate)
-        noise = search.noise(current, guide, current if turn else estimate, level**2, variances, threads)
+        noise = search.noise(current, guide, (current if turn else estimate)[:n_matched], level**2, variances, threads)
         kept = _FIRST_KEPT * (1 - (turn + 1) / passes)
         estimate = current - noise
         current = estimate + np.float32(kept / level) * noise
         level = kept + _LEFT_BEHIND * (1 - kept)
-    return np.where(np.abs(pilot - centre) < _FLOAT32_REACH, estimate + centre, pilot)
+    return np.where(np.abs(pilot - centre) < _FLOAT32_REACH, np.tensordot(turn_channels.T, estimate, 1) + centre, pilot)
+
+
+def _principal_channels(pilot: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the rotation that decorrelates the channels' detail, and how many of its rows have enough to match by."""
+    flat = pilot.reshape(len(pilot), -1)
+    detail = (flat[:, 2::3] - flat[:, :-2:3]).astype(np.float64)
+    energies, directions = np.linalg.eigh(detail @ detail.T)
+    return directions.T[::-1].astype(np.float32), int(np.clip((energies > energies[-1] / 4).sum(), 1, 3))
 
 
 @dataclass(frozen=True, eq=False)
-class _Search:
+class _GroupSearch:
     """Where one pass's reference patches lie in a flat array, and where their neighbours are looked for."""
 
     extent: tuple[int, ...]
@@ -127,14 +136,12 @@ class _Search:
     ) -> np.ndarray:
         """Estimate the noise in each value, as the mean over all groups that hold it. ``matched`` finds the groups."""
         members = min(patch_groups.GROUP_SIZE, int((self.blank == 0).sum()))
-        ridge = (
-            _RIDGE * variance * (math.sqrt(members) + math.sqrt(len(self.offsets) * (len(noisy) if _JOINT else 1))) ** 2
-        )
+        ridge = _RIDGE * variance * (math.sqrt(members) + math.sqrt(len(self.offsets))) ** 2
         ridges = np.full(self.extent, ridge, np.float32)
         if variances is not None:
-            ridges *= ndimage.uniform_filter(variances, self.size, origin=[-(side // 2) for side in self.size])
+            ridges *= patch_means(variances, self.size)
         planes = noisy.reshape(len(noisy), -1), guide.reshape(len(noisy), -1), ridges.ravel()
-        estimate = partial(self._some, *planes, np.pad(matched[0].ravel(), (0, SHORT)), members)
+        estimate = partial(self._some, *planes, np.pad(matched.ravel(), (0, SHORT)), members)
         sums, starts = np.zeros(planes[0].shape, np.float32), np.zeros(self.extent, np.float32)
         parts = [slice(at, at + _REFERENCES_AT_ONCE) for at in range(0, len(self.references), _REFERENCES_AT_ONCE)]
         for span, some_sums, some_starts in threaded_map(estimate, parts, threads):
@@ -153,14 +160,11 @@ class _Search:
         length = min(int(corners.max() + self.lines.max() + SHORT + self.offsets[-1]), noisy.shape[1]) - origin
         groups, taken = np.empty((len(references), members), np.intp), np.zeros(length, bool)
         scores = aligned(self.blank.shape, np.float32)
-        search = self.offsets, references, corners, self.lines, self.blank, scores, origin, taken, groups
+        offsets = np.add.outer(np.arange(0, len(matched) - SHORT, noisy.shape[1]), self.offsets).ravel()
+        search = offsets, references, corners, self.lines, self.blank, scores, origin, taken, groups
         groups = groups[: patch_groups.match_patches(matched, *search)]
         sums = np.zeros((len(noisy), length), np.float32)
-        step = len(noisy) if _JOINT else 1
-        work = aligned(
-            (3, patch_groups.GROUP_SIZE * padded(step * len(self.offsets), np.float32)), np.float32, np.zeros
-        )
-        for first in range(0, len(noisy), step):
-            at = slice(first, first + step)
-            patch_groups.add_group_noise(noisy[at], guide[at], ridges, self.offsets, groups, work, origin, sums[at])
+        work = aligned((3, patch_groups.GROUP_SIZE**2), np.float32, np.zeros)
+        for plane, its_guide, total in zip(noisy, guide, sums, strict=True):
+            patch_groups.add_group_noise(plane, its_guide, ridges, self.offsets, groups, work, origin, total)
         return slice(origin, origin + length), sums, np.bincount(groups.ravel() - origin, minlength=length)

@@ -16,7 +16,7 @@ from featcore._images.grid import PatchGrid, within
 from featcore._images.patch_shape import Lengths
 from featcore._images.restore.atoms import PatchSolver, first_atoms, learn_atoms
 from featcore._images.restore.fill import SmoothSurface
-from featcore._images.restore.tiled_image import TiledImage
+from featcore._images.tiled_image import TiledImage
 
 # These were chosen on the training photos of DnCNN, with pixels missing at random and in strokes.
 _PIXELS_PER_ATOM, _PIXELS_PER_LEARNED_ATOM = 4, 12

@@ -1,5 +1,6 @@
 """The commands that put a model to work. Each imports what it needs, so that ``--help`` answers at once."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, cast
 
@@ -34,11 +35,17 @@ def denoise(
     sigma: Annotated[
         str | None,
         typer.Option(
-            metavar="S[,S]", help="The noise, in the file's units (25 is strong in 8 bits). Default: estimated."
+            metavar="S[,S]|MAP", help="White noise, in the file's units (25 is strong in 8 bits). Default: estimated."
         ),
     ] = None,
     model: Atoms = None,
-    recipe: Annotated[str, typer.Option(metavar="default|paper", help="The paper is Elad & Aharon's.")] = "default",
+    noise: Annotated[
+        str, typer.Option(metavar="KIND", help="auto, white, varying, poisson, rician or correlated.")
+    ] = "auto",
+    recipe: Annotated[
+        str,
+        typer.Option(metavar="default|fast|paper", help="Fast skips the groups of patches; paper is Elad & Aharon's."),
+    ] = "default",
     patch_size: PatchSize = None,
     channel_axis: ChannelAxisOption = "auto",
     seed: Seed = 0,
@@ -51,14 +58,15 @@ def denoise(
     scheduler: Scheduler = None,
     tls: Tls = None,
 ) -> None:
-    """Take white noise out of photos, volumes or recordings."""
+    """Find the noise in photos, volumes or recordings, and take it out."""
     import featpipe
 
     results = featpipe.denoise(
         source,
         output,
-        _numbers("--sigma", sigma, float),
+        _sigma(sigma),
         model,
+        noise=cast(Any, noise),
         recipe=cast(Any, recipe),
         seed=seed,
         suffix=suffix,
@@ -286,6 +294,12 @@ def _numbers(flag: str, text: str | None, kind: Callable[[str], Any] = int) -> A
     except ValueError:
         raise featcore.InputError(f"{flag} takes a number, or several with commas, not {text!r}") from None
     return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _sigma(text: str | None) -> Any:
+    """Parse numbers, or else pass on the path of a map, which has a suffix."""
+    is_path = text is not None and re.search(r"\.[A-Za-z]\w+/?$", text)
+    return text if is_path else _numbers("--sigma", text, float)
 
 
 def _listed(numbers: Any) -> Any:

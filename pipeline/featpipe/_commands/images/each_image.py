@@ -8,7 +8,7 @@ from typing import Any
 from featcore import _files
 from featcore._base import Hint, InputError, warn_of
 from featpipe._base import abbreviate, log
-from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, image_tasks
+from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, image_tasks
 from featpipe._commands.images.targets import Target
 from featpipe._commands.images.writers import OutputImage
 from featpipe._data import StoredArray
@@ -16,6 +16,9 @@ from featpipe._storage import SourceState, blaming_changes, scratch_beside
 
 ImageJob = Callable[[Callable[[], None], int], tuple[dict[str, Any], OutputImage]]
 """Writes one file, given a check that its source is unchanged, and threads. It says what it found and wrote."""
+
+FirstLook = Callable[[ImageTasks, list[StoredArray]], None]
+"""Examines all images on the workers, before any is written."""
 
 _OF_VALUES = ("units", "channel names", "sample rate")
 """A map of codes or errors has no use for the first two, and its one row for each sample keeps the third."""
@@ -43,16 +46,26 @@ def write_each(
     job_for: Callable[[StoredArray, Target], ImageJob],
     choice: ClusterChoice,
     extensions: dict[str, str],
+    first: FirstLook | None = None,
 ) -> list[dict[str, Any]]:
     """Do each image's job, and return what each found. ``job_for`` sees every header before any work begins."""
     if not images.files:
         return []
-    states, first = {file.path: SourceState.of(file.paths) for file in images.files}, targets[images.files[0].path]
-    with scratch_beside(first.path) as seen, image_tasks(images, choice, extensions, [seen]) as tasks:
-        jobs = []
-        for stored in tasks.headers():
+    states = {file.path: SourceState.of(file.paths) for file in images.files}
+    with (
+        scratch_beside(targets[images.files[0].path].path) as seen,
+        image_tasks(images, choice, extensions, [seen]) as tasks,
+    ):
+        for stored in (headers := tasks.headers()):
             if stored.name != stored.path:
                 raise InputError(f"{stored.path} holds pictures of several sizes; save each in a file of its own")
+        if first:
+            for stored in headers:  # a refusal need not wait for the look
+                job_for(stored, targets[stored.path])
+            with blaming_changes(list(states.values())):
+                first(tasks, headers)
+        jobs = []
+        for stored in (each for each in headers if each.path not in tasks.skipped):
             job = job_for(stored, target := targets[stored.path])
             jobs.append((stored, partial(_do, job, stored.path, states[stored.path], target)))
         done = list(tasks.each(stage, jobs))

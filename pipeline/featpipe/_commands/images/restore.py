@@ -1,7 +1,8 @@
 """Denoising and inpainting files."""
 
 import math
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -9,23 +10,27 @@ from typing import Any, Literal
 from distributed import Client
 
 from featcore import _files
-from featcore._base import Hint, InputError, check_choice, check_count, warn_of
+from featcore._base import check_choice, check_count, warn_of
 from featcore._images import (
-    MAX_CHANNELS,
     ChannelAxis,
     Lengths,
+    Noise,
+    NoiseKind,
     PatchSolver,
+    Recipe,
     TiledImage,
     check_arguments,
-    denoise_tiled,
+    doubt_of,
     inpaint_tiled,
     model_of,
+    restored_channel_axis,
 )
 from featcore._model import PROJECTION
-from featpipe._base import abbreviate
-from featpipe._commands.images.each_image import ImageJob, still_to_write, write_each
+from featpipe._base import abbreviate, log
+from featpipe._commands.images.denoising import FileDenoiser, sigma_map
+from featpipe._commands.images.each_image import FirstLook, ImageJob, still_to_write, write_each
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, dtype_in
-from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, PathOrUrl, PathsOrUrls
+from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, PathOrUrl, PathsOrUrls
 from featpipe._commands.images.masks import Mask, Masks
 from featpipe._commands.images.patch_axes import fitted_patches
 from featpipe._commands.images.targets import Target, targets_of
@@ -42,12 +47,13 @@ Restorer = Callable[[ImageArray, Any, PatchSolver], dict[str, Any]]
 def denoise(
     source: PathsOrUrls,
     output: PathOrUrl,
-    sigma: float | Sequence[float] | None = None,
+    sigma: Any = None,
     model: Any = None,
     *,
+    noise: NoiseKind | Noise = "auto",
     channel_axis: ChannelAxis = "auto",
     patch_size: Lengths | None = None,
-    recipe: Literal["default", "paper"] = "default",
+    recipe: Recipe = "default",
     seed: int = 0,
     suffix: str | None = None,
     skip_existing: bool = False,
@@ -60,7 +66,8 @@ def denoise(
 ) -> list[dict[str, Any]]:
     """Apply `featcore.denoise` to a file, or to each file of a folder, a glob or a list.
 
-    Returns each one's ``source``, ``output`` and ``sigma``, which is in the units that the file stores.
+    Returns each one's ``source``, ``output``, ``noise`` in words, and ``sigma`` in the units that the file stores.
+    ``sigma`` may be the path of a map. Without it, every file's noise is estimated and logged before any is denoised.
     An output keeps its source's geometry, such as an affine or a sample rate. A warning names what its format cannot.
 
     Other Parameters
@@ -74,15 +81,28 @@ def denoise(
     client, workers, scheduler
         As for `encode`. A file is one task, and a lone file is done by threads in this process.
     """
-    check_arguments(sigma, recipe)
+    sigma = sigma_map(sigma) if isinstance(sigma, str | os.PathLike) else sigma
+    check_arguments(1 if isinstance(sigma, StoredArray) else sigma, noise, recipe)
     model = _loaded(model)
-    restorer = partial(_denoise, sigma, model, patch_size, recipe)
+    denoiser, found = FileDenoiser(sigma, noise, model, patch_size, recipe), dict[str, Noise]()
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
-    axis_of = partial(channel_axis_for, given=channel_axis, model=model)
-    done = _restore(
-        "denoising", lambda name: restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice
-    )
+    axis_of = partial(_channel_axis, given=channel_axis, model=model)
+
+    def estimate(tasks: ImageTasks, images: list[StoredArray]) -> None:
+        for path, each in tasks.each(
+            "estimating", [(it, partial(denoiser.estimate, it, axis_of(it))) for it in images]
+        ):
+            found[path] = each
+            log.info("%s: %s", path, each)
+        warn_of(f"{path}: {doubt}" for path, each in found.items() if (doubt := doubt_of(each)))
+
+    def restorer(stored: StoredArray, name: str) -> Restorer:
+        return replace(denoiser, noise=found.get(stored.path, noise))
+
+    first = estimate if sigma is None and not isinstance(noise, Noise) else None
+    done = _restore("denoising", restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice, first)
+    warn_of([f"{each['source']}: {remark}" for each in done if (remark := each.pop("warning"))])
     if sigma is None and (clean := [each["source"] for each in done if not any(each["sigma"])]):
         warn_of([f"No noise was found in {abbreviate(clean)}, so the output is a copy. To smooth it, give sigma."])
     return done
@@ -118,12 +138,12 @@ def inpaint(
     masks = None if mask is None else Masks.of(_files.absolute(mask), missing == "white")
     model = _loaded(model)
 
-    def restorer(name: str) -> Restorer:
+    def restorer(stored: StoredArray, name: str) -> Restorer:
         return partial(_inpaint, masks.for_image(name) if masks else None, model, patch_size)
 
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
-    axis_of = partial(channel_axis_for, given=channel_axis, model=model)
+    axis_of = partial(_channel_axis, given=channel_axis, model=model)
     done = _restore("inpainting", restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice)
     if masks and (mostly := [each["source"] for each in done if each["missing"] > 0.9]):
         other = "white" if missing == "black" else "black"
@@ -139,12 +159,11 @@ def _loaded(model: Any) -> Any:
     return replace(model_of(model), coder=PROJECTION)
 
 
-def _denoise(
-    sigma: Any, model: Any, size: Lengths | None, recipe: str, image: ImageArray, out: Any, solver: PatchSolver
-) -> dict[str, Any]:
-    model, size = fitted_patches(image.stored, image.axis, model, size)
-    tiled = TiledImage.of(image, image.axis, solver.threads, alpha=image.has_alpha)
-    return {"sigma": denoise_tiled(tiled, sigma, model, size, recipe, out, solver)[1].tolist()}
+def _channel_axis(stored: StoredArray, given: ChannelAxis, model: Any) -> ChannelAxis:
+    """Settle ``"auto"`` where it differs from that of patches: a plain array may be a long signal with channels."""
+    if given == "auto" and stored.kind == "array" and len(stored.shape) == 2 and not any(stored.axes):
+        return restored_channel_axis(stored.shape, given)
+    return channel_axis_for(stored, given, model)
 
 
 def _inpaint(
@@ -160,7 +179,7 @@ def _inpaint(
 
 def _restore(
     stage: str,
-    restorer_for: Callable[[str], Restorer],
+    restorer_for: Callable[[StoredArray, str], Restorer],
     source: PathsOrUrls,
     output: PathOrUrl,
     suffix: str | None,
@@ -169,27 +188,19 @@ def _restore(
     skip_existing: bool,
     options: ReadOptions,
     choice: ClusterChoice,
+    first: FirstLook | None = None,
 ) -> list[dict[str, Any]]:
     """Restore each image of a source into a new file, and return what was found for each."""
     check_count("seed", seed, least=0)
 
-    def check(stored: StoredArray, target: Target) -> None:
-        if stored.channel_names[MAX_CHANNELS:]:
-            hint = Hint("array", "choose some with array; the others are copied as they are")
-            raise InputError(
-                f"{stored.path} has {stored.shape[1]} channels, and the limit is {MAX_CHANNELS}", hint=hint
-            )
-        axis = channel_axis_in(stored, axis_of(stored))
-        target.writer.check(target.path, OutputImage(stored, stored.shape, dtype_in(stored), stored.axes, axis, 1))
-
     def job_for(stored: StoredArray, target: Target) -> ImageJob:
-        check(stored, target)
-        return partial(_one, restorers[stored.path], stored, target, axis_of(stored), seed)
+        axis = channel_axis_in(stored, axis_of(stored), limited=False)
+        target.writer.check(target.path, OutputImage(stored, stored.shape, dtype_in(stored), stored.axes, axis, 1))
+        return partial(_one, restorer_for(stored, images.name(stored.path)), stored, target, axis_of(stored), seed)
 
     images = ImageFiles.find(source, options, but=_files.absolute(output))
     images, targets = still_to_write(images, targets_of(images, output, suffix), skip_existing)
-    restorers = {file.path: restorer_for(images.name(file.path)) for file in images.files}
-    return write_each(stage, images, targets, job_for, choice, {})
+    return write_each(stage, images, targets, job_for, choice, {}, first)
 
 
 def _one(
@@ -202,7 +213,7 @@ def _one(
     threads: int,
 ) -> tuple[dict[str, Any], OutputImage]:
     with (
-        ImageArray(stored, channel_axis).unpacked() as image,
+        ImageArray(stored, channel_axis, limited=False).unpacked() as image,
         sink(target.path, target.writer, written := image.as_output(), check_source) as out,
     ):
         return restorer(image, out, PatchSolver(seed, threads)), written

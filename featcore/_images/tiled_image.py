@@ -1,7 +1,7 @@
 """An image as it is restored: read a box at a time, with its channels first, and written back as it came."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
@@ -12,17 +12,30 @@ import numpy as np
 from featcore._base import TOO_LARGE, InputError, threaded_map
 from featcore._engine import generator, sample_rows
 from featcore._images.arrays import Box, ChannelAxis, as_stored, channel_axis_of, read_slice, sliceable, sliced_dtype
-from featcore._images.grid import PatchGrid, tile_shape, tiles
+from featcore._images.grid import PatchGrid, shape_of, tile_shape, tiles
 
 T = TypeVar("T")
 
 TILE_VALUES = 2**20
+
+MAX_BANDS = 4_096
+_SIGNAL_CHANNELS = 32
 
 _TILES_AT_ONCE = 8
 """Each takes about 50 MiB while it is worked on."""
 
 _FLOAT32_RANGE = 3e4
 _DOUBLE = np.dtype(np.float64)
+
+
+def restored_channel_axis(shape: tuple[int, ...], given: ChannelAxis) -> int | None:
+    """Settle the channel axis of an image to restore. ``"auto"`` also takes a short last axis on a long signal."""
+    if given == "auto" and len(shape) == 2 and shape[1] <= _SIGNAL_CHANNELS and shape[0] >= 32 * max(shape[1], 4):
+        return 1
+    axis = channel_axis_of(shape, given, limited=False)
+    if axis is not None and shape[axis] > MAX_BANDS:
+        raise InputError(f"axis {axis} of the shape {shape} cannot be the channels: the limit is {MAX_BANDS:,}")
+    return axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +54,8 @@ class TiledImage:
     unit: np.ndarray
     dtype: np.dtype = _DOUBLE
     n_missing: int = 0
-    copies: int = 1  # so many of the first channels are all the same, and one stands for them
+    n_same: int = 1  # so many of the first channels are all the same
+    copies: int = 1  # and so many are restored as one
 
     @classmethod
     def of(
@@ -51,15 +65,13 @@ class TiledImage:
         threads: int,
         mask: Any = None,
         has_missing: bool = False,
-        alpha: bool = False,
     ) -> Self:
-        """Read the whole image once, so that a bad value is refused before any work. ``alpha`` is a last channel."""
+        """Read the whole image once, so that a bad value is refused before any work."""
         image = sliceable(image, "image")
         if (dtype := sliced_dtype(image)).kind == "b":
             raise InputError("image holds only True and False; convert it to numbers, such as uint8")
-        axis = channel_axis_of(image.shape, channel_axis)
+        axis = restored_channel_axis(image.shape, channel_axis)
         count = 1 if axis is None else image.shape[axis]
-        count -= alpha or (channel_axis == "auto" and count == 4 and not has_missing)
         zeros = np.zeros(count)
         tiled = cls(image, dtype, mask, has_missing, axis, threads, np.arange(count), zeros, zeros, np.ones(count))
         if mask is not None:
@@ -73,8 +85,13 @@ class TiledImage:
             raise InputError("every value is missing, in the image or in one of its channels; is the mask reversed?")
         if max(-tiled.low.min(), tiled.high.max()) > 1e150:
             raise InputError(TOO_LARGE)
-        # Grey that was saved as colour has one noise in all of its channels.
-        return replace(tiled.only(np.arange(count) == 0), copies=count) if all(same) else tiled
+        return replace(tiled, n_same=min(same)).first(count)
+
+    def first(self, count: int) -> Self:
+        """Keep the first channels. Grey that was saved as colour has one noise in all, so one stands for all."""
+        if self.n_same >= count:
+            return replace(self.only(self.channels == 0), copies=count)
+        return self.only(self.channels < count)
 
     def check_out(self, out: Any) -> None:
         if out is not None and getattr(out, "shape", None) != self.image.shape:
@@ -100,8 +117,14 @@ class TiledImage:
         return len(self.channels), *(length for axis, length in enumerate(self.image.shape) if axis != self.axis)
 
     @property
+    def centre(self) -> np.ndarray:
+        return self.low / 2 + self.high / 2
+
+    @property
     def tile(self) -> tuple[int, ...]:
-        return self.shape[0], *tile_shape(self.shape[1:], TILE_VALUES // max(self.shape[0], 1))
+        """A tile of many bands holds up to eight times the usual values, or most of it would be margin."""
+        bands = max(self.shape[0], 1)
+        return self.shape[0], *tile_shape(self.shape[1:], TILE_VALUES // max(min(bands, 32), bands // 8))
 
     def each_tile(self, work: Callable[[Box, int], T]) -> Iterator[T]:
         """Yield ``work(box, threads)``, in order. Threads that have no tile of their own help with one."""
@@ -111,33 +134,53 @@ class TiledImage:
 
     def read(self, box: Box) -> np.ndarray:
         """Read a box in C order. A missing value is NaN."""
-        values = self._values(box)[self.channels]
-        values -= self._along_channels(self.low / 2 + self.high / 2)
-        return np.divide(values, self._along_channels(self.unit), out=np.empty(values.shape, self.dtype))
+        return self.scaled(self.values(box)).astype(self.dtype, order="C", copy=False)
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        return (values - self._along_channels(self.centre)) / self._along_channels(self.unit)
+
+    def values(self, box: Box) -> np.ndarray:
+        """Read a box in the image's own units, as float64."""
+        return self._values(box)[self.channels]
 
     def sample(self, size: tuple[int, ...], seed: int, most: int = 2**17) -> np.ndarray:
         """Draw up to about so many patches from all over the image: (count, channels, values)."""
-        counts = [length - side + 1 for length, side in zip(self.shape, size, strict=True)]
+        return self.sample_of(self.read, size, seed, most)[0]
+
+    def sample_of(
+        self, read: Callable[[Box], np.ndarray], size: tuple[int, ...], seed: int, most: int = 2**17
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw patches of what ``read`` makes of the image. Returns them, and where they start: (count, axes)."""
+        counts = [length - side + 1 for length, side in zip(self.shape[1:], size[1:], strict=True)]
         share = min(most, sample_rows(math.prod(size))) / math.prod(counts)
 
-        def draw(box: Box, threads: int) -> np.ndarray:
-            places = tuple(np.arange(part.start, min(part.stop, n)) for part, n in zip(box, counts, strict=True))
+        def draw(box: Box, threads: int) -> tuple[np.ndarray, np.ndarray] | None:
+            places = [np.arange(part.start, min(part.stop, n)) for part, n in zip(box[1:], counts, strict=True)]
             if not all(map(len, places)):
-                return np.empty((0, math.prod(size)), self.dtype)
-            grid, random = PatchGrid(places, size), generator(seed, "patches", *(part.start for part in box))
-            return grid.cut(self.read(grid.box), grid.starts[random.random(len(grid.starts)) < share])
+                return None
+            grid = PatchGrid((np.arange(1), *places), size)
+            starts = grid.starts[
+                generator(seed, "patches", *(part.start for part in box)).random(len(grid.starts)) < share
+            ]
+            where = np.transpose(np.unravel_index(starts, shape_of(grid.box[1:]))) + [at[0] for at in places]
+            return grid.cut(np.ascontiguousarray(read(grid.box)), starts), where
 
-        rows = np.concatenate(list(self.each_tile(draw)))
-        return rows.reshape(len(rows), size[0], -1)
+        rows, starts = map(np.concatenate, zip(*filter(None, self.each_tile(draw)), strict=True))
+        return rows.reshape(len(rows), size[0], math.prod(size[1:])), starts
+
+    def around(self, box: Box, margin: Sequence[int]) -> Box:
+        """Widen a box along each axis but the channels, as far as the image goes."""
+        sides = zip(box[1:], margin, self.shape[1:], strict=True)
+        return box[0], *(slice(max(part.start - more, 0), min(part.stop + more, end)) for part, more, end in sides)
 
     def restored(self, work: Callable[[Box, int], np.ndarray] | None, out: Any) -> Any:
         """Return the image with what ``work`` gives for each tile; if values may be missing, only in their places."""
 
         def finish(box: Box, threads: int) -> tuple[Box, np.ndarray]:
-            values = np.array(self._stored(self.image, box, read_slice))
+            values = np.array(self.box_of(self.image, box))
             if work:
                 new = work(box, threads) * self._along_channels(self.unit * (self.high > self.low))
-                new = as_stored(new + self._along_channels(self.low / 2 + self.high / 2), self.image_dtype)
+                new = as_stored(new + self._along_channels(self.centre), self.image_dtype)
                 channels = np.arange(self.copies) if self.copies > 1 else self.channels
                 values[channels] = (
                     np.where(np.isnan(self._values(box)[channels]), new, values[channels]) if self.has_missing else new
@@ -151,28 +194,31 @@ class TiledImage:
             out[box] = values
         return out
 
-    def _survey(self, box: Box, threads: int) -> tuple[np.ndarray, np.ndarray, int, bool]:
-        values = self._values(box)[self.channels]
+    def _survey(self, box: Box, threads: int) -> tuple[np.ndarray, np.ndarray, int, int]:
+        values = self.values(box)
         if (bad := np.isinf(values) if self.has_missing else ~np.isfinite(values)).any():
             first = np.unravel_index(bad.argmax(), bad.shape)
             place = [int(part.start + at) for part, at in zip(box[1:], first[1:], strict=True)]
             found = "infinity" if np.isinf(values[first]) else "NaN"
             raise InputError(f"the image has {found} at {place}; inpaint fills in values that are missing")
         flat = values.reshape(len(values), -1)
-        same = all(np.array_equal(flat[0], other, equal_nan=True) for other in flat[1:])
+        same = next(
+            (at for at in range(1, len(flat)) if not np.array_equal(flat[0], flat[at], equal_nan=True)), len(flat)
+        )
         return np.fmin.reduce(flat, axis=1), np.fmax.reduce(flat, axis=1), int(np.isnan(flat).sum()), same
 
     def _values(self, box: Box) -> np.ndarray:
         """Read a box of all channels, with NaN where a value is missing."""
-        values = self._stored(self.image, box, read_slice).astype(np.float64, order="C")
+        values = self.box_of(self.image, box).astype(np.float64, order="C")
         if self.mask is None:
             return values
-        observed = self._stored(self.mask, box, getitem)
+        observed = self.box_of(self.mask, box, getitem)
         if observed.dtype != bool and not np.isin(observed, (0, 1)).all():
             raise InputError("mask must hold only True (observed) and False (missing)")
         return np.where(observed, values, np.nan)
 
-    def _stored(self, array: Any, box: Box, read: Callable[[Any, Box], Any]) -> np.ndarray:
+    def box_of(self, array: Any, box: Box, read: Callable[[Any, Box], Any] = read_slice) -> np.ndarray:
+        """Read a box of any array of the image's shape, with or without its channel axis, with all channels first."""
         if self.axis is None or len(array.shape) < len(box):
             return np.asarray(read(array, box[1:]))[None]
         return np.moveaxis(np.asarray(read(array, self._in_image(box))), self.axis, 0)

@@ -1,0 +1,67 @@
+"""What is particular to denoising a file: finding its noise first, and a map of σ in another file."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from featcore import _files
+from featcore._base import InputError
+from featcore._images import (
+    ChannelAxis,
+    Lengths,
+    Noise,
+    PatchSolver,
+    TiledImage,
+    denoise_tiled,
+    noise_in,
+    without_alpha,
+)
+from featpipe._commands.images.image_array import ImageArray
+from featpipe._commands.images.patch_axes import fitted_patches
+from featpipe._config import ReadOptions
+from featpipe._data import StoredArray, find_files, read_headers
+
+
+@dataclass(frozen=True)
+class FileDenoiser:
+    sigma: Any  # numbers, an array, or the `StoredArray` of a map
+    noise: str | Noise
+    model: Any
+    patch_size: Lengths | None
+    recipe: str
+
+    def estimate(self, stored: StoredArray, channel_axis: ChannelAxis, threads: int) -> tuple[str, Noise]:
+        """Find a file's noise. Returns its path too."""
+        with ImageArray(stored, channel_axis, limited=False).unpacked() as image:
+            size = fitted_patches(stored, image.axis, self.model, self.patch_size)[1]
+            return stored.path, noise_in(self._tiled(image, threads)[0], None, self.noise, size)
+
+    def __call__(self, image: ImageArray, out: Any, solver: PatchSolver) -> dict[str, Any]:
+        model, size = fitted_patches(image.stored, image.axis, self.model, self.patch_size)
+        tiled, remark = self._tiled(image, solver.threads)
+        sigma = (
+            ImageArray(self.sigma, image.axis if self.sigma.shape == image.shape else None)
+            if self._has_map
+            else self.sigma
+        )
+        noise = noise_in(tiled, sigma, self.noise, size)
+        denoise_tiled(tiled, noise, model, size, self.recipe, out, solver)
+        return {"sigma": noise.sigma.tolist(), "noise": str(noise), "warning": remark or ""}
+
+    @property
+    def _has_map(self) -> bool:
+        return isinstance(self.sigma, StoredArray)
+
+    def _tiled(self, image: ImageArray, threads: int) -> tuple[TiledImage, str | None]:
+        is_declared = image.has_alpha and image.stored.kind == "photo"
+        tiled = TiledImage.of(image, image.axis, threads)
+        return without_alpha(tiled, image.has_alpha, self.sigma, self.noise, is_declared)
+
+
+def sigma_map(path: str | os.PathLike[str]) -> StoredArray:
+    """Read the header of a file that holds a map of σ."""
+    place = _files.absolute(path)
+    files = [file for file in find_files(place) if file.reader] if _files.kind_of(place) else []
+    if len(files) != 1 or files[0].reader is None:
+        raise InputError(f"sigma must be a number, or the one image file of a map, and {place} is neither", path=place)
+    return read_headers(files[0].path, files[0].reader, ReadOptions())[0]
