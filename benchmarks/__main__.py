@@ -25,6 +25,7 @@ PARTS = (
     "scaling",
     "sources",
     "checkpoints",
+    "denoising",
     "restoring",
     "digits",
     "embeddings",
@@ -41,6 +42,7 @@ def main() -> None:
     parser.add_argument("--texts", type=Path, help="a folder of .txt documents; by default, Python's docstrings")
     parser.add_argument("--saelens", type=Path, help="the python of an environment with sae-lens, to time it too")
     parser.add_argument("--samson", type=Path, help="Samson.mat, a hyperspectral scene with its reference spectra")
+    parser.add_argument("--camera", type=Path, help="a folder of noisy NAME_real.png, each with its NAME_mean.png")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--chart", type=Path, help="a PNG file for the ratios of coders, learning and PCA")
     arguments = parser.parse_args()

@@ -28,6 +28,7 @@ class Folders(NamedTuple):
     texts: Path | None
     saelens: Path | None  # a Python that has it
     samson: Path | None
+    camera: Path | None
 
 
 headlines: list[tuple[str, str, float]] = []

@@ -1,24 +1,26 @@
-"""Denoising and inpainting, against Elad and Aharon's table, SPAMS, and scikit-image."""
+"""The recipes that only code patches, against Elad and Aharon's table and SPAMS; and the memory of a large photo."""
 
 import multiprocessing
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import spams
 from PIL import Image
 from scipy import sparse
 from skimage import data
-from skimage.restoration import inpaint_biharmonic
 
 import featcore as fc
 import featpipe
 from benchmarks.common import Folders, peak_mib, table, timed
-from featcore._images import PatchSolver, TiledImage, denoise_tiled
+from featcore._images import PatchSolver, TiledImage, denoise_tiled, noise_in
 
 _SIGMAS, _DRAWS = (15, 25, 50), 5
+
+_LARGE = 6_144, 8_192
 
 _PAPER = {
     "barbara": [(31.63, 32.37), (28.65, 29.60), (24.75, 25.47)],
@@ -26,14 +28,12 @@ _PAPER = {
 }
 """Table I of Elad and Aharon (2006), at each σ: the fixed DCT, and atoms learned from the noisy image."""
 
-_INPAINTED = {"barbara": 33.2, "house": 37.4}
-
 
 def run(folders: Folders) -> bool:
     paths = sorted(folders.denoising.glob("*.png")) if folders.denoising else []
     images = {path.stem: np.asarray(Image.open(path).convert("F")) for path in paths}
     images = images or {"camera": data.camera().astype(np.float32)}
-    return all([_quality(images), _speed(images), _inpainting(images), _memory()])
+    return all([_quality(images), _speed(images), _memory()])
 
 
 def psnr(found: np.ndarray, truth: np.ndarray) -> float:
@@ -45,23 +45,17 @@ def noisy(image: np.ndarray, sigma: float, seed: int) -> np.ndarray:
 
 
 def _quality(images: dict[str, np.ndarray]) -> bool:
-    columns = "DCT, the paper's recipe", "The paper", "Default", "The paper, adaptive", "Default, σ estimated"
+    columns = "DCT, the paper's recipe", "The paper", "Fast", "The paper, adaptive"
     row, off, gains = table("Denoising: PSNR in dB", "Image", "σ", *columns), [], []
     for name, image in images.items():
         for sigma, (fixed, adaptive) in zip(_SIGMAS, _PAPER.get(name, [(np.nan, np.nan)] * 3), strict=True):
             draws = [noisy(image, sigma, seed) for seed in range(_DRAWS)]
-            ways = (
-                partial(fc.denoise, sigma=sigma, model="dct", recipe="paper"),
-                partial(fc.denoise, sigma=sigma),
-                fc.denoise,
-            )
-            dct, default, blind = (np.mean([psnr(way(each), image) for each in draws]) for way in ways)
-            row(name, sigma, *(f"{each:.2f}" for each in (dct, fixed, default, adaptive, blind)))
+            ways = partial(fc.denoise, model="dct", recipe="paper"), partial(fc.denoise, recipe="fast")
+            dct, fast = (np.mean([psnr(way(each, sigma), image) for each in draws]) for way in ways)
+            row(name, sigma, *(f"{each:.2f}" for each in (dct, fixed, fast, adaptive)))
             off.append(abs(dct - fixed))
-            gains.append(default - adaptive)
-    print(
-        f"\nThe DCT is at most {max(off):.3f} dB from the paper. The default gains {np.mean(gains):.3f} dB on average."
-    )
+            gains.append(fast - adaptive)
+    print(f"\nThe DCT is at most {max(off):.3f} dB from the paper. Fast gains {np.mean(gains):.3f} dB on average.")
     return not (max(off) > 0.15 or np.mean(gains) < 0.15 or min(gains) < -0.1)
 
 
@@ -78,17 +72,16 @@ class _Spams(PatchSolver):
 
 
 def _speed(images: dict[str, np.ndarray]) -> bool:
-    row = table("Denoising at σ 25: seconds and dB", "Image", "Atoms", "featcore", "On SPAMS", "Ratio")
+    row = table("The fast recipe at σ 25: seconds and dB", "Image", "Atoms", "featcore", "On SPAMS", "Ratio")
     ratios = []
     for name, image in images.items():
         for model in (None, "dct"):
 
             def once(solver: PatchSolver, image: np.ndarray = image, model: str | None = model) -> tuple[float, float]:
-                given = noisy(image, 25, 0)
-                seconds, found = timed(
-                    lambda: denoise_tiled(TiledImage.of(given, None, 1), 25, model, None, "default", None, solver)
-                )
-                return seconds, psnr(found[0], image)
+                tiled = TiledImage.of(noisy(image, 25, 0), None, 1)
+                noise = noise_in(tiled, 25, "white", None)
+                seconds, found = timed(lambda: denoise_tiled(tiled, noise, model, None, "fast", None, solver))
+                return seconds, psnr(found, image)
 
             ours, theirs = (min(once(kind(0, 1)) for _ in range(7)) for kind in (PatchSolver, _Spams))
             assert abs(ours[1] - theirs[1]) < 0.3, "the two must do the same work"
@@ -98,36 +91,30 @@ def _speed(images: dict[str, np.ndarray]) -> bool:
     return min(ratios) >= 2
 
 
-def _inpainting(images: dict[str, np.ndarray]) -> bool:
-    row = table("Inpainting half of the pixels: PSNR in dB", "Image", "featcore", "Least", "Seconds", "Biharmonic")
-    reached = []
-    for name, image in images.items():
-        masks = [np.random.default_rng(seed).random(image.shape) < 0.5 for seed in range(3)]
-        seconds, found = zip(*(timed(partial(fc.inpaint, image * m, m, n_jobs=1)) for m in masks), strict=True)
-        ours = [psnr(each, image) for each in found]
-        theirs = np.mean([psnr(inpaint_biharmonic(image * mask, ~mask), image) for mask in masks])
-        row(name, f"{np.mean(ours):.2f}", f"{min(ours):.2f}", f"{min(seconds):.1f}", f"{theirs:.2f}")
-        reached.append(min(ours) >= _INPAINTED.get(name, 0))
-    return all(reached)
-
-
 def _memory() -> bool:
     row = table(
-        "A noisy PNG of 50 megapixels, on all cores", "Image", "Seconds", "Peak MiB", "Noisy, dB", "Denoised, dB"
+        "A large noisy PNG, on all cores", "Image", "Recipe", "Seconds", "Peak MiB", "Noisy, dB", "Denoised, dB"
     )
     peaks = []
-    for name, photo in [("grey", data.camera()), ("colour", data.astronaut())]:
-        image = np.pad(photo, [(0, 6_144 - 512), (0, 8_192 - 512), (0, 0)][: photo.ndim], "symmetric")
+    grey, colour = data.camera(), data.astronaut()
+    for photo, shape, recipe in [
+        (grey, (3_072, 4_096), "default"),
+        (grey, _LARGE, "default"),
+        (grey, _LARGE, "fast"),
+        (colour, _LARGE, "default"),
+    ]:
+        image = np.pad(photo, [(0, shape[0] - 512), (0, shape[1] - 512), (0, 0)][: photo.ndim], "symmetric")
         given = np.clip(np.rint(noisy(image, 25, 0)), 0, 255).astype(np.uint8)
         with (
             tempfile.TemporaryDirectory() as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
         ):
             Image.fromarray(given).save(f"{folder}/in.png", compress_level=0)
-            seconds, peak = pool.submit(_denoise_file, folder).result()
+            seconds, peak = pool.submit(_denoise_file, folder, recipe).result()
             found = np.asarray(Image.open(f"{folder}/out.png"))
         row(
-            name,
+            "×".join(map(str, image.shape)),
+            recipe,
             f"{seconds:.0f}",
             f"{peak:.0f}",
             *(f"{psnr(each, image.astype(np.float32)):.1f}" for each in (given, found)),
@@ -136,5 +123,5 @@ def _memory() -> bool:
     return max(peaks) <= 2_048
 
 
-def _denoise_file(folder: str) -> tuple[float, float]:
-    return timed(partial(featpipe.denoise, f"{folder}/in.png", f"{folder}/out.png"))[0], peak_mib()
+def _denoise_file(folder: str, recipe: Any) -> tuple[float, float]:
+    return timed(partial(featpipe.denoise, f"{folder}/in.png", f"{folder}/out.png", recipe=recipe))[0], peak_mib()

@@ -100,10 +100,10 @@ class ChannelNoise:
     def varies_by_place(self, curve: Curve) -> bool:
         """Say whether a fair part of the image has white noise of another level than the curve gives."""
         cells = self.by_place
-        is_off, is_textured = _is_off(cells, curve, 1.4), cells.textures > _TEXTURED / 2
+        is_off, is_textured = _is_off(cells, curve, 1.4), cells.textures > _TEXTURED
         # A clean picture has white grain of very different levels, in its sky and in its grass.
         is_plausible = cells.variances.max() < _WIDEST_RANGE**2 * cells.variances.min()
-        return bool(len(is_off) > 2 and is_off.mean() > 0.2 and is_textured.mean() < 0.4 and is_plausible)
+        return bool(len(is_off) > 2 and is_off.mean() > 0.2 and is_textured.mean() < 0.3 and is_plausible)
 
     def doubt(self, curve: Curve) -> str:
         """Say at which brightness the noise is far from the curve, if at any."""

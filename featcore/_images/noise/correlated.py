@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 
 from featcore._images.arrays import Box
 from featcore._images.cosines import basis, frequencies, patch_basis
-from featcore._images.noise.base import Noise, along_channels
+from featcore._images.noise.base import Noise
 from featcore._images.noise.flat_patches import LEAST_PATCHES, quantile_bins
 from featcore._images.tiled_image import TiledImage
 
@@ -21,14 +21,15 @@ _BAND = 0.16, 0.69
 """Where a patch's flatness is judged."""
 _RINGS = 0.16, 0.27, 0.4, 0.56
 _STEEPER = 1.2
-_FLATTEST = 0.2
-_BINS = 8
+_FLATTEST, _MOST_EXCESS = (0.06, 0.2), 1.2
+"""Between these shares of the patches count as flat: those within a factor of the least at their brightness."""
+_BINS, _PATCHES_A_BIN = 8, 60
+"""A bin of brightness must have room for so many patches side by side, or it may hold no flat one."""
 _WIDEST_RANGE = 5.0
 """The noise's variance at any brightness is at most so many times its least."""
-_FLOOR = 0.05
-"""Of its peak, the spectrum is raised by this share, so that whitening does not blow up the finest detail."""
-_BUSY_GAIN = 1.15
-"""Cameras and JPEG smooth flat parts most, so the rest has more noise than those show."""
+_BUSY_FLOOR, _MOST_GAIN = 0.1, 2.5
+_FLOOR = 0.002
+"""Of its peak, the spectrum is at least this, so that whitening does not blow up the finest detail."""
 _MOST_ORIENTATION, _MOST_ROUGHNESS = 0.33, 0.3
 """Beyond these, the flattest patches are texture. Gaussian noise has an orientation of about 0.2."""
 _COLOURED = 0.15
@@ -68,9 +69,7 @@ class CorrelatedNoise(Noise):
     def _filtered(self, values: np.ndarray, power: float) -> np.ndarray:
         """Multiply by a power of the spectrum. The DCT mirrors the edges."""
         axes = [0, *(axis for axis, side in enumerate(self.spectra.shape) if axis and side > 1)]
-        gains = power * np.log(
-            self.spectra + _FLOOR * along_channels(self.spectra.reshape(len(values), -1).max(axis=1), values)
-        )
+        gains = power * np.log(self.spectra)
         for axis in axes[1:]:
             side, length = gains.shape[axis], values.shape[axis]
             weights = [np.interp(np.arange(length) * side / length, np.arange(side), row) for row in np.eye(side)]
@@ -102,19 +101,22 @@ def fit_spectrum(tiled: TiledImage, spanned: tuple[bool, ...]) -> SpectrumFit | 
     if not (rough := powers[energies <= np.quantile(energies, 0.25), 0].mean(axis=0)[band]).all():
         return None
     energies = (powers[:, 0, band] / rough).mean(axis=1)
-    bins = quantile_bins(brightness, min(_BINS, len(brightness) // LEAST_PATCHES))
+    apart = min(math.prod(tiled.shape[1:]) // math.prod(size), len(brightness))
+    bins = quantile_bins(brightness, min(max(apart // _PATCHES_A_BIN, 1), _BINS))
     centres, floors = np.transpose([(brightness[each].mean(), np.quantile(energies[each], 0.05)) for each in bins])
     if not floors.all():
         return None
     expected = np.interp(brightness, centres, floors)
-    flat = energies / expected <= np.quantile(energies / expected, _FLATTEST)
+    excess = energies / expected
+    few, many = np.quantile(excess, _FLATTEST)
+    flat = excess <= np.clip(_MOST_EXCESS, few, many)
     levels = np.minimum(floors, _WIDEST_RANGE * floors.min())
     spectra = (powers[flat] / expected[flat, None, None]).mean(axis=0) * np.median(levels)
     spectra += 1e-9 * spectra[:, band].max()
     spectra = np.array([_extended(each, radii, size, at == 0) for at, each in enumerate(spectra)])
     sigma = np.full(len(spectra), spectra.mean() ** 0.5)
-    noise = CorrelatedNoise(sigma, spectra * _BUSY_GAIN, centres, levels / np.median(levels))
-    return _judged(noise, cosines[flat, 0][:, band] / np.sqrt(rough), radii, band)
+    noise = CorrelatedNoise(sigma, _raised(spectra), centres, levels / np.median(levels))
+    return SpectrumFit(noise, *_judged(spectra, cosines[excess <= many, 0][:, band] / np.sqrt(rough), radii, band))
 
 
 def _sampled_cosines(tiled: TiledImage, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -144,14 +146,23 @@ def _extended(spectrum: np.ndarray, radii: np.ndarray, size: tuple[int, ...], is
     return np.exp(ndimage.gaussian_filter(np.log(capped).reshape(size), 0.5, mode="nearest"))
 
 
-def _judged(noise: CorrelatedNoise, whitened: np.ndarray, radii: np.ndarray, band: np.ndarray) -> SpectrumFit:
-    """Weigh the flattest patches' whitened cosines in a band. Noise has no direction, and no sharp spots or edges."""
-    size, spectra = noise.spectra.shape[1:], noise.spectra.reshape(len(noise.spectra), -1)
+def _raised(spectra: np.ndarray) -> np.ndarray:
+    """Allow for the noise in busy parts. Cameras and JPEG smooth flat ones more, above all in their fine detail."""
+    peaks = spectra.max(axis=tuple(range(1, spectra.ndim)), keepdims=True)
+    return np.minimum(spectra + _BUSY_FLOOR * peaks, _MOST_GAIN * spectra) + _FLOOR * peaks
+
+
+def _judged(spectra: np.ndarray, whitened: np.ndarray, radii: np.ndarray, band: np.ndarray) -> tuple[bool, bool | None]:
+    """Say whether spectra are white, and whether they are texture's, given flat patches' whitened cosines in a band.
+
+    Noise has no direction, and no sharp spots or edges.
+    """
+    size, spectra = spectra.shape[1:], spectra.reshape(len(spectra), -1)
     finest = radii > 0.82 * min(radii.max(), 1)
     falloff = spectra[0, (radii > _RINGS[-1]) & ~finest].mean() / spectra[0, finest].mean()
     along = frequencies(size)[np.array(size) > 1][:, band]
     if len(along) < 2:
-        return SpectrumFit(noise, True, None)
+        return True, None
     halves = [
         np.square(whitened[:, side]).mean(axis=1) + 1e-12 for side in (along[-1] > along[-2], along[-1] < along[-2])
     ]
@@ -162,4 +173,4 @@ def _judged(noise: CorrelatedNoise, whitened: np.ndarray, radii: np.ndarray, ban
     is_rough = orientation + (kurtosis - 3) / 4 > _MOST_ROUGHNESS
     # Texture over white noise makes the spectrum fall too, so the more there is, the steeper it must fall.
     is_white = falloff < 1.3 + 8 * np.clip(orientation - 0.22, 0, 0.1)
-    return SpectrumFit(noise, bool(is_white), bool(orientation > _MOST_ORIENTATION or (is_rough and not is_coloured)))
+    return bool(is_white), bool(orientation > _MOST_ORIENTATION or (is_rough and not is_coloured))

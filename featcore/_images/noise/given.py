@@ -12,7 +12,7 @@ from featcore._images.noise.base import Noise
 from featcore._images.noise.correlated import CorrelatedNoise
 from featcore._images.noise.estimation import NoiseKind
 from featcore._images.noise.rician import RicianNoise
-from featcore._images.noise.white import VaryingNoise, WhiteNoise
+from featcore._images.noise.white import CoarseMap, VaryingNoise, WhiteNoise
 from featcore._images.tiled_image import MAX_BANDS, TiledImage
 
 
@@ -62,6 +62,8 @@ def _fitted(noise: Noise, tiled: TiledImage) -> Noise:
         raise InputError(f"the noise was found in {len(noise.sigma)} channels, and the image has {count} that differ")
     if isinstance(noise, CorrelatedNoise) and noise.spectra.ndim != len(tiled.shape):
         raise InputError(f"the noise was found in an image of {noise.spectra.ndim - 1} axes beside its channels")
+    if isinstance(noise, VaryingNoise) and isinstance(noise.read, CoarseMap) and noise.read.extent != tiled.shape[1:]:
+        raise InputError(f"the noise's map is of an image of the size {noise.read.extent}, not {tiled.shape[1:]}")
     return noise if len(noise.sigma) == count else noise.only(np.zeros(count, int))
 
 

@@ -205,9 +205,7 @@ class _Denoiser:
             image, tiled = image.with_subspace(solver.seed), tiled.only(np.arange(tiled.shape[0]) == 0)
         atoms, size = first_atoms(tiled, model, patch_size)
         sample = partial(image.sample, size, solver.seed)
-        pilot = SparseDenoiser.of(
-            atoms, size, tiled.shape[1:], sample, solver, learns=model is None, paper=recipe == "paper"
-        )
+        pilot = SparseDenoiser.of(atoms, size, tiled.shape[1:], sample, solver, learns=model is None, recipe=recipe)
         return cls(image, pilot, recipe == "default")
 
     def tile(self, box: Box, threads: int) -> np.ndarray:

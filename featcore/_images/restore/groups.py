@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from featcore._base import threaded_map
+from featcore._base import cached_property, threaded_map
 from featcore._images.grid import patch_means
 from featcore._kernels import SHORT, aligned, patch_groups
 
@@ -64,6 +64,8 @@ def filter_groups(
     if spanned is None:
         long = [axis for axis, length in enumerate(noisy.shape[1:]) if length > 1][-3:]
         spanned = tuple(axis in long for axis in range(noisy.ndim - 1))
+    if _GroupSearch.of(noisy.shape[1:], spanned, 0).members < patch_groups.GROUP_SIZE // 2:
+        return pilot
     centre = np.median(pilot.reshape(len(pilot), -1)[:, ::7], axis=1).reshape(-1, *[1] * len(spanned))
     reach = 10 * _FLOAT32_REACH
     current, estimate = (np.clip(each - centre, -reach, reach).astype(np.float32, order="C") for each in (noisy, pilot))
@@ -125,6 +127,10 @@ class _GroupSearch:
         offsets = flat(list(map(np.arange, size)))
         return cls(extent, tuple(size), offsets, flat(references), flat(corners), np.pad(lines, (0, spare)), blank)
 
+    @cached_property
+    def members(self) -> int:
+        return min(patch_groups.GROUP_SIZE, int((self.blank == 0).sum()))
+
     def noise(
         self,
         noisy: np.ndarray,
@@ -135,13 +141,12 @@ class _GroupSearch:
         threads: int,
     ) -> np.ndarray:
         """Estimate the noise in each value, as the mean over all groups that hold it. ``matched`` finds the groups."""
-        members = min(patch_groups.GROUP_SIZE, int((self.blank == 0).sum()))
-        ridge = _RIDGE * variance * (math.sqrt(members) + math.sqrt(len(self.offsets))) ** 2
+        ridge = _RIDGE * variance * (math.sqrt(self.members) + math.sqrt(len(self.offsets))) ** 2
         ridges = np.full(self.extent, ridge, np.float32)
         if variances is not None:
             ridges *= patch_means(variances, self.size)
         planes = noisy.reshape(len(noisy), -1), guide.reshape(len(noisy), -1), ridges.ravel()
-        estimate = partial(self._some, *planes, np.pad(matched.ravel(), (0, SHORT)), members)
+        estimate = partial(self._some, *planes, np.pad(matched.ravel(), (0, SHORT)))
         sums, starts = np.zeros(planes[0].shape, np.float32), np.zeros(self.extent, np.float32)
         parts = [slice(at, at + _REFERENCES_AT_ONCE) for at in range(0, len(self.references), _REFERENCES_AT_ONCE)]
         for span, some_sums, some_starts in threaded_map(estimate, parts, threads):
@@ -152,13 +157,13 @@ class _GroupSearch:
         return sums.reshape(noisy.shape) / np.rint(counts)
 
     def _some(
-        self, noisy: np.ndarray, guide: np.ndarray, ridges: np.ndarray, matched: np.ndarray, members: int, part: slice
+        self, noisy: np.ndarray, guide: np.ndarray, ridges: np.ndarray, matched: np.ndarray, part: slice
     ) -> tuple[slice, np.ndarray, np.ndarray]:
         """Do some references. Returns the span that they reach, its sums, and how many patches start at each place."""
         references, corners = self.references[part], self.corners[part]
         origin = int(corners.min())
         length = min(int(corners.max() + self.lines.max() + SHORT + self.offsets[-1]), noisy.shape[1]) - origin
-        groups, taken = np.empty((len(references), members), np.intp), np.zeros(length, bool)
+        groups, taken = np.empty((len(references), self.members), np.intp), np.zeros(length, bool)
         scores = aligned(self.blank.shape, np.float32)
         offsets = np.add.outer(np.arange(0, len(matched) - SHORT, noisy.shape[1]), self.offsets).ravel()
         search = offsets, references, corners, self.lines, self.blank, scores, origin, taken, groups

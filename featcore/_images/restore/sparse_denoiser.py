@@ -20,6 +20,8 @@ from featcore._images.restore.atoms import PatchSolver, learn_atoms
 _CODING_MARGIN, _LEARNING_MARGIN = 0.9, 1.9
 """A patch's noise has a χ² energy. Coding stops at so many standard deviations above its mean."""
 _STEPS = 24
+_PILOT_ATOMS = 24
+"""At most, in a code that only guides the groups. Faint noise would ask for many more, which are slow."""
 _TAPER = 2.0
 _WIENER_NOISE = 0.7
 
@@ -56,11 +58,12 @@ class SparseDenoiser:
         solver: PatchSolver,
         *,
         learns: bool,
-        paper: bool,
+        recipe: str,
     ) -> Self:
         """Prepare for an image. ``sample`` draws about so many of its patches, as (count, channels, values)."""
         tol, learning_tol = (_noise_energy(size, margin) for margin in (_CODING_MARGIN, _LEARNING_MARGIN))
-        most, trust = max(math.prod(size) // 2, 1), 0.0
+        most, trust, paper = max(math.prod(size) // 2, 1), 0.0, recipe == "paper"
+        most = min(most, _PILOT_ATOMS) if recipe == "default" else most
         if paper:  # the range of the picture stands in for 255
             tol = learning_tol = math.prod(size) * _PAPER_GAIN**2
             trust = _PAPER_TRUST * float(np.ptp(sample(2**14).mean(axis=2)))

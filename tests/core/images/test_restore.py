@@ -10,7 +10,7 @@ from skimage import data
 from skimage.restoration import inpaint_biharmonic
 
 import featcore as fc
-from featcore._images.restore import tiled_image
+from featcore._images import tiled_image
 from featcore._learners.dictionary.initial_atoms import dct
 
 GREY = data.camera()[100:180, 200:296].astype(np.float64)
@@ -48,11 +48,11 @@ def test_the_papers_recipe_is_a_plain_average_of_coded_patches():
 
 def test_each_part_of_the_default_helps():
     image = noisy(GREY)
-    paper, fixed, learned = (
+    paper, fixed, learned, grouped = (
         psnr(fc.denoise(image, 20, *model, recipe=recipe), GREY)
-        for model, recipe in [(["dct"], "paper"), (["dct"], "default"), ([], "default")]
+        for model, recipe in [(["dct"], "paper"), (["dct"], "fast"), ([], "fast"), ([], "default")]
     )
-    assert psnr(image, GREY) + 6 < paper < fixed - 0.2 < learned - 0.3
+    assert psnr(image, GREY) + 6 < paper < fixed - 0.2 < learned - 0.3 < grouped - 0.6
 
 
 def test_colours_and_slices_help_each_other():
@@ -76,7 +76,7 @@ def test_tiles_leave_no_seams(image, monkeypatch):
     mask[5:22, 6:21] = False  # a deep hole across the tiles' corner
 
     def restore():
-        return fc.denoise(noisy(image), 20, "dct"), fc.inpaint(image, mask, "dct")
+        return fc.denoise(noisy(image), 20, "dct", recipe="fast"), fc.inpaint(image, mask, "dct")
 
     whole = restore()
     monkeypatch.setattr(tiled_image, "TILE_VALUES", 4096 if image.shape[-1] == 24 else 1024)
@@ -104,7 +104,11 @@ def test_a_hot_pixel_costs_the_rest_nothing():
     image = noisy(GREY)
     hot = image.copy()
     hot[0, 0] = 1e9
-    assert_allclose(fc.denoise(hot, 20, "dct")[25:, 25:], fc.denoise(image, 20, "dct")[25:, 25:], atol=0.5)
+    fast = [fc.denoise(each, 20, "dct", recipe="fast")[25:, 25:] for each in (hot, image)]
+    assert_allclose(*fast, atol=0.5)
+    grouped = [fc.denoise(each, 20, "dct") for each in (hot, image)]
+    assert grouped[0][0, 0] == pytest.approx(1e9, abs=100)
+    assert psnr(grouped[0][8:], GREY[8:]) > psnr(grouped[1][8:], GREY[8:]) - 0.1
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i2", "i8", "f2", "f4"])
@@ -119,9 +123,9 @@ def test_the_type_is_kept_and_integers_are_rounded(dtype):
 
 def test_integers_are_clipped_and_floats_are_not():
     image = np.kron(np.eye(2), np.ones((13, 13))) * 255
-    exact = fc.denoise(image, 10, "dct")
+    exact = fc.denoise(image, 10, "dct", recipe="fast")
     assert exact.min() < -0.5 and exact.max() > 255.5
-    assert_array_equal(fc.denoise(image.astype(np.uint8), 10, "dct"), np.clip(exact.round(), 0, 255))
+    assert_array_equal(fc.denoise(image.astype(np.uint8), 10, "dct", recipe="fast"), np.clip(exact.round(), 0, 255))
 
 
 @pytest.mark.parametrize("sigma", [4, 15, 50])
@@ -229,7 +233,7 @@ NAN = np.where(np.arange(900).reshape(30, 30) == 65, np.nan, GREY[:30, :30])
         (lambda: fc.denoise("photo.png", 1), "array of real numbers"),
         (lambda: fc.denoise(np.empty((0, 4)), 1), "array of real numbers"),
         (lambda: fc.denoise(GREY, 1, patch_size=40), "limit is 1,024"),
-        (lambda: fc.denoise(GREY, 1, channel_axis=1), "limit is 64"),
+        (lambda: fc.denoise(np.zeros((2, 5000)), 1, channel_axis=1), "limit is 4,096"),
         (lambda: fc.denoise(GREY, 1, channel_axis=2), "channel_axis must be"),
         (lambda: fc.denoise(GREY, 1, np.eye(50)), "give their patch_size"),
         (lambda: fc.denoise(blobs(), 1, np.eye(64)), "give their patch_size"),  # 8×8, or 4×4×4?

@@ -14,7 +14,7 @@ from skimage import data
 
 import featcore as fc
 import featpipe
-from featcore._images.restore import tiled_image
+from featcore._images import tiled_image
 from featpipe._commands.images import image_array
 from files import snapshot
 
