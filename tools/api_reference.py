@@ -10,7 +10,7 @@ from typing import Any
 import featcore
 import featpipe
 
-PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
 
 _OPENING = """# API reference
 

@@ -13,7 +13,7 @@ def test_the_api_reference_is_up_to_date():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
 def test_every_link_leads_somewhere(page):
     links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
@@ -25,7 +25,7 @@ def test_every_link_leads_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("name", ["extending.md", "convolution.md"])
+@pytest.mark.parametrize("name", ["extending.md", "reference/convolution.md"])
 def test_a_worked_example_prints_what_its_page_says(name, capsys):
     page = (ROOT / "docs" / name).read_text("utf-8")
     code, printed = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
@@ -35,7 +35,7 @@ def test_a_worked_example_prints_what_its_page_says(name, capsys):
 
 @pytest.mark.slow
 def test_the_examples_of_structured_codes_print_what_the_page_says(capsys):
-    page, names = (ROOT / "docs" / "structured.md").read_text("utf-8"), {}
+    page, names = (ROOT / "docs/reference/structured.md").read_text("utf-8"), {}
     examples = re.findall(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL)
     assert len(examples) == page.count("```python")
     for code, printed in examples:

@@ -379,7 +379,7 @@ def test_a_refusal_changes_no_file(source, target, message, tmp_path):
 
 
 def test_the_manuals_example_prints_what_it_says(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[3] / "docs" / "instruments.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/instruments.md").read_text("utf-8")
     code, printed = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
     monkeypatch.chdir(tmp_path)
     exec(code, {})
