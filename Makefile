@@ -42,8 +42,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/.installed
-	$(BIN)/python tools/api_reference.py
+docs: .venv/.installed-docs
+	$(BIN)/python tools/reference.py
+	$(BIN)/zensical build --clean --strict
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -4,11 +4,12 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 import featcore
 from featcore._base import InputError
@@ -20,7 +21,71 @@ from featflows.cli.memory import fit_within_limits, out_of_memory
 from featflows.cli.streams import standard_stream
 from featpipe._cluster import forking_workers
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+JOBS: dict[str, dict[Callable[..., None], str]] = {
+    "Learn a model": {
+        runs.demo: "--output featcore-demo",
+        data.init: "photos/ > photos.toml",
+        runs.run: "photos.toml --workers 4",
+        runs.sweep: "photos.toml --set learner.n_components=64,256,1024",
+        data.patches: "photos.toml -o patches.zarr",
+    },
+    "See what it learned": {
+        data.inspect: "runs/photos",
+        data.report: "runs/photos new-photos/ -o report.html",
+        atoms.explore: "runs/photos",
+        atoms.top: "runs/photos --atom 17 --count 5",
+        atoms.compare: "runs/monday runs/tuesday -o changes.html",
+    },
+    "Apply it to data": {
+        data.encode: "runs/photos new-photos/ -o codes.zarr",
+        images.features: "runs/photos photos/ -o features.parquet",
+        images.map_: "runs/photos wall.png --what error -o defects.tif",
+        images.events: "runs/ecg ecg.edf -o beats.parquet",
+        images.export: "runs/photos -o atoms.mat",
+    },
+    "Restore images and recordings": {
+        images.denoise: "photo.png -o clean.png",
+        images.inpaint: "scan.png --mask holes.png -o whole.png",
+    },
+    "Keep it running": {
+        runs.serve: 'photos.toml --cron "0 2 * * *"',
+        runs.versions: "runs/photos",
+        runs.rollback: "runs/photos 12",
+        runs.verify: "runs/photos",
+    },
+}
+"""The commands under their headings in ``--help``, each with the arguments of its example."""
+
+
+def command_name(command: Callable[..., None]) -> str:
+    return command.__name__.rstrip("_")
+
+
+def example(command: Callable[..., None]) -> str:
+    """Return the line of shell that a command's help shows."""
+    arguments = next(commands[command] for commands in JOBS.values() if command in commands)
+    return f"featcore {command_name(command)} {arguments}"
+
+
+class _GroupedByJob(TyperGroup):
+    """Lists the commands under headings. Typer does that only through rich, whose import would slow ``--help``."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in JOBS.items():
+            names = map(command_name, commands)
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
+app = typer.Typer(
+    cls=_GroupedByJob,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    epilog="Start with 'featcore demo'. 'featcore COMMAND --help' gives a command's options and an example.",
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,14 +101,10 @@ def _options(
     """Learn dictionaries and sparse codes from photos, volumes, sound or rows, on a laptop or a Dask cluster."""
 
 
-for command in (
-    *(runs.demo, runs.run, runs.sweep, runs.serve, runs.versions, runs.verify, runs.rollback),
-    *(data.init, data.patches, data.encode, data.report),
-    *(atoms.explore, atoms.top, atoms.compare),
-    *(images.map_, images.events, images.denoise, images.inpaint, images.features, images.export),
-    data.inspect,
-):
-    app.command(command.__name__.rstrip("_"))(command)
+for commands in JOBS.values():
+    for command in commands:
+        # A paragraph that starts with \b is not wrapped, so the example can be copied whole.
+        app.command(command_name(command), epilog=f"\b\nExample:\n  {example(command)}")(command)
 
 _RESULT_IS_PRINTED = {"compare", "init", "inspect", "top", "verify", "versions"}
 """These commands fail if their standard output cannot be written. The others only say there what they have done."""

@@ -55,14 +55,27 @@ class Settings(Section):
     """
 
     source: Locations
+    """The data: a folder, file, glob or URL, or a list of them."""
     output: Location
+    """Where the results go: a new or empty folder, or an earlier run's. It may be a path or a URL."""
     seed: int = Field(default=0, ge=0)
+    """Fixes every random choice."""
     dtype: Literal["float32", "float64"] = "float32"
+    """The type to compute in, ``"float32"`` or ``"float64"``. The run warns if float32 would erase a feature's
+    variation."""
     codes: bool = True
+    """Whether to store the code of every row."""
     mask_nan: bool = False
+    """Treat NaN as a missing value, and not as an error. A dictionary and PCA accept missing values, and so does
+    any learner after a whitening that fills them in."""
     allow_missing_chunks: bool = False
+    """Read the absent chunks of a Zarr or HDF5 array as its fill value. Zarr does not write a chunk that holds only
+    the fill value, and such a gap looks just like a lost chunk."""
     skip_unreadable: bool = False
+    """Skip damaged files, and list them in the metrics. Otherwise the first one stops the run."""
     array: str | None = Field(default=None, min_length=1)
+    """Which array to read from a file that holds several, or which signals from a recording. By default, the only
+    candidate."""
     patches: Patches | None = None
     rows: RowKeys = RowKeys()
     csv: Csv = Csv()
@@ -75,10 +88,17 @@ class Settings(Section):
     warm_start: WarmStart | None = None
     slurm: Slurm | None = None
     keep_versions: int | None = Field(default=None, ge=1)
+    """How many versions to keep. By default, all."""
     gram_limit: int | None = Field(default=None, ge=0)
+    """The most bytes that the atoms' Gram matrix may take. By default, a quarter of the smallest worker's memory,
+    and at least 512 MiB."""
     retry_minutes: float = Field(default=10, ge=0)
+    """How long to wait, without progress, for a store or a cluster that is away."""
     copies: Location | None = None
+    """A folder in which several runs share their converted copy of a source, such as CSV or Parquet. By default
+    each run keeps its own in its output."""
     device: str = NATIVE
+    """Where to compute: ``"cpu"``, or a GPU such as ``"cuda"``."""
 
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # first, since other messages repeat what was given

@@ -251,7 +251,9 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
     if rows.patch_spec:
         whitening = {"# method": ("zca", "even out coarse and fine detail")}
     is_scene = kind in ("cube", "columns")
-    unmixing: Keys = {"# init": ("extremes", "to unmix materials, see Unmixing in the manual's reference/structured.md")}
+    unmixing: Keys = {
+        "# init": ("extremes", "to unmix materials, see Unmixing in the manual's reference/structured.md")
+    }
     rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: faster, and with no Gram matrix")}
     return {
         "whitening": whitening,
