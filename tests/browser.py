@@ -18,14 +18,15 @@ def chromium():
 
         def opened(url, width):
             page = browser.new_page(viewport={"width": width, "height": 800})
-            for event in ("console", "pageerror", "dialog", "requestfailed"):
+            page.on("console", lambda found: found.type == "info" or faults.append(str(found)))  # Chromium's remarks
+            for event in ("pageerror", "dialog", "requestfailed"):
                 page.on(event, lambda found: faults.append(str(found)))
             page.on("request", lambda found: found.url.startswith(("file:", "data:")) or faults.append(found.url))
             page.goto(url)
             return page
 
         yield opened
-    assert faults == []
+    assert faults == [], faults
 
 
 def fits(page):

@@ -10,14 +10,18 @@ from featflows.cli.options import Processes, Replace, Scheduler, Tls
 
 Run = Annotated[str, typer.Argument(help="A run's output folder or run file; with --codes, any model.")]
 Codes = Annotated[
-    str | None, typer.Option(metavar="CODES.zarr", help="From featcore encode, in place of the run's own.")
+    str | None,
+    typer.Option(metavar="CODES.zarr", help="Use these codes from featcore encode, in place of the run's own."),
 ]
 Tokenizer = Annotated[
     str | None,
     typer.Option(metavar="NAME|PATH", help="Shows token ids as text: a Hugging Face name, or a tokenizer.json."),
 ]
 Labels = Annotated[str | None, typer.Option(metavar="NAME", help="The column of labels, if there are several.")]
-Context = Annotated[int | None, typer.Option(min=0, metavar="N", help="Labels on each side. Default: 8 in sequences.")]
+Context = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Labels to show on each side of an example. Default: 8 in sequences."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _LISTED = 12
@@ -31,8 +35,10 @@ def explore(
     tokenizer: Tokenizer = None,
     labels: Labels = None,
     context: Context = None,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="The strongest examples of each atom.")] = 12,
-    typical: Annotated[int, typer.Option(min=0, metavar="N", help="Those that are drawn at random.")] = 6,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of each atom's strongest examples to show.")
+    ] = 12,
+    typical: Annotated[int, typer.Option(min=0, metavar="N", help="How many randomly drawn examples to show.")] = 6,
     codes: Codes = None,
     workers: Processes = None,
     scheduler: Scheduler = None,
@@ -58,8 +64,8 @@ def explore(
 
 def top(
     run: Run,
-    atom: Annotated[int, typer.Option(min=0, metavar="N", help="Its number, from 0.")],
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="The examples to list.")] = 12,
+    atom: Annotated[int, typer.Option(min=0, metavar="N", help="The atom's number, from 0.")],
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many examples to list.")] = 12,
     tokenizer: Tokenizer = None,
     labels: Labels = None,
     context: Context = None,
@@ -100,11 +106,13 @@ def _text(example: dict[str, Any]) -> str:
 
 def compare(
     first: Annotated[str, typer.Argument(metavar="RUN_A", help="A model file, a run's output, or a version's folder.")],
-    second: Annotated[str, typer.Argument(metavar="RUN_B", help="Another, as a rule the later one.")],
+    second: Annotated[str, typer.Argument(metavar="RUN_B", help="The other model, usually the later one.")],
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE.html", help="Also show the atoms on a page.")
     ] = None,
-    threshold: Annotated[float, typer.Option(metavar="COSINE", help="From which a pair is one atom.")] = 0.9,
+    threshold: Annotated[
+        float, typer.Option(metavar="COSINE", help="The least cosine at which a pair counts as the same atom.")
+    ] = 0.9,
     tokenizer: Tokenizer = None,
     replace: Replace = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every pair.")] = False,

@@ -36,7 +36,8 @@ def init(
     method: Annotated[
         str | None,
         typer.Option(
-            metavar="dictionary|convolutional", help="Default: the second for a recording of sharp waveforms."
+            metavar="dictionary|convolutional",
+            help="The learner. Default: convolutional for sharp waveforms, otherwise dictionary.",
         ),
     ] = None,
 ) -> None:
@@ -90,7 +91,7 @@ def encode(
     mask_nan: MaskNan = False,
     allow_missing_chunks: AllowMissingChunks = False,
     device: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Such as cuda. By default, the run file's.")
+        str | None, typer.Option(metavar="NAME", help="Where to compute, such as cuda. Default: the run file's.")
     ] = None,
 ) -> None:
     """Code stored rows with a model."""

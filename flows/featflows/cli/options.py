@@ -20,7 +20,9 @@ Scheduler = Annotated[str | None, typer.Option(metavar="URL", help="Join this Da
 Tls = Annotated[
     Path | None,
     typer.Option(
-        metavar="DIR", callback=_use_certificates, help="With ca.crt, tls.crt and tls.key, for a tls:// scheduler."
+        metavar="DIR",
+        callback=_use_certificates,
+        help="A folder with ca.crt, tls.crt and tls.key, for a tls:// scheduler.",
     ),
 ]
 RunToml = Annotated[Path, typer.Argument(metavar="RUN.toml", help="The source, the output and what to learn.")]

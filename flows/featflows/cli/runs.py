@@ -55,10 +55,14 @@ def sweep(
     run_file: RunToml,
     assignments: Annotated[
         list[str],
-        typer.Option("--set", metavar="KEY=A,B", help="Such as learner.n_components=256,1024. Give one for each key."),
+        typer.Option(
+            "--set",
+            metavar="KEY=A,B",
+            help="Values to try, such as learner.n_components=256,1024. Repeat it for each key.",
+        ),
     ],
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="DIR", help="Default: the run's output, and -sweep.")
+        str | None, typer.Option("--output", "-o", metavar="DIR", help="Default: the run's output with -sweep added.")
     ] = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
@@ -80,7 +84,9 @@ def serve(
     run_file: RunToml,
     cron: Annotated[str | None, typer.Option(metavar="TIMES", help='Such as "0 2 * * *", for 2 a.m. each day.')] = None,
     every: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30m, 6h or 1d, starting now.")] = None,
-    timezone: Annotated[str | None, typer.Option(metavar="NAME", help="For --cron. Default: this machine's.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The time zone of --cron. Default: this machine's.")
+    ] = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
     tls: Tls = None,
@@ -95,7 +101,7 @@ def serve(
 
 def versions(
     output: Output,
-    keep: Annotated[int | None, typer.Option(min=1, metavar="N", help="First remove all but so many.")] = None,
+    keep: Annotated[int | None, typer.Option(min=1, metavar="N", help="First remove old versions, keeping N.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with settings, packages and metrics.")] = False,
 ) -> None:
     """List the versions of an output."""
@@ -107,7 +113,7 @@ def versions(
 
 
 def verify(output: Output, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """Read all that an output keeps, and say what is damaged. The next run repairs what it can."""
+    """Check an output's files, and say what is damaged. The next run repairs what it can."""
     import featpipe
     from featflows._summaries import damage_lines
 
@@ -119,7 +125,9 @@ def verify(output: Output, as_json: Annotated[bool, typer.Option("--json", help=
 
 def rollback(
     output: Output,
-    version: Annotated[int | None, typer.Argument(min=1, help="Default: the last good one before the current.")] = None,
+    version: Annotated[
+        int | None, typer.Argument(min=1, help="The version's number. Default: the last good one before the current.")
+    ] = None,
 ) -> None:
     """Publish an earlier version again, or one that failed the gate."""
     import featpipe
