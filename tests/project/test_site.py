@@ -34,13 +34,14 @@ def site(tmp_path_factory):
     return folder / "site"
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-def test_every_page_fits_and_has_its_pictures_and_links(site, width):
+def test_every_page_fits_and_has_its_pictures_and_links(site):
     links, anchors = set(), {}
     with chromium() as opened:
         for name in PAGES:
-            page = opened((site / name).as_uri(), width)
-            page.wait_for_function("window.__index")  # the last thing that a page loads
+            page = opened((site / name).as_uri(), 1280)
+            page.wait_for_load_state("networkidle")
+            assert fits(page), name
+            page.set_viewport_size({"width": 360, "height": 800})
             assert fits(page), name
             assert page.evaluate(BROKEN_PICTURES) == []
             assert not page.locator("article p", has_text="|---").count(), f"a table of {name} is shown as text"
@@ -57,8 +58,9 @@ def test_every_page_fits_and_has_its_pictures_and_links(site, width):
 def test_the_search_leads_to_a_page(site, width):
     with chromium() as opened:
         page = opened((site / "reference/glossary.html").as_uri(), width)
+        page.wait_for_load_state("networkidle")
         page.locator("label[for=__search]:visible, .md-search__button:visible").first.click()
         page.get_by_role("combobox").fill("Lanczos")
         page.locator("a[href*='pca.html']", has_text="Lanczos").first.click()
         page.wait_for_url("**/reference/pca.html*")
-        page.wait_for_function("window.__index")
+        page.wait_for_load_state("networkidle")
