@@ -6,6 +6,7 @@ import json
 import shutil
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from browser import chromium, fits
 from featcore._coding import from_csr
 from featpipe._commands.explore.coded_model import CodedModel
 from featpipe._commands.explore.tally import AtomTally, _tally_pieces
+from featpipe._commands.explore.tokens import Snippet, snippets
 from featpipe._scoring import memory
 from featpipe._storage import add_codes, create_codes, write_piece
 from oracles import unit
@@ -312,3 +314,8 @@ def test_a_volumes_principal_components(run, client, tmp_path):
     assert table["slices"].startswith("All 3 slices")
     assert table["about"] == 'Version 1: 4 atoms of 60 features, from the learner "pca"'
     assert table["nearest"] is None and atoms[0]["nearest"] == []
+
+
+def test_tokens_that_bring_their_spaces_get_no_more_though_the_example_has_none():
+    row = SimpleNamespace(before=["the", " ("], label="w", after=[")", " is"])
+    assert snippets({0: row}, None)[0] == Snippet("the (", "w", ") is")

@@ -51,7 +51,8 @@ def snippets(rows: dict[int, RowInContext], decode: Decode | None) -> dict[int, 
     labelled = {row: each for row, each in rows.items() if each.label is not None}
     if decode:
         return {row: _decoded(decode, each) for row, each in labelled.items()}
-    gap = "" if _bring_their_spaces(each.label or "" for each in labelled.values()) else " "
+    seen = (label or "" for each in labelled.values() for label in (*each.before, each.label, *each.after))
+    gap = "" if _bring_their_spaces(seen) else " "
     return {
         row: Snippet(
             "".join(f"{label}{gap}" for label in each.before),
