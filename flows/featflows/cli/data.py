@@ -36,7 +36,8 @@ def init(
     method: Annotated[
         str | None,
         typer.Option(
-            metavar="dictionary|convolutional", help="Default: the second for a recording of sharp waveforms."
+            metavar="NAME",
+            help="dictionary, convolutional (the default for recordings of sharp waveforms) or unmixing (for spectra).",
         ),
     ] = None,
 ) -> None:

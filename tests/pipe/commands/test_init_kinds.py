@@ -150,3 +150,19 @@ def test_the_command_asks_only_on_a_terminal(typed, line, tmp_path, monkeypatch,
 def test_a_scan_of_few_slices_is_cut_in_their_plane(tmp_path):
     nibabel.save(nibabel.Nifti1Image(R.normal(size=(17, 21, 3, 20)).astype("f4"), np.eye(4)), tmp_path / "a.nii")
     assert tomllib.loads(suggest(str(tmp_path / "a.nii")))["patches"]["size"] == [8, 8, 1, 1]
+
+
+@pytest.mark.parametrize("write", [npy(CUBE), npy(CUBE.reshape(-1, 40)), tiff_cube], ids=["cube", "rows", "TIFF"])
+def test_the_run_file_for_unmixing_finds_the_materials(write, tmp_path, client):
+    (folder := tmp_path / "data").mkdir()
+    write(folder)
+    (tmp_path / "run.toml").write_text(suggest(str(folder), method="unmixing"))
+    featpipe.run(tmp_path / "run.toml", client)
+    atoms = fc.load(tmp_path / "runs" / "data").atoms
+    assert np.abs(atoms[np.argsort(atoms.argmax(axis=1))] - SPECTRA).max() < 0.1
+    assert np.allclose(featpipe.read_codes(tmp_path / "runs" / "data" / "codes.zarr").sum(axis=1), 1, atol=1e-4)
+
+
+def test_photos_are_not_unmixed(photos):
+    with pytest.raises(fc.InputError, match="unmixing needs spectra"):
+        suggest(str(photos), method="unmixing")

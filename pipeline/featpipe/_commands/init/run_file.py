@@ -44,6 +44,9 @@ _WIDE_FEATURES, _WIDE_ATOMS = 128, 10_000
 _SIZES: dict[Kind | None, tuple[int, int, int]] = {"activations": (8, 8_192, 32), "cube": (1, 32, 4)}
 """Atoms for each feature, the most atoms, and the most in a code. A scene is a mix of only a few materials."""
 
+_UNMIXING = "unmixing"
+"""No learner of its own, but a dictionary whose atoms are materials and whose codes are their shares."""
+
 _OUTLYING = 5.0
 _LEAST_FILES = 5
 """For holding some out."""
@@ -56,9 +59,10 @@ def suggest(
 
     ``kind`` says what the arrays are. Without it, ``ask`` is called if they may be several things. ``method`` is
     the learner: by default a dictionary of patches or rows, or a convolutional one for a recording of sharp waveforms.
+    ``"unmixing"`` asks for a dictionary of the materials in some spectra.
     """
     if method is not None:
-        check_choice("method", method, (DEFAULT_LEARNER, CONVOLUTIONAL))
+        check_choice("method", method, (DEFAULT_LEARNER, CONVOLUTIONAL, _UNMIXING))
     entry = _files.absolute(source)
     found = preview_source(entry, array)
     guess = settle_kind(found, kind, ask)
@@ -67,7 +71,9 @@ def suggest(
     patches = patch_keys(found, guess.kind)
     rows = _as_a_run_would(found, patches)
     assert rows.planned_rows is not None
-    length = _waveform_length(found, patches, rows) if method != DEFAULT_LEARNER else None
+    if method == _UNMIXING and patches and guess.kind != "cube":
+        raise InputError("unmixing needs spectra, as rows or as a cube's pixels; if these are, give their --kind")
+    length = _waveform_length(found, patches, rows) if method in (None, CONVOLUTIONAL) else None
     if length or method == CONVOLUTIONAL:
         if not patches or guess.kind == "cube" or found.has_nan:
             raise InputError(
@@ -79,9 +85,10 @@ def suggest(
         rows = _as_a_run_would(found, patches, whole=True)
     top = _top(entry, found)
     sections = {"patches": patches, **_reading(found, rows, guess.kind), "units": _units(rows, guess.kind)}
-    sections |= (
-        learner_keys(rows, method is None) if isinstance(rows, SignalInput) else _learning(found, rows, guess.kind)
-    )
+    if isinstance(rows, SignalInput):
+        sections |= learner_keys(rows, method is None)
+    else:
+        sections |= _unmixing() if method == _UNMIXING else _learning(found, rows, guess.kind)
     lines = [*(f"# {line}" for line in (*_findings(entry, found, rows), *taken_as(guess))), "", *key_lines(top)]
     for name, keys in sections.items():
         if keys:
@@ -235,6 +242,23 @@ def _units(rows: Input, kind: Kind | None) -> Keys:
     return {}
 
 
+def _unmixing() -> dict[str, Keys]:
+    """Leave out ``[whitening]``, since centred spectra are no mixtures of real ones."""
+    return {
+        "learner": {
+            "method": (DEFAULT_LEARNER, "each atom is one material's spectrum"),
+            "n_components": (3, "materials; set it to the number that you expect"),
+            "positive_atoms": (True, "a spectrum is never negative"),
+            "init": ("extremes", "start from the purest rows, so as to keep dark and rare materials"),
+        },
+        "coder": {
+            "method": ("lasso", "each code holds one row's shares"),
+            "positive": (True, "no share is negative"),
+            "sum_to_one": (True, "they add up to 1; leave this out if light and shade vary"),
+        },
+    }
+
+
 def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, Keys]:
     assert rows.planned_rows is not None
     count, width = rows.planned_rows.shape
@@ -251,7 +275,7 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
     if rows.patch_spec:
         whitening = {"# method": ("zca", "even out coarse and fine detail")}
     is_scene = kind in ("cube", "columns")
-    unmixing: Keys = {"# init": ("extremes", "to unmix materials, see Unmixing in the manual's structured.md")}
+    unmixing: Keys = {"# init": ("extremes", f"to find materials and their shares, run init with --method {_UNMIXING}")}
     rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: faster, and with no Gram matrix")}
     return {
         "whitening": whitening,
