@@ -38,7 +38,7 @@ _WARN_ABOVE = {"error_growth": 1.5, "data_shift": 0.5, "lost_variance": 0.05}
 _NEARLY_EXACT = 0.95
 """A model that explains more of the variance, such as ICA's, may fit any rows, and so its error tells nothing."""
 
-_IF_WRONG = "If the data is wrong, mend it, and roll back the version that this run publishes."
+_IF_WRONG = "If the data is wrong, mend it, and roll back this run's version if it is published."
 
 _TEXTS = {
     "error_growth": "version {version} fits {part} badly, and leaves {value:.3g} times its usual share unexplained",
