@@ -18,9 +18,9 @@ from featpipe._data import RowFilter, filter_rows
 from featpipe._report import (
     RowPlaces,
     ScoredModel,
-    draw_atoms,
     finite_or_none,
     largest_places,
+    picture_of,
     render_page,
     review_model,
 )
@@ -84,7 +84,7 @@ def report(
     }
     metrics = finite_or_none(metrics)
     title = os.path.basename(_files.absolute(source))
-    page = render_page(title, loaded, metrics, totals, review, files, largest, draw_atoms(loaded))
+    page = render_page(title, loaded, metrics, totals, review, files, largest, picture_of(loaded, totals))
     _files.make_folder(os.path.dirname(target))
     _files.write_bytes(target, page)
     return metrics

@@ -2,7 +2,7 @@ from .advice import ScoredModel
 from .comparison_page import ComparedModel, Labeller, render_comparison_page
 from .forms import RowForm, time_axis
 from .page import render_page
-from .pictures import as_png, draw_atoms, inline, patch_picture, shown_atoms, slices_text, stretched
+from .pictures import as_png, inline, patch_picture, shown_atoms, slices_text, stretched
 from .places import Place, RowPlaces, common_folder, largest_places, position_text
 from .review import Review, review_model
 from .shifts import ShiftedCopies, shift_text
@@ -11,6 +11,7 @@ from .signal_review import ShownTiles, SignalReview, review_signals
 from .summary import changes, figures, finite_or_none, rejection, row_name, scored_rows
 from .sweep_page import recommendation, render_sweep_page, settings_text, sweep_table
 from .templates import filled_in, model_text, visible
+from .usage_picture import picture_of
 
 __all__ = [
     "ComparedModel",
@@ -26,7 +27,6 @@ __all__ = [
     "as_png",
     "changes",
     "common_folder",
-    "draw_atoms",
     "figures",
     "filled_in",
     "finite_or_none",
@@ -34,6 +34,7 @@ __all__ = [
     "largest_places",
     "model_text",
     "patch_picture",
+    "picture_of",
     "position_text",
     "recommendation",
     "rejection",

@@ -18,6 +18,7 @@ from featpipe._report.review import Review
 from featpipe._report.shifts import ShiftedCopies, shift_text
 from featpipe._report.summary import changes, figures, rejection, scored_rows
 from featpipe._report.templates import draw_pair, filled_in, visible
+from featpipe._report.usage_picture import has_no_looks
 from featpipe._scoring import EDGES, CodingTotals, TopActivations
 from featpipe._storage import FileCounts
 
@@ -51,6 +52,7 @@ def render_page(
         "page.html",
         **common_parts(title, metrics, files, atoms, form),
         model=model,
+        has_looks=not has_no_looks(model),
         labels=[_labels(totals.top_activations[0], atom) for atom in range(len(totals.top_activations[0].values))]
         if totals.top_activations
         else [],

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import featcore as fc
@@ -14,6 +15,7 @@ import featpipe
 from browser import chromium, fits
 from featpipe._report import page as page_module
 from featpipe._report import review
+from featpipe._report.usage_picture import has_no_looks
 from oracles import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
@@ -95,6 +97,31 @@ def test_atoms_are_named_by_the_rows_that_use_them_most(keys, run, tmp_path):
     for atom, cells in lines:
         found = set(re.findall(r'class="([a-z ]+)">&lt;(..)&gt;', cells))
         assert found and found <= {("label", f"a{atom}"), ("label negative", f"b{atom}")}
+
+
+def test_only_atoms_of_many_unordered_features_have_no_looks():
+    def of(atoms, **more):
+        return has_no_looks(fc.Model(atoms, fc.OMP(1), **more))
+
+    noise = np.random.default_rng(0).normal(size=(40, 1_024))
+    assert of(noise[:, :768]) and of(noise)  # the second is as long as a 32×32 patch
+    assert not of(noise[:, :20]) and not of(noise.cumsum(axis=1))
+    assert not of(np.cos(np.linspace(0, np.pi, 40)[:, None] * np.arange(200)))
+    assert not of(noise, settings={"units": {"bands": [400, 900]}})
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_atoms_without_looks_are_pictured_by_their_use_and_labels(is_labelled, run, tmp_path, monkeypatch):
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda self, *to, **how: figures.append(self) or save(self, *to, **how))
+    atoms, which = np.random.default_rng(0).normal(size=(3, 200)), np.arange(1_000) % 4 % 3
+    np.savez(tmp_path / "rows.npz", x=atoms[which], word=np.array([" cat", "$x$", "猫"])[which])
+    keys = {"array": "x", "rows": {"labels": "word"} if is_labelled else {}, "coder": {"method": "omp", "n_nonzero": 1}}
+    run(tmp_path / "rows.npz", learner={"init": atoms, "max_epochs": 0.1, "replace_atoms": False}, **keys)
+    [figure] = figures
+    assert_allclose([bar.get_width() for bar in figure.axes[0].patches], [0.5, 0.25, 0.25])
+    assert [text.get_text() for text in figure.axes[-1].texts] == ["␣cat ×8", "$x$ ×8", "猫 ×8"] * is_labelled
+    assert 'class="atoms"' not in (tmp_path / "out" / "report.html").read_text()
 
 
 def spiked(X):

@@ -15,9 +15,9 @@ from featpipe._data import Dataset
 from featpipe._report import (
     Review,
     SignalReview,
-    draw_atoms,
     finite_or_none,
     largest_places,
+    picture_of,
     render_page,
     render_signal_page,
 )
@@ -53,7 +53,7 @@ class RunResults:
 def publish(publisher: Publisher, plan: RunPlan, results: RunResults) -> dict[str, Any]:
     """Record the results as a new version, clear away the work of other runs, and return the metrics."""
     model, number = results.trained.model, publisher.next_number()
-    stored, picture = file_of(results.trained.signal_model or model), draw_atoms(model)
+    stored, picture = file_of(results.trained.signal_model or model), picture_of(model, results.coded.totals)
     if not (plan.is_fresh or plan.kept) and (same := publisher.rolled_back_from(stored)):
         publisher.check_current()
         log.info("this run gives the model of version %s again, which was rolled back", same)
