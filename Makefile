@@ -20,7 +20,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/$(PYTEST) -m "not slow"
 
-test-all: test .venv/.installed-torch
+test-all: test .venv/.installed-guides
 	$(BIN)/$(PYTEST) -m slow
 
 test-versions: test-lowest test-newest

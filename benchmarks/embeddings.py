@@ -59,12 +59,11 @@ def activations(folder: Path | None) -> list[np.ndarray]:
     graph.graph.output.append(onnx.helper.make_empty_tensor_value_info(_THIRD_LAYER))
     session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
     tokenizer = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json"))
-    tokenizer.padding = None
-    encode = tokenizer.compile().encode
+    tokenizer.no_padding()
     texts = documents(folder)
     found, total = {}, 0
     for number in np.random.default_rng(0).permutation(len(texts)):
-        ids = np.array([encode(texts[number]).ids], np.int64)
+        ids = np.array([tokenizer.encode(texts[number]).ids], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         found[number] = session.run([_THIRD_LAYER], inputs)[0][0, 1:-1]
         if (total := total + len(found[number])) >= _TOKENS:

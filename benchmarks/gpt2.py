@@ -20,7 +20,7 @@ _TOKENS = 280_000
 def activations(folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
     """Rows to learn from, and those of every tenth document, centred and scaled. Position 0 is left out."""
     weights = load_file(hf_hub_download(_MODEL, "model.safetensors"))
-    encode, texts = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json")).compile().encode, documents(folder)
+    encode, texts = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json")).encode, documents(folder)
     found, total = [], 0
     for number in np.random.default_rng(0).permutation(len(texts)):
         found.append(_residual_stream(weights, encode(texts[number]).ids[:_CONTEXT])[1:])

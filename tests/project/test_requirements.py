@@ -32,7 +32,7 @@ def test_each_platform_has_one_pin_within_each_range(system, machine):
     pins = [pin for pin in every if not pin.marker or pin.marker.evaluate(platform)]
     assert Counter(pin.name for pin in pins) == Counter({pin.name for pin in every})
     pinned = versions(pins)
-    for each in ranges("hpc", "onnx", "s3", "test", "dev", "bench"):
+    for each in ranges("hpc", "onnx", "s3", "test", "dev", "guides", "bench"):
         assert pinned[canonicalize_name(each.name)] in each.specifier, each
 
 
