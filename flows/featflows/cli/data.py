@@ -36,8 +36,8 @@ def init(
     method: Annotated[
         str | None,
         typer.Option(
-            metavar="dictionary|convolutional",
-            help="The learner. Default: convolutional for sharp waveforms, otherwise dictionary.",
+            metavar="NAME",
+            help="dictionary, convolutional (the default for recordings of sharp waveforms) or unmixing (for spectra).",
         ),
     ] = None,
 ) -> None:
