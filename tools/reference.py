@@ -31,7 +31,7 @@ MARK = "<!-- `make docs` writes the rest of this page from the code. -->"
 
 _BASES = (featcore.Coder, featcore.Estimator, featcore.InputError)
 _NOT_CALLED = (featcore.Coder, featcore.Estimator, featcore.Engine, featcore.Learner, featcore.Rows, featpipe.Settings)
-_SUPPORTED = {
+_SUPPORTED: dict[type, tuple[str, ...]] = {
     featpipe.StoredArray: ("read", "chunks", "axes", "white"),
     featcore.Engine: ("blocks", "reduce", "sample"),
 }

@@ -21,7 +21,7 @@ from featflows.cli.memory import fit_within_limits, out_of_memory
 from featflows.cli.streams import standard_stream
 from featpipe._cluster import forking_workers
 
-JOBS: dict[str, dict[Callable[..., None], str]] = {
+JOBS: dict[str, dict[Any, str]] = {
     "Learn a model": {
         runs.demo: "--output featcore-demo",
         data.init: "photos/ > photos.toml",

@@ -18,7 +18,7 @@ from featcore._torch import require_device, wanted_device
 from featpipe._base import UnfitWorkerError, log
 from featpipe._cluster.limits import memory_limit
 from featpipe._cluster.memory import WorkerSize
-from featpipe._cluster.requirements import WorkerRequirements, packages
+from featpipe._cluster.requirements import WorkerRequirements, installed_version, packages
 from featpipe._cluster.workers import Workers
 
 
@@ -58,7 +58,9 @@ def _answers(client: Client, *function_and_arguments: Any) -> dict[str, Any]:
 
 
 def _check_version(address: str, role: str, name: str, wanted: str, found: object) -> None:
-    if found != wanted:
+    # An editable install keeps the number that it was installed with. `_check_here` compares the code itself.
+    is_as_installed_here = name == "featcore" and found is not None and found == installed_version(name)
+    if found != wanted and not is_as_installed_here:
         has = f"{name} {found}" if isinstance(found, str) else f"no {name}"
         raise UnfitWorkerError(address, f"has {has}, and this is {name} {wanted}", role)
 

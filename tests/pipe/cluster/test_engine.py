@@ -14,7 +14,7 @@ from featcore._engine import ArrayRows, sampling
 from featcore._engine.engine import ThreadEngine
 from featcore._learners.dictionary import estimator as dictionary_estimator
 from featcore._learners.dictionary.rules import DictionaryState
-from featpipe._cluster import requirements
+from featpipe._cluster import requirements, worker_checks
 from featpipe._cluster import workers as workers_module
 from featpipe._cluster.dask_engine import DaskEngine
 from featpipe._cluster.provider import cluster, local_cluster
@@ -70,6 +70,14 @@ def test_a_cluster_that_cannot_do_the_work_is_refused(client, tmp_path, monkeypa
         WorkerRequirements((), (("numpy", "1.0"),)).check_here("a")
     with local_cluster(0) as empty, pytest.raises(ConnectionError, match="no worker joined"):
         check_workers(Workers(empty, patience=0.2), [])
+
+
+def test_an_editable_install_from_an_earlier_release_is_accepted(monkeypatch):
+    monkeypatch.setattr(worker_checks, "installed_version", lambda name: "0.0.1")
+    worker_checks._check_version("a", "worker", "featcore", fc.__version__, "0.0.1")
+    for name, found in [("featcore", "0.0.2"), ("featcore", None), ("other", "0.0.1")]:
+        with pytest.raises(featpipe.UnfitWorkerError):
+            worker_checks._check_version("a", "worker", name, fc.__version__, found)
 
 
 def test_cancelled_work_is_one_clear_error():
