@@ -20,7 +20,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/$(PYTEST) -m "not slow"
 
-test-all: test .venv/.installed-torch
+test-all: test .venv/.installed-guides
 	$(BIN)/$(PYTEST) -m slow
 
 test-versions: test-lowest test-newest
@@ -42,8 +42,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/.installed
-	$(BIN)/python tools/api_reference.py
+docs: .venv/.installed-docs
+	$(BIN)/python tools/reference.py
+	$(BIN)/zensical build --clean --strict
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -20,7 +20,7 @@ from files import snapshot
 
 RANDOM = np.random.default_rng(0)
 COLOUR = np.clip(data.astronaut()[60:100, 180:228] + RANDOM.normal(0, 10, (40, 48, 3)), 0, 255).astype(np.uint8)
-GREY, ALPHA = COLOUR[..., 1].copy(), RANDOM.integers(0, 256, (40, 48), np.uint8)
+GREY, ALPHA = COLOUR[..., 1].copy(), np.add.outer(np.arange(40) * 4, np.arange(48) * 2).astype(np.uint8)
 VOLUME = np.stack([np.roll(GREY, at, 0) for at in range(7)])
 MASK = RANDOM.random(GREY.shape) < 0.7
 
