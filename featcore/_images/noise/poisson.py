@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage, special
 
 from featcore._images.arrays import Box
 from featcore._images.noise.base import Noise, along_channels, in_words
@@ -72,7 +72,7 @@ def _moments(read: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     levels, counts = np.linspace(0, _TABULATED**0.5, 200) ** 2, np.arange(2 * _TABULATED)
     nodes, weights = np.polynomial.hermite_e.hermegauss(41)
     transformed = _anscombe(counts[:, None] + read * nodes, read**2)
-    chances = stats.poisson.pmf(counts, levels[:, None])
+    chances = np.exp(special.xlogy(counts, levels[:, None]) - levels[:, None] - special.gammaln(counts + 1))
     first = transformed[0, len(nodes) // 2]  # taken off, for the variance's sake
     mean, square = (chances @ (transformed - first) ** power @ weights / weights.sum() for power in (1, 2))
     return levels, mean + first, square - mean**2

@@ -147,7 +147,9 @@ def test_texture_that_could_be_noise_is_warned_of():
 def test_noise_of_no_known_kind_is_warned_of_at_the_brightness_where_it_differs():
     stripes = np.tile(np.repeat([40.0, 120, 200], 60), (60, 1))
     noise = fc.estimate_noise(stripes + np.where(stripes == 120, 12, 3) * normal(stripes.shape))
-    assert re.fullmatch(r"where values are near (119|120|121), the noise is (3\.[89]|4|4\.[12]) times that", noise.doubt)
+    assert re.fullmatch(
+        r"where values are near (119|120|121), the noise is (3\.[89]|4|4\.[12]) times that", noise.doubt
+    )
 
 
 def test_a_map_of_sigma_is_followed():
