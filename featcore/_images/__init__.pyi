@@ -32,6 +32,7 @@ from .restore import (
     inpaint_tiled,
     model_of,
     noise_in,
+    rounding_remark,
     without_alpha,
 )
 from .tiled_image import TILE_VALUES, TiledImage, restored_channel_axis
@@ -85,6 +86,7 @@ __all__ = [
     "per_axis",
     "read_slice",
     "restored_channel_axis",
+    "rounding_remark",
     "shape_of",
     "sliceable",
     "sliced_dtype",

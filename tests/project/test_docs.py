@@ -68,7 +68,10 @@ def test_the_navigation_lists_every_page_once():
     [
         "extending.md",
         "reference/convolution.md",
-        *(pytest.param(f"reference/{name}.md", marks=pytest.mark.slow) for name in ("methods", "pca", "structured")),
+        *(
+            pytest.param(f"reference/{name}.md", marks=pytest.mark.slow)
+            for name in ("methods", "pca", "restoring", "structured")
+        ),
     ],
 )
 def test_the_worked_examples_print_what_their_page_says(name, capsys):

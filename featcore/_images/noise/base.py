@@ -53,5 +53,5 @@ def along_channels(numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
 def in_words(numbers: np.ndarray) -> str:
     """List a number for each channel, or their range if they are many."""
     if len(numbers) > 4:
-        return f"{numbers.min():.3g} to {numbers.max():.3g}"
+        return " to ".join(dict.fromkeys(f"{each:.3g}" for each in (numbers.min(), numbers.max())))
     return ", ".join(f"{each:.3g}" for each in numbers)

@@ -68,7 +68,9 @@ class ChannelNoise:
         return self.detail.within([np.flatnonzero(self.cells == cell) for cell in self._filled_cells], self.overlap)
 
     def curve(self, kind: str) -> Curve:
-        return {"white": fit_constant, "poisson": fit_line, "rician": fit_rician}[kind](self.by_brightness)
+        if kind == "poisson":
+            return fit_line(self.by_brightness, self.low)
+        return (fit_rician if kind == "rician" else fit_constant)(self.by_brightness)
 
     def photons(self) -> tuple[float, float, float, float]:
         """Return a typical σ, the gain, the offset and the read noise.

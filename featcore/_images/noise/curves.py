@@ -51,8 +51,11 @@ def fit_rician(measured: Variances) -> Curve:
     return _best(measured, lambda variance: Curve(variance, is_rician=True), least, most)
 
 
-def fit_line(measured: Variances) -> Curve:
-    """Fit a rising line. It goes through the origin, as for pure photon noise, unless another is clearly better."""
+def fit_line(measured: Variances, low: float) -> Curve:
+    """Fit a rising line. It goes through the origin, as for pure photon noise, unless another is clearly better.
+
+    Pure photon noise also has no value below 0, and ``low`` is the least.
+    """
     dark, bright = float(measured.means.min()), float(measured.means.max())
     level = fit_constant(measured).floor
 
@@ -64,7 +67,7 @@ def fit_line(measured: Variances) -> Curve:
 
     ends = np.log(measured.variances[[0, -1]] / level)
     found = optimize.minimize(lambda logs: through(logs).loss(measured), ends, method="Nelder-Mead", tol=1e-3)
-    if dark <= 0:
+    if dark <= 0 or low < 0:
         return through(found.x)
     gains = measured.variances / measured.means
     pure = _best(measured, lambda gain: Curve(0.0, gain), gains.min() / 2, gains.max())

@@ -9,6 +9,7 @@ from .denoising import (
     estimate_noise,
     estimate_sigma,
     noise_in,
+    rounding_remark,
 )
 from .inpainting import inpaint, inpaint_tiled
 
@@ -25,5 +26,6 @@ __all__ = [
     "inpaint_tiled",
     "model_of",
     "noise_in",
+    "rounding_remark",
     "without_alpha",
 ]

@@ -23,6 +23,7 @@ Recipe = Literal["default", "fast", "paper"]
 
 _FAINTEST = 1e-12
 """Noise below this share of a channel's range is none."""
+_FEW_COUNTS = 32
 _LEAST_VARIANCE = 1e-4
 """Of the typical one. A map of σ may hold zeros."""
 
@@ -77,7 +78,7 @@ def denoise(
     tiled.check_out(out)
     tiled, remark = without_alpha(tiled, channel_axis == "auto", sigma, noise)
     found = noise_in(tiled, sigma, noise, patch_size)
-    warn_of([remark, None if isinstance(noise, Noise) else doubt_of(found)])
+    warn_of([remark, rounding_remark(tiled, found), None if isinstance(noise, Noise) else doubt_of(found)])
     return denoise_tiled(tiled, found, model, patch_size, recipe, out, solver)
 
 
@@ -130,6 +131,15 @@ def noise_in(tiled: TiledImage, sigma: Any, noise: str | Noise, patch_size: Leng
 
 def doubt_of(noise: Noise) -> str | None:
     return f"The estimate of the noise may be wrong. It is {noise}, but {noise.doubt}." if noise.doubt else None
+
+
+def rounding_remark(tiled: TiledImage, noise: Noise) -> str | None:
+    """Warn if the image is counts of so few photons that rounding the result adds more error than denoising leaves."""
+    if tiled.image_dtype.kind != "f" and noise.kind == "poisson" and tiled.high.max() - tiled.low.min() < _FEW_COUNTS:
+        return (
+            "The image holds counts of a few photons, and the result is rounded like them. Convert it to floats first."
+        )
+    return None
 
 
 def denoise_tiled(

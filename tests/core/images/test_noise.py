@@ -188,3 +188,8 @@ def test_the_kind_does_not_depend_on_the_units(scale, offset):
 def test_refusals(call, message):
     with pytest.raises(fc.InputError, match=message):
         call()
+
+
+def test_rounding_counts_of_a_few_photons_is_warned_of():
+    with pytest.warns(fc.FeatcoreWarning, match="Convert it to floats"):
+        assert fc.denoise((photons(3) * 3 / 255).round().astype(np.uint8), model="dct", recipe="fast").dtype == np.uint8
