@@ -22,6 +22,7 @@ from .pooled_features import ALL_ZERO, FeatureExtractor, common_width, features
 from .restore import (
     PatchSolver,
     Recipe,
+    channel_axis_beside,
     check_arguments,
     denoise,
     denoise_tiled,
@@ -60,6 +61,7 @@ __all__ = [
     "TiledImage",
     "as_stored",
     "assemble_patches",
+    "channel_axis_beside",
     "channel_axis_for_model",
     "channel_axis_for_size",
     "channel_axis_of",

@@ -67,6 +67,11 @@ def channel_axis_of(shape: tuple[int, ...], given: ChannelAxis, limited: bool = 
     return int(given) % len(shape)
 
 
+def along_channels(numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Shape a number for each channel to go with values whose channels are first."""
+    return numbers.reshape(-1, *[1] * (like.ndim - 1))
+
+
 def full_scale(dtype: np.dtype) -> float:
     if dtype.kind not in "iu" or dtype.itemsize > 2:
         return 1

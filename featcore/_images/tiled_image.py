@@ -11,7 +11,16 @@ import numpy as np
 
 from featcore._base import TOO_LARGE, InputError, threaded_map
 from featcore._engine import generator, sample_rows
-from featcore._images.arrays import Box, ChannelAxis, as_stored, channel_axis_of, read_slice, sliceable, sliced_dtype
+from featcore._images.arrays import (
+    Box,
+    ChannelAxis,
+    along_channels,
+    as_stored,
+    channel_axis_of,
+    read_slice,
+    sliceable,
+    sliced_dtype,
+)
 from featcore._images.grid import PatchGrid, shape_of, tile_shape, tiles
 
 T = TypeVar("T")
@@ -22,7 +31,7 @@ MAX_BANDS = 4_096
 _SIGNAL_CHANNELS = 32
 
 _TILES_AT_ONCE = 8
-"""Each takes about 50 MiB while it is worked on."""
+"""Of the usual size. Each takes 50 to 100 MiB while it is worked on."""
 
 _FLOAT32_RANGE = 3e4
 _DOUBLE = np.dtype(np.float64)
@@ -30,7 +39,7 @@ _DOUBLE = np.dtype(np.float64)
 
 def restored_channel_axis(shape: tuple[int, ...], given: ChannelAxis) -> int | None:
     """Settle the channel axis of an image to restore. ``"auto"`` also takes a short last axis on a long signal."""
-    if given == "auto" and len(shape) == 2 and shape[1] <= _SIGNAL_CHANNELS and shape[0] >= 32 * max(shape[1], 4):
+    if given == "auto" and len(shape) == 2 and shape[1] <= _SIGNAL_CHANNELS and shape[0] >= 64 * max(shape[1], 2):
         return 1
     axis = channel_axis_of(shape, given, limited=False)
     if axis is not None and shape[axis] > MAX_BANDS:
@@ -129,7 +138,9 @@ class TiledImage:
     def each_tile(self, work: Callable[[Box, int], T]) -> Iterator[T]:
         """Yield ``work(box, threads)``, in order. Threads that have no tile of their own help with one."""
         boxes = [(slice(0, self.shape[0]), *box) for box in tiles(self.shape[1:], self.tile[1:])]
-        at_once = min(self.threads, len(boxes), _TILES_AT_ONCE)
+        at_once = min(
+            self.threads, len(boxes), max(_TILES_AT_ONCE * TILE_VALUES // max(math.prod(self.tile), TILE_VALUES), 2)
+        )
         return threaded_map(lambda box: work(box, self.threads // at_once), boxes, at_once)
 
     def read(self, box: Box) -> np.ndarray:
@@ -137,7 +148,7 @@ class TiledImage:
         return self.scaled(self.values(box)).astype(self.dtype, order="C", copy=False)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        return (values - self._along_channels(self.centre)) / self._along_channels(self.unit)
+        return (values - along_channels(self.centre, values)) / along_channels(self.unit, values)
 
     def values(self, box: Box) -> np.ndarray:
         """Read a box in the image's own units, as float64."""
@@ -179,8 +190,8 @@ class TiledImage:
         def finish(box: Box, threads: int) -> tuple[Box, np.ndarray]:
             values = np.array(self.box_of(self.image, box))
             if work:
-                new = work(box, threads) * self._along_channels(self.unit * (self.high > self.low))
-                new = as_stored(new + self._along_channels(self.centre), self.image_dtype)
+                new = work(box, threads) * along_channels(self.unit * (self.high > self.low), values)
+                new = as_stored(new + along_channels(self.centre, values), self.image_dtype)
                 channels = np.arange(self.copies) if self.copies > 1 else self.channels
                 values[channels] = (
                     np.where(np.isnan(self._values(box)[channels]), new, values[channels]) if self.has_missing else new
@@ -227,6 +238,3 @@ class TiledImage:
         if self.axis is None:
             return box[1:]
         return (*box[1 : self.axis + 1], slice(0, self.image.shape[self.axis]), *box[self.axis + 1 :])
-
-    def _along_channels(self, values: np.ndarray) -> np.ndarray:
-        return values.reshape(-1, *[1] * (len(self.shape) - 1))

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from featcore._images.arrays import Box
+from featcore._images.arrays import Box, along_channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +44,6 @@ class Noise(ABC):
     def unwhiten(self, estimate: np.ndarray) -> np.ndarray:
         """Turn an estimate of the mean of whitened values into one of the clean image."""
         return estimate * along_channels(self.sigma, estimate)
-
-
-def along_channels(numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return numbers.reshape(-1, *[1] * (like.ndim - 1))
 
 
 def in_words(numbers: np.ndarray) -> str:

@@ -75,8 +75,8 @@ class ChannelNoise:
     def photons(self) -> tuple[float, float, float, float]:
         """Return a typical σ, the gain, the offset and the read noise.
 
-        The variance shows only one of the last two. A dark level that is too noisy is put down to reading, and one that
-        is too quiet to an offset.
+        The variance shows only one of the last two. If 0 is the dark level and has noise, that is put down to reading.
+        Otherwise the offset is where the variance would vanish.
         """
         curve = self.curve("poisson")
         typical = float(curve(self.detail.means).mean())
@@ -85,7 +85,10 @@ class ChannelNoise:
             offsets = [each for each in (0.0, self.low) if each <= self.low and abs(each - origin) < 0.5 * self.step]
             if offsets:  # the values are the counts themselves
                 return typical**0.5, self.step, offsets[0], 0.0
-        return typical**0.5, curve.gain, max(origin, 0.0), max(curve.floor, 0.0) ** 0.5
+        error = (max(curve.floor, 0) / (2 * self.detail.fine.shape[1])) ** 0.5  # of a dark patch's mean
+        if origin < 0 and np.quantile(self.detail.means, 0.002) > -4 * error:
+            return typical**0.5, curve.gain, 0.0, curve.floor**0.5
+        return typical**0.5, curve.gain, origin, 0.0
 
     def sigma_map(self) -> np.ndarray:
         """Return σ in each cell of the grid. A cell with texture or without patches leans on its neighbours."""

@@ -90,7 +90,7 @@ class SpectrumFit(NamedTuple):
 
 def fit_spectrum(tiled: TiledImage, spanned: tuple[bool, ...]) -> SpectrumFit | None:
     """Measure the spectrum of the patches that are the flattest of their brightness. None if there are too few."""
-    side = _SIDES[min(max(sum(spanned), 1), 3)]
+    side = _SIDES[sum(spanned)]
     size = tuple(min(side, n) if each else 1 for n, each in zip(tiled.shape[1:], spanned, strict=True))
     if max(size) < 8 or (sampled := _sampled_cosines(tiled, size)) is None:
         return None

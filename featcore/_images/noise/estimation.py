@@ -23,6 +23,8 @@ FEW_CHANNELS = 4
 """More are bands, which repeat each other."""
 
 _PATCHES = 2**16
+_MANY_BANDS, _SMALL_SIDES = 64, (1, 16, 4, 3)
+"""With more bands, the sample has room for enough patches only if they are small. By the axes that they span."""
 _EVIDENCE = {"white": 0.0, "rician": 3.0, "poisson": 6.0}
 """By how much a kind must lower a channel's loss to be chosen."""
 _NEGLIGIBLE = 0.008
@@ -36,7 +38,7 @@ def find_noise(tiled: TiledImage, kind: str = "auto", spanned: tuple[bool, ...] 
         return WhiteNoise(np.zeros(len(live)))
     with serial_blas():
         sample = _NoiseSample.of(tiled.only(live), spanned)
-        noise = sample.best() if kind == "auto" else getattr(sample, kind)()
+        noise = sample.best() if kind == "auto" else sample.of_kind(kind)
     if live.all():
         return noise
     noise = noise.only(np.maximum(np.cumsum(live) - 1, 0))
@@ -61,6 +63,8 @@ class _NoiseSample:
     def of(cls, tiled: TiledImage, spanned: tuple[bool, ...] | None) -> Self:
         extent = tiled.shape[1:]
         size = usual_size((1, *np.where(True if spanned is None else spanned, extent, 1).tolist()))[1:]
+        if tiled.shape[0] > _MANY_BANDS:
+            size = tuple(min(side, _SMALL_SIDES[sum(each > 1 for each in size)]) for side in size)
         places = math.prod(length - side + 1 for length, side in zip(extent, size, strict=True))
         if places < 4 * math.prod(size) or math.prod(size) < 4:
             raise InputError(
@@ -87,22 +91,33 @@ class _NoiseSample:
             doubt = doubt or "its level varies with the place"
         if all(each.is_textured() for each in judged):
             doubt = "fine texture covers the whole image, so the level may be too high"
-        return self._doubting(getattr(self, kind)(), doubt)
+        return self._doubting(self.of_kind(kind), doubt)
+
+    def of_kind(self, kind: str) -> Noise:
+        ways = self.white, self.varying, self.poisson, self.rician, self.correlated
+        return {way.__name__: way for way in ways}[kind]()
 
     def white(self) -> Noise:
+        return self._white
+
+    @cached_property
+    def _white(self) -> Noise:
         ends = zip(self.tiled.low, self.tiled.high, strict=True)
         sigma = np.array([white_sigma(self.patches[:, at], self.size, *each) for at, each in enumerate(ends)])
         return WhiteNoise(np.minimum(sigma, self._unshared(sigma)) if len(sigma) > FEW_CHANNELS else sigma)
 
     def poisson(self) -> Noise:
         def parameters(at: int) -> tuple[float, ...]:
-            return channel.photons() if (channel := self._channel(at)) else (0.0, 1.0, 0.0, 0.0)
+            if channel := self._channel(at):
+                return channel.photons()
+            sigma = self._white.sigma[at]  # with too few patches for a curve, all of it counts as read noise
+            return sigma, sigma / 1_000 or 1.0, self.tiled.low[at], sigma
 
         return PoissonNoise(*np.transpose([parameters(at) for at in range(self.tiled.shape[0])]))
 
     def rician(self) -> Noise:
         def sigma(at: int) -> float:
-            return channel.curve("rician").floor ** 0.5 if (channel := self._channel(at)) else 0.0
+            return channel.curve("rician").floor ** 0.5 if (channel := self._channel(at)) else self._white.sigma[at]
 
         return RicianNoise(np.array([sigma(at) for at in range(self.tiled.shape[0])]))
 
@@ -144,8 +159,11 @@ class _NoiseSample:
         fine = np.array(
             [PatchDetail.of(self.patches[:, at] / unit, self.size).fine.ravel() for at, unit in enumerate(units)]
         )
-        if (freedom := fine.shape[1] - len(fine)) < 4 * len(fine):
+        # Overlapping patches repeat each other, and the fine half of an image has half as many values as it has.
+        independent = 1 / (1 / fine.shape[1] + 2 / math.prod(self.tiled.shape[1:]))
+        if independent < 4 * len(fine):
             return sigma
+        freedom = fine.shape[1] * (1 - len(fine) / independent)
         gram = fine @ fine.T
         left = 1 / np.diag(np.linalg.inv(gram + 1e-9 * (np.trace(gram) or 1) / len(gram) * np.eye(len(gram)))) / freedom
         # Bands that were interpolated share their noise too, and then it is the picture's estimate that holds.

@@ -8,6 +8,7 @@ import numpy as np
 
 from featcore._base import InputError, check_choice, check_number
 from featcore._images.arrays import Box, sliceable
+from featcore._images.grid import whole
 from featcore._images.noise.base import Noise
 from featcore._images.noise.correlated import CorrelatedNoise
 from featcore._images.noise.estimation import NoiseKind
@@ -37,7 +38,8 @@ def given_noise(tiled: TiledImage, sigma: Any, noise: str | Noise) -> Noise | No
         return None
     shape, count = sigma.shape if hasattr(sigma, "shape") else np.shape(sigma), tiled.shape[0] * tiled.copies
     size = math.prod(shape)
-    if shape in (tiled.image.shape, tiled.shape[1:]) and size not in (1, count):
+    without_alpha = tuple(count if axis == tiled.axis else n for axis, n in enumerate(tiled.image.shape))
+    if shape in (tiled.image.shape, without_alpha, tiled.shape[1:]) and size not in (1, count):
         if noise == "rician":
             raise InputError("Rician noise takes one sigma for each channel, and not a map")
         return _mapped(tiled, sliceable(sigma, "sigma"))
@@ -46,7 +48,7 @@ def given_noise(tiled: TiledImage, sigma: Any, noise: str | Noise) -> Noise | No
             f"sigma must be one number, one for each of the {count} channels, or a map of the shape {tiled.shape[1:]}; "
             f"it has the shape {shape}"
         )
-    check_noise(numbers := np.ravel(sigma).tolist(), noise)
+    check_noise(numbers := np.ravel(sigma[whole(shape)] if hasattr(sigma, "shape") else sigma).tolist(), noise)
     sigmas = np.broadcast_to(np.array(numbers, np.float64), count)[tiled.channels]
     return RicianNoise(sigmas) if noise == "rician" else WhiteNoise(sigmas)
 
@@ -62,8 +64,9 @@ def _fitted(noise: Noise, tiled: TiledImage) -> Noise:
         raise InputError(f"the noise was found in {len(noise.sigma)} channels, and the image has {count} that differ")
     if isinstance(noise, CorrelatedNoise) and noise.spectra.ndim != len(tiled.shape):
         raise InputError(f"the noise was found in an image of {noise.spectra.ndim - 1} axes beside its channels")
-    if isinstance(noise, VaryingNoise) and isinstance(noise.read, CoarseMap) and noise.read.extent != tiled.shape[1:]:
-        raise InputError(f"the noise's map is of an image of the size {noise.read.extent}, not {tiled.shape[1:]}")
+    cells = noise.read_map if isinstance(noise, VaryingNoise) else None
+    if isinstance(cells, CoarseMap) and cells.extent != tiled.shape[1:]:
+        raise InputError(f"the noise's map is of an image of the size {cells.extent}, not {tiled.shape[1:]}")
     return noise if len(noise.sigma) == count else noise.only(np.zeros(count, int))
 
 

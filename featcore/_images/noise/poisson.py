@@ -7,12 +7,17 @@ from typing import Self
 import numpy as np
 from scipy import ndimage, special
 
-from featcore._images.arrays import Box
-from featcore._images.noise.base import Noise, along_channels, in_words
+from featcore._images.arrays import Box, along_channels
+from featcore._images.noise.base import Noise, in_words
 
 _TABULATED = 100
 """Above so many photons, the transform's mean has a closed form."""
 _SMOOTHING = 2.5
+_KNEE, _SLACK = 0.1, 0.5
+"""Below the knee the transform goes on as a line, and more than the slack below darkness so does its inverse.
+
+So an offset that was put too high does not flatten the darkest parts.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,7 @@ class PoissonNoise(Noise):
             photons[channel] = np.where(
                 estimate[channel] < means[-1], np.interp(estimate[channel], means, levels), bright
             )
+            photons[channel] -= np.maximum(means[0] - _SLACK - estimate[channel], 0) * _KNEE**0.5
         return photons * along_channels(self.gain, estimate) + along_channels(self.offset, estimate)
 
     def _photons(self, values: np.ndarray) -> np.ndarray:
@@ -63,7 +69,8 @@ class PoissonNoise(Noise):
 
 
 def _anscombe(photons: np.ndarray, read_variance: np.ndarray | float) -> np.ndarray:
-    return 2 * np.sqrt(np.maximum(photons + 3 / 8 + read_variance, 0))
+    shifted = photons + 3 / 8 + read_variance
+    return 2 * np.sqrt(np.maximum(shifted, _KNEE)) + np.minimum(shifted - _KNEE, 0) / _KNEE**0.5
 
 
 @lru_cache(maxsize=1_024)

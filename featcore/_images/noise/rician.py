@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import ndimage, special
 
-from featcore._images.arrays import Box
-from featcore._images.noise.base import Noise, along_channels, in_words
+from featcore._images.arrays import Box, along_channels
+from featcore._images.noise.base import Noise, in_words
 
 _LEVELS = np.linspace(0, 30, 1_201)
 """Clean magnitudes, in units of σ. Above them, the mean square is the level's plus 2, and the variance is 1."""

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from featcore._images.arrays import Box
-from featcore._images.noise.base import Noise, along_channels, in_words
+from featcore._images.arrays import Box, along_channels
+from featcore._images.noise.base import Noise, in_words
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class VaryingNoise(Noise):
 
     kind = "varying"
 
-    read: Callable[[Box], np.ndarray]  # a box of the map, for one channel or for all of the image's
+    read_map: Callable[[Box], np.ndarray]  # a box of the map, for one channel or for all of the image's
     channels: np.ndarray  # which of those this noise is of
     extremes: tuple[float, float]
 
@@ -36,7 +36,7 @@ class VaryingNoise(Noise):
         return replace(self, sigma=self.sigma[channels], channels=self.channels[channels])
 
     def sigmas(self, box: Box) -> np.ndarray:
-        found = self.read(box)
+        found = self.read_map(box)
         return found if len(found) == 1 else found[self.channels]
 
     def variances(self, values: np.ndarray, box: Box) -> np.ndarray:

@@ -1,5 +1,5 @@
 from .alpha import without_alpha
-from .atoms import PatchSolver, model_of
+from .atoms import PatchSolver, channel_axis_beside, model_of
 from .denoising import (
     Recipe,
     check_arguments,
@@ -16,6 +16,7 @@ from .inpainting import inpaint, inpaint_tiled
 __all__ = [
     "PatchSolver",
     "Recipe",
+    "channel_axis_beside",
     "check_arguments",
     "denoise",
     "denoise_tiled",

@@ -1,7 +1,7 @@
 """The atoms that restore an image: cosines, a model's, or those that are learned from the image itself."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -12,12 +12,12 @@ from scipy import sparse
 from featcore._base import InputError, check_count
 from featcore._coding import OMP, PreparedCoder, norms_of, reciprocal, to_csr
 from featcore._engine import as_matrix, checked, generator
-from featcore._images.arrays import LUMA
+from featcore._images.arrays import LUMA, ChannelAxis
 from featcore._images.cosines import basis
 from featcore._images.patch_shape import Lengths, patch_shape, per_axis, usual_size
 from featcore._images.tiled_image import TiledImage
 from featcore._learners import QuadraticStatistics, StatisticsMapper, constrained, cosines
-from featcore._model import PROJECTION, Model, as_model
+from featcore._model import PROJECTION, Model, as_model, recorded_patch_shape
 
 MAX_PATCH = 1_024
 """Values in a patch that atoms are learned for."""
@@ -99,6 +99,16 @@ def model_of(given: Any) -> Model:
     if not isinstance(given, np.ndarray):
         return as_model(given)
     return Model(checked(as_matrix(given, "model"), np.dtype(np.float64), "model", 0), PROJECTION)
+
+
+def channel_axis_beside(n_axes: int, given: ChannelAxis, model: Any, patch_size: Lengths | None) -> ChannelAxis:
+    """Keep a narrow picture from being guessed to be a signal with channels, if the patches have two axes."""
+    if given != "auto" or n_axes != 2:
+        return given
+    if model is None or (isinstance(model, str) and model == "dct"):
+        return None if isinstance(patch_size, Sequence) and len(patch_size) == 2 else given
+    known = recorded_patch_shape(model_of(model))
+    return given if known and len(known[0]) == 1 else None
 
 
 def is_across_channels(tiled: TiledImage, model: Any, patch_size: Lengths | None) -> bool:

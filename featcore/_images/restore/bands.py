@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from featcore._images.arrays import along_channels
+
 _RARE = 5.0
 """A pixel keeps what the components miss if that is so many standard deviations more energy than noise has."""
 
@@ -27,16 +29,13 @@ class BandSubspace:
         return cls(mean, directions.T[::-1][: max((variances > edge).sum(), 1)])
 
     def project(self, values: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.components, values - self._mean_like(values), 1)
+        return np.tensordot(self.components, values - along_channels(self.mean, values), 1)
 
     def expand(self, estimate: np.ndarray, values: np.ndarray, variances: np.ndarray | None) -> np.ndarray:
         """Turn denoised components back into bands. A rare spectrum among the noisy ``values`` is not lost."""
-        left = values - self._mean_like(values) - np.tensordot(self.components.T, self.project(values), 1)
+        left = values - along_channels(self.mean, values) - np.tensordot(self.components.T, self.project(values), 1)
         freedom = max(len(values) - len(self.components), 1)
         energies = np.square(left).sum(axis=0) / (1 if variances is None else variances)
         is_rare = energies > freedom + _RARE * math.sqrt(2 * freedom) + _RARE**2 / 2
         left *= is_rare * (1 - freedom / np.maximum(energies, freedom))
-        return np.tensordot(self.components.T, estimate, 1) + self._mean_like(values) + left
-
-    def _mean_like(self, values: np.ndarray) -> np.ndarray:
-        return self.mean.reshape(-1, *[1] * (values.ndim - 1))
+        return np.tensordot(self.components.T, estimate, 1) + along_channels(self.mean, values) + left

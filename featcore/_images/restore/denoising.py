@@ -7,13 +7,13 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from featcore._base import check_choice, serial_blas, thread_count, warn_of
-from featcore._images.arrays import Box, ChannelAxis
+from featcore._base import InputError, check_choice, serial_blas, thread_count, warn_of
+from featcore._images.arrays import Box, ChannelAxis, sliceable
 from featcore._images.grid import within
 from featcore._images.noise import FEW_CHANNELS, Noise, NoiseKind, check_noise, find_noise, given_noise
 from featcore._images.patch_shape import Lengths, per_axis
 from featcore._images.restore.alpha import without_alpha
-from featcore._images.restore.atoms import PatchSolver, first_atoms, is_across_channels
+from featcore._images.restore.atoms import PatchSolver, channel_axis_beside, first_atoms, is_across_channels
 from featcore._images.restore.bands import BandSubspace
 from featcore._images.restore.groups import filter_groups, group_margin
 from featcore._images.restore.sparse_denoiser import SparseDenoiser
@@ -74,7 +74,8 @@ def denoise(
     """
     check_arguments(sigma, noise, recipe)
     solver = PatchSolver(random_state, thread_count(n_jobs))
-    tiled = TiledImage.of(image, channel_axis, solver.threads)
+    image = sliceable(image, "image")
+    tiled = TiledImage.of(image, channel_axis_beside(len(image.shape), channel_axis, model, patch_size), solver.threads)
     tiled.check_out(out)
     tiled, remark = without_alpha(tiled, channel_axis == "auto", sigma, noise)
     found = noise_in(tiled, sigma, noise, patch_size)
@@ -123,10 +124,12 @@ def check_arguments(sigma: Any, noise: Any, recipe: str) -> None:
 
 def noise_in(tiled: TiledImage, sigma: Any, noise: str | Noise, patch_size: Lengths | None) -> Noise:
     """Return the noise as the arguments give it, or else estimate it along the axes that patches span."""
-    if (given := given_noise(tiled, sigma, noise)) is not None:
-        return given
-    sides = per_axis("patch_size", patch_size, len(tiled.shape) - 1) if patch_size is not None else ()
-    return find_noise(tiled, str(noise), tuple(side > 1 for side in sides) if max(sides, default=1) > 1 else None)
+    if (found := given_noise(tiled, sigma, noise)) is None:
+        sides = per_axis("patch_size", patch_size, len(tiled.shape) - 1) if patch_size is not None else (1,)
+        found = find_noise(tiled, str(noise), tuple(side > 1 for side in sides) if max(sides) > 1 else None)
+    if found.kind == "rician" and (tiled.low < -2 * found.sigma).any():  # interpolation may leave a little below 0
+        raise InputError(f"Rician noise is that of magnitudes, and the image has values down to {tiled.low.min():.3g}")
+    return found
 
 
 def doubt_of(noise: Noise) -> str | None:
@@ -147,9 +150,11 @@ def denoise_tiled(
 ) -> Any:
     spread = tiled.high - tiled.low
     noisy = (noise.sigma > _FAINTEST * spread) & (spread > 0)
-    tiled, noise = tiled.only(noisy), noise.only(np.flatnonzero(noisy)) if noisy.any() else noise
     if not noisy.any():
         return tiled.restored(None, out)
+    tiled, noise = tiled.only(noisy), noise.only(np.flatnonzero(noisy))
+    if tiled.channels.tolist() == list(range(tiled.n_same)):  # grey saved as colour, beside a constant alpha
+        tiled, noise = tiled.first(tiled.n_same), noise.only(np.arange(1))
     with serial_blas():
         tiled = tiled.in_units(noise.sigma)
         return tiled.restored(_Denoiser.of(tiled, noise, model, patch_size, recipe, solver).tile, out)

@@ -38,9 +38,15 @@ _FLOAT32_REACH = 1e5
 """Farther from the median than so many σ, float32 would round by more than a hundredth of σ."""
 
 
+def _searched(spanned: tuple[bool, ...]) -> tuple[tuple[bool, ...], int]:
+    """Keep the last three of the spanned axes, since a patch must fit in a vector. Returns them, and their number."""
+    kept = [axis for axis, each in enumerate(spanned) if each][-3:]
+    return tuple(axis in kept for axis in range(len(spanned))), max(len(kept), 1)
+
+
 def group_margin(spanned: tuple[bool, ...]) -> tuple[int, ...]:
     """Return how much a tile needs around it, along each axis, to be denoised as well at its edge as inside."""
-    depth = min(max(sum(spanned), 1), 3)
+    spanned, depth = _searched(spanned)
     return tuple((_WINDOWS[depth] // 4 + _SIDES[depth][0]) * each for each in spanned)
 
 
@@ -61,13 +67,11 @@ def filter_groups(
     variances
         The noise's variance at each place, if it is not 1.
     """
-    if spanned is None:
-        long = [axis for axis, length in enumerate(noisy.shape[1:]) if length > 1][-3:]
-        spanned = tuple(axis in long for axis in range(noisy.ndim - 1))
+    spanned = spanned or tuple(length > 1 for length in noisy.shape[1:])
     if _GroupSearch.of(noisy.shape[1:], spanned, 0).members < patch_groups.GROUP_SIZE // 2:
         return pilot
     centre = np.median(pilot.reshape(len(pilot), -1)[:, ::7], axis=1).reshape(-1, *[1] * len(spanned))
-    reach = 10 * _FLOAT32_REACH
+    reach = 10 * _FLOAT32_REACH  # so that squares stay finite, and no value that is used was clipped
     current, estimate = (np.clip(each - centre, -reach, reach).astype(np.float32, order="C") for each in (noisy, pilot))
     turn_channels, n_matched = _principal_channels(estimate)
     current, estimate = (np.tensordot(turn_channels, each, 1) for each in (current, estimate))
@@ -105,7 +109,7 @@ class _GroupSearch:
 
     @classmethod
     def of(cls, extent: tuple[int, ...], spanned: tuple[bool, ...], turn: int) -> Self:
-        depth = min(max(sum(spanned), 1), 3)
+        spanned, depth = _searched(spanned)
         size, window, references, corners = [], [], [], []
         for length, is_spanned in zip(extent, spanned, strict=True):
             side = min(_SIDES[depth][turn % 2], length) if is_spanned else 1

@@ -298,7 +298,7 @@ def _numbers(flag: str, text: str | None, kind: Callable[[str], Any] = int) -> A
 
 def _sigma(text: str | None) -> Any:
     """Parse numbers, or else pass on the path of a map, which has a suffix."""
-    is_path = text is not None and re.search(r"\.[A-Za-z]\w+/?$", text)
+    is_path = text is not None and re.search(r"\.(?![eE]\d+$)[A-Za-z]\w+/?$", text)
     return text if is_path else _numbers("--sigma", text, float)
 
 

@@ -65,3 +65,22 @@ def test_a_soft_alpha_is_kept():
     alpha = np.rint(np.clip(400 - 12 * np.hypot(*np.mgrid[-24:24, -24:24]), 0, 255))
     found = fc.denoise(np.dstack([noisy(COLOUR), alpha]), 20, "dct")
     assert_array_equal(found, np.dstack([fc.denoise(noisy(COLOUR), 20, "dct"), alpha]))
+
+
+def test_a_small_alpha_is_kept_and_grey_beside_it_is_grey():
+    grey, alpha = noisy(COLOUR[:16, :16, 0]), np.add.outer(np.arange(16.0), np.arange(16.0))
+    assert_array_equal(fc.denoise(np.dstack([noisy(COLOUR[:16, :16]), alpha]), 20, "dct")[..., 3], alpha)
+    found = fc.denoise(np.dstack([grey, grey, grey, 0 * alpha]), 20, "dct", channel_axis=-1)
+    assert_array_equal(found[..., 2], fc.denoise(grey, 20, "dct"))
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 200), pytest.param((40, 40, 1100), marks=pytest.mark.slow)])
+def test_the_noise_of_many_bands_on_few_pixels(shape):
+    cube = noisy(data.camera()[: shape[0], : shape[1], None] * np.linspace(0.5, 1, shape[2]))
+    assert np.median(fc.estimate_noise(cube, channel_axis=-1).sigma) == pytest.approx(20, rel=0.04)
+
+
+def test_a_narrow_picture_stays_one_if_its_patches_say_so():
+    strip = noisy(data.camera()[:, 200:208].astype(float))
+    found = fc.denoise(strip, 20, "dct", patch_size=(8, 8), recipe="fast")
+    assert_array_equal(found, fc.denoise(strip, 20, "dct", channel_axis=None, recipe="fast"))

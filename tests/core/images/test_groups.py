@@ -68,3 +68,7 @@ def test_faint_noise_on_strong_contrast_is_not_made_worse():
     clean = data.camera()[100:160, 200:260] * 1e4
     image = clean + np.random.default_rng(0).standard_normal(clean.shape)
     assert np.std(fc.denoise(image, 1, "dct") - clean) < 1.2
+
+
+def test_patches_of_four_axes_are_grouped_along_the_last_three():
+    assert fc.denoise(np.random.default_rng(0).standard_normal((6, 8, 8, 8)), 1, "dct", patch_size=2).std() < 0.3

@@ -178,6 +178,7 @@ def test_the_kind_does_not_depend_on_the_units(scale, offset):
     [
         (lambda: fc.denoise(GREY, noise="pink"), "noise must be"),
         (lambda: fc.denoise(GREY, 5, noise="poisson"), "leave one of them out"),
+        (lambda: fc.denoise(GREY - 100, 5, noise="rician"), "values down to"),
         (lambda: fc.denoise(GREY, -RAMP), "at least 0"),
         (lambda: fc.denoise(GREY, RAMP[:9]), r"a map of the shape \(128, 128\)"),
         (lambda: fc.denoise(GREY, RAMP, noise="rician"), "not a map"),
@@ -193,3 +194,16 @@ def test_refusals(call, message):
 def test_rounding_counts_of_a_few_photons_is_warned_of():
     with pytest.warns(fc.FeatcoreWarning, match="Convert it to floats"):
         assert fc.denoise((photons(3) * 3 / 255).round().astype(np.uint8), model="dct", recipe="fast").dtype == np.uint8
+
+
+@pytest.mark.parametrize("baseline", [-20, -200, 500])
+def test_photons_on_any_baseline_are_not_clipped(baseline):
+    clean = GREY / 4 + 2
+    counts = np.random.default_rng(1).poisson(clean).astype(float)
+    plain, moved = (fc.denoise(counts + each, model="dct", recipe="fast") - each for each in (0, baseline))
+    assert psnr(moved, clean) > psnr(plain, clean) - 0.2
+
+
+def test_an_offset_that_is_too_high_leaves_the_shadows():
+    noise = PoissonNoise(*np.array([[5], [1], [30], [0]], float))
+    assert np.abs(fc.denoise(GREY / 4, model="dct", recipe="fast", noise=noise) - GREY / 4)[GREY < 60].mean() < 0.5

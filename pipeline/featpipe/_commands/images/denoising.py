@@ -41,7 +41,7 @@ class FileDenoiser:
         model, size = fitted_patches(image.stored, image.axis, self.model, self.patch_size)
         tiled, remark = self._tiled(image, solver.threads)
         sigma = (
-            ImageArray(self.sigma, image.axis if self.sigma.shape == image.shape else None)
+            ImageArray(self.sigma, image.axis if len(self.sigma.shape) == len(image.shape) else None, limited=False)
             if self._has_map
             else self.sigma
         )

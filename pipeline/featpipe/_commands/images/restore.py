@@ -19,6 +19,7 @@ from featcore._images import (
     PatchSolver,
     Recipe,
     TiledImage,
+    channel_axis_beside,
     check_arguments,
     doubt_of,
     inpaint_tiled,
@@ -87,7 +88,7 @@ def denoise(
     denoiser, found = FileDenoiser(sigma, noise, model, patch_size, recipe), dict[str, Noise]()
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
-    axis_of = partial(_channel_axis, given=channel_axis, model=model)
+    axis_of = partial(_channel_axis, given=channel_axis, model=model, size=patch_size)
 
     def estimate(tasks: ImageTasks, images: list[StoredArray]) -> None:
         for path, each in tasks.each(
@@ -143,7 +144,7 @@ def inpaint(
 
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
-    axis_of = partial(_channel_axis, given=channel_axis, model=model)
+    axis_of = partial(_channel_axis, given=channel_axis, model=model, size=patch_size)
     done = _restore("inpainting", restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice)
     if masks and (mostly := [each["source"] for each in done if each["missing"] > 0.9]):
         other = "white" if missing == "black" else "black"
@@ -159,10 +160,10 @@ def _loaded(model: Any) -> Any:
     return replace(model_of(model), coder=PROJECTION)
 
 
-def _channel_axis(stored: StoredArray, given: ChannelAxis, model: Any) -> ChannelAxis:
+def _channel_axis(stored: StoredArray, given: ChannelAxis, model: Any, size: Lengths | None) -> ChannelAxis:
     """Settle ``"auto"`` where it differs from that of patches: a plain array may be a long signal with channels."""
     if given == "auto" and stored.kind == "array" and len(stored.shape) == 2 and not any(stored.axes):
-        return restored_channel_axis(stored.shape, given)
+        return restored_channel_axis(stored.shape, channel_axis_beside(2, given, model, size))
     return channel_axis_for(stored, given, model)
 
 
