@@ -33,7 +33,7 @@ from .restore import (
     inpaint_tiled,
     model_of,
     noise_in,
-    rounding_remark,
+    units_remark,
     without_alpha,
 )
 from .tiled_image import TILE_VALUES, TiledImage, restored_channel_axis
@@ -88,12 +88,12 @@ __all__ = [
     "per_axis",
     "read_slice",
     "restored_channel_axis",
-    "rounding_remark",
     "shape_of",
     "sliceable",
     "sliced_dtype",
     "tile_shape",
     "tiles",
+    "units_remark",
     "usual_size",
     "whole",
     "within",

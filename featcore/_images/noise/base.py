@@ -41,7 +41,7 @@ class Noise(ABC):
         """Return the variance that `whiten` leaves at each place of a box with these values, or None if it is 1."""
         return None
 
-    def unwhiten(self, estimate: np.ndarray) -> np.ndarray:
+    def unwhiten(self, estimate: np.ndarray, box: Box) -> np.ndarray:
         """Turn an estimate of the mean of whitened values into one of the clean image."""
         return estimate * along_channels(self.sigma, estimate)
 

@@ -10,10 +10,13 @@ from scipy import ndimage
 from featcore._base import cached_property
 from featcore._images.noise.curves import Curve, fit_constant, fit_line, fit_rician
 from featcore._images.noise.flat_patches import LEAST_PATCHES, PatchDetail, Variances, untied
+from featcore._images.noise.rician import rician_sigma
 
 _MOST_CELLS = 8
 """Along each axis, for a map of σ."""
 _CELL_VALUES = 1_024
+_CELL_SPREAD = 2.2
+"""Where σ changes across a cell, its flattest patches are those with the least noise, so more must count."""
 _SURE_MISFIT = 4
 _TEXTURED = 0.3
 _WIDEST_RANGE = 10
@@ -26,6 +29,7 @@ class ChannelNoise:
     grid: tuple[int, ...]
     overlap: float
     low: float
+    share_lowest: float  # of the values
     step: float  # of the values, if they are whole counts of something above the lowest; or else 0
 
     @classmethod
@@ -50,9 +54,17 @@ class ChannelNoise:
         values = np.unique(patches[:, 0])
         step = np.diff(values).min(initial=high - low)
         counts = (values - low) / step
-        is_counted = len(values) < len(patches) / 8 and np.allclose(counts, np.rint(counts), atol=0.01, rtol=0)
+        is_counted = np.allclose(counts, np.rint(counts), atol=0.01, rtol=0)
         overlap = max(len(patches) * math.prod(size) / math.prod(extent), 1)
-        return cls(PatchDetail.of(patches[kept], size), cells, grid, overlap, low, step * is_counted)
+        return cls(
+            PatchDetail.of(patches[kept], size),
+            cells,
+            grid,
+            overlap,
+            low,
+            np.mean(patches[kept] == low),
+            step * is_counted,
+        )
 
     @cached_property
     def by_brightness(self) -> Variances:
@@ -65,11 +77,31 @@ class ChannelNoise:
 
     @cached_property
     def by_place(self) -> Variances:
-        return self.detail.within([np.flatnonzero(self.cells == cell) for cell in self._filled_cells], self.overlap)
+        cells = [np.flatnonzero(self.cells == cell) for cell in self._filled_cells]
+        return self.detail.within(cells, self.overlap, _CELL_SPREAD)
+
+    @cached_property
+    def _line(self) -> Curve:
+        return fit_line(self.by_brightness, self.low)
+
+    @cached_property
+    def is_counted(self) -> bool:
+        """Say whether the values are photons times their step, as well as any line or any constant would have it."""
+        if not self.step or self.low < 0:
+            return False
+        losses = [each.loss(self.by_brightness) for each in (Curve(0.0, self.step), self._line, self.curve("white"))]
+        return bool(losses[0] < min(losses[1] + 4, losses[2] + 1))
+
+    def has_air(self) -> bool:
+        """Say whether the darkest parts are magnitudes of pure noise, whose mean is 1.91 standard deviations."""
+        means, variances = self.by_brightness.means[:3], self.by_brightness.variances[:3]
+        is_rayleigh = np.abs(means / np.sqrt(variances) - 1.93) < 0.2
+        is_fine = variances[0] > (2.3 * self.step) ** 2  # unlike counts of four photons, which have that ratio too
+        return bool(self.low >= 0 and is_rayleigh.sum() >= 2 and is_fine and self.share_lowest < 0.01)
 
     def curve(self, kind: str) -> Curve:
         if kind == "poisson":
-            return fit_line(self.by_brightness, self.low)
+            return Curve(0.0, self.step) if self.is_counted else self._line
         return (fit_rician if kind == "rician" else fit_constant)(self.by_brightness)
 
     def photons(self) -> tuple[float, float, float, float]:
@@ -90,15 +122,16 @@ class ChannelNoise:
             return typical**0.5, curve.gain, 0.0, curve.floor**0.5
         return typical**0.5, curve.gain, origin, 0.0
 
-    def sigma_map(self) -> np.ndarray:
+    def sigma_map(self, is_rician: bool) -> np.ndarray:
         """Return σ in each cell of the grid. A cell with texture or without patches leans on its neighbours."""
         measured = self.by_place
         sums = np.zeros((2, math.prod(self.grid)))
         sums[1, self._filled_cells] = 1 / (np.square(measured.errors) + np.square(2 * measured.textures))
-        sums[0, self._filled_cells] = sums[1, self._filled_cells] * np.log(measured.variances)
+        variances = rician_sigma(measured.means, measured.variances) ** 2 if is_rician else measured.variances
+        sums[0, self._filled_cells] = sums[1, self._filled_cells] * np.log(variances)
         near, far = (
             ndimage.gaussian_filter(sums.reshape(2, *self.grid), [0, *[width] * len(self.grid)], mode="nearest")
-            for width in (0.45, 2)
+            for width in (0.4, 2)
         )
         return np.exp(np.divide(*(near + 0.01 * far)) / 2)
 
@@ -108,7 +141,12 @@ class ChannelNoise:
         is_off, is_textured = _is_off(cells, curve, 1.4), cells.textures > _TEXTURED
         # A clean picture has white grain of very different levels, in its sky and in its grass.
         is_plausible = cells.variances.max() < _WIDEST_RANGE**2 * cells.variances.min()
-        return bool(len(is_off) > 2 and is_off.mean() > 0.2 and is_textured.mean() < 0.3 and is_plausible)
+        return bool(
+            len(is_off) > 2
+            and is_off.mean() > 0.2
+            and is_textured.mean() < (0.6 if curve.is_rician else 0.3)
+            and is_plausible
+        )
 
     def doubt(self, curve: Curve) -> str:
         """Say at which brightness the noise is far from the curve, if at any."""

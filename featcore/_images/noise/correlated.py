@@ -32,6 +32,7 @@ _FLOOR = 0.002
 """Of its peak, the spectrum is at least this, so that whitening does not blow up the finest detail."""
 _MOST_ORIENTATION, _MOST_ROUGHNESS = 0.33, 0.3
 """Beyond these, the flattest patches are texture. Gaussian noise has an orientation of about 0.2."""
+_JPEG_FALLOFF = 20
 _COLOURED = 0.15
 """Texture lies mostly in the brightness. With so much power in the colours, relative to that, it is likelier noise."""
 
@@ -63,7 +64,7 @@ class CorrelatedNoise(Noise):
         )
         return np.interp(brightness, self.brightness, self.levels)
 
-    def unwhiten(self, estimate: np.ndarray) -> np.ndarray:
+    def unwhiten(self, estimate: np.ndarray, box: Box) -> np.ndarray:
         return self._filtered(estimate, 0.5)
 
     def _filtered(self, values: np.ndarray, power: float) -> np.ndarray:
@@ -173,4 +174,8 @@ def _judged(spectra: np.ndarray, whitened: np.ndarray, radii: np.ndarray, band: 
     is_rough = orientation + (kurtosis - 3) / 4 > _MOST_ROUGHNESS
     # Texture over white noise makes the spectrum fall too, so the more there is, the steeper it must fall.
     is_white = falloff < 1.3 + 8 * np.clip(orientation - 0.22, 0, 0.1)
+    if is_coloured:  # JPEG may leave the brightness white, and keep the colours at half the resolution
+        is_white &= (
+            spectra[1:, (radii > _RINGS[0]) & (radii < _RINGS[2])].mean() < _JPEG_FALLOFF * spectra[1:, finest].mean()
+        )
     return bool(is_white), bool(orientation > _MOST_ORIENTATION or (is_rough and not is_coloured))

@@ -12,7 +12,7 @@ from featcore._images.noise.channel import ChannelNoise
 from featcore._images.noise.correlated import SpectrumFit, fit_spectrum
 from featcore._images.noise.flat_patches import PatchDetail, white_sigma
 from featcore._images.noise.poisson import PoissonNoise
-from featcore._images.noise.rician import RicianNoise
+from featcore._images.noise.rician import RicianNoise, VaryingRicianNoise
 from featcore._images.noise.white import CoarseMap, VaryingNoise, WhiteNoise
 from featcore._images.patch_shape import usual_size
 from featcore._images.tiled_image import TiledImage
@@ -27,6 +27,8 @@ _MANY_BANDS, _SMALL_SIDES = 64, (1, 16, 4, 3)
 """With more bands, the sample has room for enough patches only if they are small. By the axes that they span."""
 _EVIDENCE = {"white": 0.0, "rician": 3.0, "poisson": 6.0}
 """By how much a kind must lower a channel's loss to be chosen."""
+_FEWEST_COUNTED, _FEWEST_PHOTONS = 0.4, 1.0
+"""In a typical pixel. Unless the values are whole counts, the gain is uncertain too."""
 _NEGLIGIBLE = 0.008
 """Noise under this share of the range, 2 in 8 bits, is worth no warning."""
 
@@ -79,19 +81,34 @@ class _NoiseSample:
         spectrum = self._spectrum if len(self.tiled.channels) <= FEW_CHANNELS else None
         if spectrum and not spectrum.is_white:
             return self._under_texture(spectrum) if spectrum.is_texture else spectrum.noise
-        kinds = [kind for kind in _EVIDENCE if kind != "rician" or self.tiled.low.min() >= 0]
-        curves = {kind: [(each, each.curve(kind)) for each in judged] for kind in kinds}
-        losses = [np.mean([curve.loss(each.by_brightness) for each, curve in curves[kind]]) for kind in kinds]
-        kind = kinds[int(np.argmin(np.add(losses, [_EVIDENCE[kind] for kind in kinds])))]
-        doubt = next(filter(None, (each.doubt(curve) for each, curve in curves[kind])), "")
-        if np.mean([each.varies_by_place(curve) for each, curve in curves[kind]]) > 0.5:
-            # In a recording, a burst of noise is as likely to be what was recorded.
-            if kind != "rician" and sum(side > 1 for side in self.size) > 1:
-                return self.varying()
-            doubt = doubt or "its level varies with the place"
+        kind = self._likeliest()
+        curves = [(each, each.curve(kind)) for each in judged]
+        doubt = next(filter(None, (each.doubt(curve) for each, curve in curves)), "")
+        if self._varies_by_place(kind):
+            if self._is_picture:
+                return self.varying(is_rician=kind == "rician")
+            doubt = doubt or 'its level varies along the signal. If that is noise, set noise to "varying"'
         if all(each.is_textured() for each in judged):
             doubt = "fine texture covers the whole image, so the level may be too high"
         return self._doubting(self.of_kind(kind), doubt)
+
+    def _likeliest(self) -> str:
+        """Choose how the variance depends on the brightness."""
+        if all(each.has_air() for each in self._judged):
+            return "rician"
+        if all(each.is_counted for each in self._judged):
+            return "poisson"
+        kinds = [kind for kind in _EVIDENCE if kind != "rician" or self.tiled.low.min() >= 0]
+        losses = [np.mean([each.curve(kind).loss(each.by_brightness) for each in self._judged]) for kind in kinds]
+        return kinds[int(np.argmin(np.add(losses, [_EVIDENCE[kind] for kind in kinds])))]
+
+    def _varies_by_place(self, kind: str) -> bool:
+        return 2 * sum(each.varies_by_place(each.curve(kind)) for each in self._judged) > len(self._judged)
+
+    @property
+    def _is_picture(self) -> bool:
+        """In a signal, a burst of noise is as likely to be what was recorded."""
+        return sum(side > 1 for side in self.size) > 1
 
     def of_kind(self, kind: str) -> Noise:
         ways = self.white, self.varying, self.poisson, self.rician, self.correlated
@@ -113,25 +130,32 @@ class _NoiseSample:
             sigma = self._white.sigma[at]  # with too few patches for a curve, all of it counts as read noise
             return sigma, sigma / 1_000 or 1.0, self.tiled.low[at], sigma
 
-        return PoissonNoise(*np.transpose([parameters(at) for at in range(self.tiled.shape[0])]))
+        noise = PoissonNoise(*np.transpose([parameters(at) for at in range(self.tiled.shape[0])]))
+        is_counted = all(each.step == each.photons()[1] for each in self._judged)
+        is_dim = np.median(noise.sigma / noise.gain) ** 2 < (_FEWEST_COUNTED if is_counted else _FEWEST_PHOTONS)
+        doubt = "many pixels have no photon, so lone ones may remain as specks. Sum neighbouring pixels or frames first"
+        return replace(noise, doubt=doubt * bool(is_dim))
 
     def rician(self) -> Noise:
         def sigma(at: int) -> float:
             return channel.curve("rician").floor ** 0.5 if (channel := self._channel(at)) else self._white.sigma[at]
 
+        if self._is_picture and self._varies_by_place("rician"):
+            return self.varying(is_rician=True)
         return RicianNoise(np.array([sigma(at) for at in range(self.tiled.shape[0])]))
 
-    def varying(self) -> Noise:
+    def varying(self, is_rician: bool = False) -> Noise:
         """All channels share the map's shape, and each has its own level."""
         if not self._judged:
             return self.white()
-        maps = np.array([each.sigma_map() for each in self._judged])
+        maps = np.array([each.sigma_map(is_rician) for each in self._judged])
         shape = np.mean([each / np.sqrt(np.square(each).mean()) for each in maps], axis=0)
         channels = map(self._channel, range(self.tiled.shape[0]))
-        sigma = np.array([np.sqrt(np.square(each.sigma_map()).mean()) if each else 0.0 for each in channels])
+        sigma = np.array([np.sqrt(np.square(each.sigma_map(is_rician)).mean()) if each else 0.0 for each in channels])
         cells = np.multiply.outer(sigma, shape)
         extremes = float(cells.min()), float(cells.max())
-        return VaryingNoise(sigma, CoarseMap(cells, self.tiled.shape[1:]), np.arange(len(sigma)), extremes)
+        kind = VaryingRicianNoise if is_rician else VaryingNoise
+        return kind(sigma, CoarseMap(cells, self.tiled.shape[1:]), np.arange(len(sigma)), extremes)
 
     def correlated(self) -> Noise:
         if self._spectrum is None:
@@ -146,12 +170,12 @@ class _NoiseSample:
         """Take out only the white noise that even the quietest brightness has."""
         least = [each.by_brightness.variances.min() ** 0.5 if each else np.inf for each in self._channels]
         noise = WhiteNoise(np.minimum(self.white().sigma, least))
-        doubt = 'the flattest parts hold more, which looks like texture. If it is noise, set noise to "correlated"'
+        doubt = 'flat parts also have a grain, which was taken for texture. If it is noise, set noise to "correlated"'
         return replace(noise, doubt=self._doubting(spectrum.noise, doubt).doubt)
 
     def _doubting(self, noise: Noise, doubt: str) -> Noise:
         is_negligible = (noise.sigma < _NEGLIGIBLE * (self.tiled.high - self.tiled.low)).all()
-        return noise if is_negligible else replace(noise, doubt=doubt)
+        return noise if is_negligible or not doubt else replace(noise, doubt=doubt)
 
     def _unshared(self, sigma: np.ndarray) -> np.ndarray:
         """Return the spread of each band's fine detail that the other bands cannot predict, which bounds its noise."""

@@ -13,18 +13,27 @@ from featcore._images.cosines import frequencies, patch_basis
 
 LEAST_PATCHES = 128
 _LEAST_FLAT = 4_096
+_HALF_CLIPPED = 0.584
+"""The standard deviation of a unit Gaussian that is clipped at its mean."""
 
 
 def white_sigma(patches: np.ndarray, size: tuple[int, ...], low: float, high: float) -> float:
     """Estimate σ from one channel's patches, whose values lie from ``low`` to ``high``."""
     # Borders, masks and burnt-out skies have no noise, and would pull the estimate down.
-    patches = patches[(patches[:, 1:] != patches[:, :-1]).sum(axis=1) > math.prod(size) / 4]
-    if len(patches) < 4 * math.prod(size):
+    live = patches[(patches[:, 1:] != patches[:, :-1]).sum(axis=1) > math.prod(size) / 4]
+    if len(live) < 4 * math.prod(size):
+        return 0.0
+    # Text and drawings have blank ground, and only edges on it. Or they have just two values.
+    clipped = ((live == low) | (live == high)).mean(axis=1)
+    if clipped.min() == 1 or (len(live) < 0.8 * len(patches) and untied(live, low, high).mean() < 0.02):
         return 0.0
     # Where noise was clipped at black or white, less of it is left.
-    clipped = ((patches == low) | (patches == high)).sum(axis=1)
-    patches = patches[clipped <= np.sort(clipped)[min(max(len(patches) // 4, _LEAST_FLAT), len(patches) - 1)]]
-    return PatchDetail.of(patches, size).sigma()
+    whole = live[clipped <= np.sort(clipped)[min(max(len(live) // 4, _LEAST_FLAT), len(live) - 1)]]
+    sigma, halved = PatchDetail.of(whole, size).sigma(), live[(clipped > 0.35) & (clipped < 0.65)]
+    if len(halved) < max(len(live) / 5, 4 * math.prod(size)):
+        return sigma
+    # On white paper, the least clipped patches are those with the most ink, and the paper says more.
+    return min(sigma, 1.1 * PatchDetail.of(halved, size).sigma() / _HALF_CLIPPED)
 
 
 def untied(patches: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -97,11 +106,17 @@ class PatchDetail:
             cuts += [cut] * bool(min(cut - cuts[-1], len(order) - cut) >= LEAST_PATCHES * overlap**0.5)
         return self.within(np.split(order, cuts[1:]), overlap)
 
-    def within(self, sets: list[np.ndarray], overlap: float) -> Variances:
-        """Measure the variance in each set of patches. ``overlap`` is how many of the sample hold each value."""
+    def within(self, sets: list[np.ndarray], overlap: float, spread: float = 0) -> Variances:
+        """Measure the variance in each set of patches. ``overlap`` is how many of the sample hold each value.
+
+        The flattest third counts, and any patch whose coarse detail is under ``spread`` times their fine detail.
+        """
         found = []
         for members in sets:
             flat = members[np.argsort(self.coarse[members])[: max(len(members) // 3, 1)]]
+            flat = np.union1d(
+                flat, members[self.coarse[members] < spread * np.square(self.fine[flat]).sum() / len(flat)]
+            )
             middle, finest = (np.square(half).mean() for half in np.array_split(self.fine[flat], 2, axis=1))
             freedom = max(len(flat) / max(overlap / 2, 1), 1) * self.fine.shape[1] / 2
             # A picture's power about triples from the finest quarter of the frequencies to the next.

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -12,13 +13,15 @@ from featcore._images.grid import whole
 from featcore._images.noise.base import Noise
 from featcore._images.noise.correlated import CorrelatedNoise
 from featcore._images.noise.estimation import NoiseKind
-from featcore._images.noise.rician import RicianNoise
+from featcore._images.noise.rician import RicianNoise, VaryingRicianNoise
 from featcore._images.noise.white import CoarseMap, VaryingNoise, WhiteNoise
 from featcore._images.tiled_image import MAX_BANDS, TiledImage
 
 
 def check_noise(sigma: Any, noise: Any) -> None:
     """Check what can be checked without the image."""
+    if isinstance(sigma, Noise) or isinstance(noise, Real):
+        raise InputError("sigma takes numbers, and noise takes a kind or a Noise; they are the other way round")
     if not isinstance(noise, Noise):
         check_choice("noise", noise, get_args(NoiseKind))
     if sigma is None:
@@ -40,9 +43,7 @@ def given_noise(tiled: TiledImage, sigma: Any, noise: str | Noise) -> Noise | No
     size = math.prod(shape)
     without_alpha = tuple(count if axis == tiled.axis else n for axis, n in enumerate(tiled.image.shape))
     if shape in (tiled.image.shape, without_alpha, tiled.shape[1:]) and size not in (1, count):
-        if noise == "rician":
-            raise InputError("Rician noise takes one sigma for each channel, and not a map")
-        return _mapped(tiled, sliceable(sigma, "sigma"))
+        return _mapped(tiled, sliceable(sigma, "sigma"), VaryingRicianNoise if noise == "rician" else VaryingNoise)
     if size not in (1, count):
         raise InputError(
             f"sigma must be one number, one for each of the {count} channels, or a map of the shape {tiled.shape[1:]}; "
@@ -61,7 +62,7 @@ def _may_be_map(sigma: Any) -> bool:
 def _fitted(noise: Noise, tiled: TiledImage) -> Noise:
     count = tiled.shape[0]
     if len(noise.sigma) not in (1, count):
-        raise InputError(f"the noise was found in {len(noise.sigma)} channels, and the image has {count} that differ")
+        raise InputError(f"the noise was found in {len(noise.sigma)} channels, and the image has {count}")
     if isinstance(noise, CorrelatedNoise) and noise.spectra.ndim != len(tiled.shape):
         raise InputError(f"the noise was found in an image of {noise.spectra.ndim - 1} axes beside its channels")
     cells = noise.read_map if isinstance(noise, VaryingNoise) else None
@@ -70,7 +71,7 @@ def _fitted(noise: Noise, tiled: TiledImage) -> Noise:
     return noise if len(noise.sigma) == count else noise.only(np.zeros(count, int))
 
 
-def _mapped(tiled: TiledImage, sigmas: Any) -> Noise:
+def _mapped(tiled: TiledImage, sigmas: Any, kind: type[VaryingNoise]) -> Noise:
     read = partial(_read_map, tiled, sigmas)
 
     def survey(box: Box, threads: int) -> tuple[np.ndarray, float, float]:
@@ -82,7 +83,7 @@ def _mapped(tiled: TiledImage, sigmas: Any) -> Noise:
     squares, lows, highs = zip(*tiled.each_tile(survey), strict=True)
     typical = np.sqrt(np.sum(squares, axis=0) / math.prod(tiled.shape[1:]))
     typical = typical.repeat(tiled.shape[0]) if len(typical) == 1 else typical[tiled.channels]
-    return VaryingNoise(typical, read, tiled.channels, (float(min(lows)), float(max(highs))))
+    return kind(typical, read, tiled.channels, (float(min(lows)), float(max(highs))))
 
 
 def _read_map(tiled: TiledImage, sigmas: Any, box: Box) -> np.ndarray:

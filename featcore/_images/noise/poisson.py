@@ -49,7 +49,7 @@ class PoissonNoise(Noise):
             found += np.interp(ndimage.gaussian_filter(photons, _SMOOTHING), levels, variances, right=1)
         return np.maximum(found / len(values), 0.05)
 
-    def unwhiten(self, estimate: np.ndarray) -> np.ndarray:
+    def unwhiten(self, estimate: np.ndarray, box: Box) -> np.ndarray:
         photons = np.empty(estimate.shape)
         for channel, read in enumerate(self.read / self.gain):
             levels, means, _ = _moments(float(read))

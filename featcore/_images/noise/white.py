@@ -35,12 +35,13 @@ class VaryingNoise(Noise):
     def only(self, channels: np.ndarray) -> Self:
         return replace(self, sigma=self.sigma[channels], channels=self.channels[channels])
 
-    def sigmas(self, box: Box) -> np.ndarray:
-        found = self.read_map(box)
-        return found if len(found) == 1 else found[self.channels]
-
     def variances(self, values: np.ndarray, box: Box) -> np.ndarray:
-        return np.square(self.sigmas(box) / along_channels(self.sigma, values)).mean(axis=0)
+        return np.square(self._relative(values, box)).mean(axis=0)
+
+    def _relative(self, values: np.ndarray, box: Box) -> np.ndarray:
+        """Return σ in a box of these values, over each channel's typical one. It is never quite 0."""
+        sigmas = found if len(found := self.read_map(box)) == 1 else found[self.channels]
+        return np.maximum(sigmas / along_channels(self.sigma, values), 0.01)
 
     def __str__(self) -> str:
         return f"white noise whose sigma varies with the place, from {self.extremes[0]:.3g} to {self.extremes[1]:.3g}"
@@ -48,18 +49,19 @@ class VaryingNoise(Noise):
 
 @dataclass(frozen=True, eq=False)
 class CoarseMap:
-    """Reads a map from its values at the centres of a grid's cells."""
+    """Reads a map from its values at the centres of a grid's cells. Its slope goes on to the image's edges."""
 
     cells: np.ndarray  # (channels, ...)
     extent: tuple[int, ...]
 
     def __call__(self, box: Box) -> np.ndarray:
         steps = np.divide(self.cells.shape[1:], self.extent)
-        first = (np.array([part.start for part in box[1:]]) + 0.5) * steps - 0.5
+        first = (np.array([part.start for part in box[1:]]) + 0.5) * steps + 0.5
+        wider = [(0, 0), *[(1, 1)] * len(steps)]
+        cells = np.maximum(
+            np.pad(self.cells, wider, "reflect", reflect_type="odd"), np.pad(self.cells, wider, "edge") / 2
+        )
         shape = [part.stop - part.start for part in box[1:]]
         return np.array(
-            [
-                ndimage.affine_transform(each, np.diag(steps), first, shape, order=1, mode="nearest")
-                for each in self.cells
-            ]
+            [ndimage.affine_transform(each, np.diag(steps), first, shape, order=1, mode="nearest") for each in cells]
         )

@@ -9,7 +9,7 @@ from .denoising import (
     estimate_noise,
     estimate_sigma,
     noise_in,
-    rounding_remark,
+    units_remark,
 )
 from .inpainting import inpaint, inpaint_tiled
 
@@ -27,6 +27,6 @@ __all__ = [
     "inpaint_tiled",
     "model_of",
     "noise_in",
-    "rounding_remark",
+    "units_remark",
     "without_alpha",
 ]

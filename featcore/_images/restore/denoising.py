@@ -24,8 +24,6 @@ Recipe = Literal["default", "fast", "paper"]
 _FAINTEST = 1e-12
 """Noise below this share of a channel's range is none."""
 _FEW_COUNTS = 32
-_LEAST_VARIANCE = 1e-4
-"""Of the typical one. A map of σ may hold zeros."""
 
 
 def denoise(
@@ -79,7 +77,7 @@ def denoise(
     tiled.check_out(out)
     tiled, remark = without_alpha(tiled, channel_axis == "auto", sigma, noise)
     found = noise_in(tiled, sigma, noise, patch_size)
-    warn_of([remark, rounding_remark(tiled, found), None if isinstance(noise, Noise) else doubt_of(found)])
+    warn_of([remark, units_remark(tiled, found), None if isinstance(noise, Noise) else doubt_of(found)])
     return denoise_tiled(tiled, found, model, patch_size, recipe, out, solver)
 
 
@@ -136,12 +134,16 @@ def doubt_of(noise: Noise) -> str | None:
     return f"The estimate of the noise may be wrong. It is {noise}, but {noise.doubt}." if noise.doubt else None
 
 
-def rounding_remark(tiled: TiledImage, noise: Noise) -> str | None:
-    """Warn if the image is counts of so few photons that rounding the result adds more error than denoising leaves."""
-    if tiled.image_dtype.kind != "f" and noise.kind == "poisson" and tiled.high.max() - tiled.low.min() < _FEW_COUNTS:
+def units_remark(tiled: TiledImage, noise: Noise) -> str | None:
+    """Warn if the noise seems to be in other units than the image, or if rounding would undo much of the work."""
+    spread = (tiled.high - tiled.low).max()
+    if 0 < spread < noise.sigma.min():
         return (
-            "The image holds counts of a few photons, and the result is rounded like them. Convert it to floats first."
+            f"A sigma of {noise.sigma.min():.3g} is more than the image's whole range, {tiled.low.min():.3g} to "
+            f"{tiled.high.max():.3g}, so the result is flattened. Give it in those units."
         )
+    if tiled.image_dtype.kind != "f" and noise.kind == "poisson" and spread < _FEW_COUNTS:
+        return "The image holds counts of a few photons, and the result is rounded like them. Convert it to floats."
     return None
 
 
@@ -183,7 +185,7 @@ class _WhitenedImage:
         values = self.tiled.values(box)
         variances = self.noise.variances(values, box)
         if variances is not None:
-            variances = np.maximum(variances, _LEAST_VARIANCE).astype(self.tiled.dtype)
+            variances = variances.astype(self.tiled.dtype)
         return self.noise.whiten(values) - self.centre, variances
 
     def planes(self, bands: np.ndarray) -> np.ndarray:
@@ -199,10 +201,10 @@ class _WhitenedImage:
         rows = self.tiled.sample_of(read, (count, *size[1:]), seed, most * size[0] // count)[0]
         return rows.reshape(-1, size[0], math.prod(size[1:]))
 
-    def restored(self, planes: np.ndarray, bands: np.ndarray, variances: np.ndarray | None) -> np.ndarray:
+    def restored(self, planes: np.ndarray, bands: np.ndarray, variances: np.ndarray | None, box: Box) -> np.ndarray:
         """Turn an estimate of the planes into one in the tiled image's units."""
         estimate = self.subspace.expand(planes, bands, variances) if self.subspace else planes
-        return self.tiled.scaled(self.noise.unwhiten(estimate + self.centre))
+        return self.tiled.scaled(self.noise.unwhiten(estimate + self.centre, box))
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,4 +233,4 @@ class _Denoiser:
         estimate = self.pilot.estimate(noisy := self.image.planes(bands), variances, wide, threads)
         if self.groups:
             estimate = filter_groups(noisy, estimate, threads, spanned, variances)
-        return self.image.restored(estimate, bands, variances)[within(box, wide)]
+        return self.image.restored(estimate, bands, variances, wide)[within(box, wide)]

@@ -80,7 +80,7 @@ def denoise(
         scheduler=scheduler,
     )
     for done in results:
-        print(printable(f"{done['output']}: sigma {', '.join(f'{each:.3g}' for each in done['sigma'])}"))
+        print(printable(f"{done['output']}: {done['noise'].removeprefix('white noise, ')}"))
 
 
 def inpaint(

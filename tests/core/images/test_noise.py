@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage import data
 
@@ -78,14 +78,14 @@ def test_the_inverse_of_anscombes_transform_has_no_bias(read):
     noise = PoissonNoise(*np.array([[1], [2], [10], [2 * read]], float))
     levels, random = np.array([0.05, 0.5, 3, 30, 500]), np.random.default_rng(0)
     values = 10 + 2 * (random.poisson(levels, (1, 200_000, 5)) + random.normal(0, read, (1, 200_000, 5)))
-    assert_allclose(noise.unwhiten(noise.whiten(values).mean(axis=1))[0], 10 + 2 * levels, rtol=1e-3, atol=0.03)
+    assert_allclose(noise.unwhiten(noise.whiten(values).mean(axis=1), ())[0], 10 + 2 * levels, rtol=1e-3, atol=0.03)
 
 
 def test_the_inverse_of_the_rician_mean_has_no_bias():
     levels = np.array([0, 1, 2, 5, 50]) * 3.0
     means = magnitude(3, np.tile(levels, (1, 200_000, 1))).mean(axis=1)
     noise = RicianNoise(np.array([3.0]))
-    assert_allclose(noise.unwhiten(noise.whiten(means))[0], levels, atol=0.04)
+    assert_allclose(noise.unwhiten(noise.whiten(means), ())[0], levels, atol=0.04)
 
 
 @pytest.mark.slow
@@ -140,7 +140,7 @@ def test_a_clean_photo_is_all_but_unchanged(name):
 
 
 def test_texture_that_could_be_noise_is_warned_of():
-    with pytest.warns(fc.FeatcoreWarning, match='looks like texture. If it is noise, set noise to "correlated"'):
+    with pytest.warns(fc.FeatcoreWarning, match='taken for texture. If it is noise, set noise to "correlated"'):
         fc.denoise(data.gravel()[:128, :128], model="dct", recipe="fast")
 
 
@@ -181,7 +181,7 @@ def test_the_kind_does_not_depend_on_the_units(scale, offset):
         (lambda: fc.denoise(GREY - 100, 5, noise="rician"), "values down to"),
         (lambda: fc.denoise(GREY, -RAMP), "at least 0"),
         (lambda: fc.denoise(GREY, RAMP[:9]), r"a map of the shape \(128, 128\)"),
-        (lambda: fc.denoise(GREY, RAMP, noise="rician"), "not a map"),
+        (lambda: fc.denoise(GREY, noise=15), "the other way round"),
         (lambda: fc.denoise(GREY[:24, :24], noise="correlated"), "too few noisy patches"),
         (lambda: fc.denoise(GREY, noise=fc.estimate_noise(smeared(COLOUR))), "found in 3 channels"),
     ],
@@ -207,3 +207,51 @@ def test_photons_on_any_baseline_are_not_clipped(baseline):
 def test_an_offset_that_is_too_high_leaves_the_shadows():
     noise = PoissonNoise(*np.array([[5], [1], [30], [0]], float))
     assert np.abs(fc.denoise(GREY / 4, model="dct", recipe="fast", noise=noise) - GREY / 4)[GREY < 60].mean() < 0.5
+
+
+def page():
+    paper = Image.new("L", (192, 192), 255)
+    for line in range(8):
+        ImageDraw.Draw(paper).text((6, 6 + 22 * line), f"Line {line} of a page of plain black text", 0, font_size=11)
+    return np.asarray(paper)
+
+
+def test_text_is_not_noise():
+    assert_array_equal(fc.denoise(page()), page())
+    assert fc.estimate_sigma(255 * (normal((64, 64)) > 0)) == 0
+    scan = np.clip(page() + 15 * normal(page().shape), 0, 255).round().astype(np.uint8)
+    assert fc.estimate_sigma(scan) == pytest.approx(15, rel=0.15)
+
+
+def test_air_shows_rician_noise_although_the_head_is_all_texture():
+    head = (HEAD > 0) * (200 + 60 * ndimage.gaussian_filter(normal(HEAD.shape, 2), 0.5))
+    noise = fc.estimate_noise(magnitude(15, head))
+    assert noise.kind == "rician" and noise.sigma == pytest.approx(15, rel=0.07)
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_rician_noise_may_vary_with_the_place(is_given):
+    image = magnitude(RAMP)
+    found = fc.denoise(image, RAMP, "dct", noise="rician") if is_given else fc.denoise(image, model="dct")
+    assert found[HEAD == 0].mean() < 0.25 * image[HEAD == 0].mean()
+    assert psnr(found, HEAD) > psnr(image, HEAD) + 10
+
+
+def test_sparse_spots_on_a_dim_ground_are_counted_photons():
+    spots = 1 + 1500 * ndimage.gaussian_filter(1.0 * (normal((128, 128)) > 2.8), 1.5)
+    assert str(fc.estimate_noise(np.random.default_rng(0).poisson(spots))) == "Poisson noise, gain 1"
+
+
+def test_the_dimmest_light_is_warned_of():
+    assert "many pixels have no photon" in fc.estimate_noise(photons(0.4)).doubt
+
+
+def test_white_noise_that_went_through_jpeg_is_correlated_in_its_colours():
+    image = np.clip(COLOUR + 15 * normal(COLOUR.shape), 0, 255).round().astype(np.uint8)
+    Image.fromarray(image).save(file := io.BytesIO(), "jpeg", quality=75)
+    assert [fc.estimate_noise(each).kind for each in (image, np.asarray(Image.open(file)))] == ["white", "correlated"]
+
+
+def test_a_sigma_in_other_units_is_warned_of():
+    with pytest.warns(fc.FeatcoreWarning, match="more than the image's whole range"):
+        fc.denoise(GREY[:32, :32] / 255, 25, "dct")

@@ -14,7 +14,7 @@ from featcore._images import (
     TiledImage,
     denoise_tiled,
     noise_in,
-    rounding_remark,
+    units_remark,
     without_alpha,
 )
 from featpipe._commands.images.image_array import ImageArray
@@ -47,7 +47,7 @@ class FileDenoiser:
         )
         noise = noise_in(tiled, sigma, self.noise, size)
         denoise_tiled(tiled, noise, model, size, self.recipe, out, solver)
-        remarks = " ".join(filter(None, [remark, rounding_remark(tiled, noise)]))
+        remarks = " ".join(filter(None, [remark, units_remark(tiled, noise)]))
         return {"sigma": noise.sigma.tolist(), "noise": str(noise), "warning": remarks}
 
     @property
