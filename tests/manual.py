@@ -9,6 +9,7 @@ How a page is read:
 - A block whose first line is a comment with only a file's name, such as ``# run.toml``, is saved as that file.
 - A ``text`` block is all that the block before it prints. Without one, that block must print nothing.
   A first line of ``...`` stands for a run's progress. A line of ``^C`` presses Ctrl-C after the lines above it.
+  After ``<!-- tolerance: 10% -->`` each of its numbers may be so far off, for what rounding sways more than usual.
 - Each picture comes after ``<!-- picture: FILE -->``, which names the PNG that the steps have made by then.
   A size such as ``900x600`` may follow, to shrink it to. For an HTML file, that is the size of Chromium's window.
 """
@@ -24,6 +25,8 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import repeat
 from pathlib import Path
 
 from PIL import Image
@@ -37,7 +40,8 @@ FOLDER = "/your/folder"
 
 _SECONDS = 600
 _PART = re.compile(
-    r"^```(?P<kind>\w*)\n(?P<body>.*?)^```$|(?:<!-- picture: (?P<source>[^\n]*) -->\s*)?!\[[^]]*\]\((?P<file>[^)]*)\)",
+    r"(?:<!-- tolerance: (?P<percent>\d+)% -->\s*)?^```(?P<kind>\w*)\n(?P<body>.*?)^```$"
+    r"|(?:<!-- picture: (?P<source>[^\n]*) -->\s*)?!\[[^]]*\]\((?P<file>[^)]*)\)",
     re.DOTALL | re.MULTILINE,
 )
 _FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|toml))\n")
@@ -51,7 +55,7 @@ _VARYING = re.compile(
     r"|(?<= in )[\d.,]+(?= s\b)"  # seconds
     r"|\b[0-9a-f]{16}\b|(?<=\w-)[0-9a-f]{6}$"  # a model's id, and the end of a deployment's name
 )
-_NUMBER = re.compile(r"((?<![\w.])-?\d+\.\d+(?:e[-+]\d+)?)")
+_NUMBER = re.compile(r"((?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 
 
 @dataclass
@@ -61,6 +65,7 @@ class Step:
     line: int
     shown: str = ""  # of a picture, its path from the page
     span: tuple[int, int] | None = None  # of the shown output in the page
+    tolerance: float = 0
 
     @property
     def file_name(self):
@@ -81,6 +86,7 @@ def steps_of(text):
             is_run = last and last.kind in ("sh", "python") and not last.file_name
             assert is_run and not last.span, f"line {line}: the output of nothing"
             last.shown, last.span = part["body"], part.span("body")
+            last.tolerance = int(part["percent"] or 0) / 100
         else:
             kind = "install" if part["kind"] == "sh" and "pip install" in part["body"] else part["kind"]
             steps.append(step := Step(kind, part["body"], line))
@@ -88,7 +94,7 @@ def steps_of(text):
     return steps
 
 
-def agrees(shown, printed):
+def agrees(shown, printed, tolerance=0):
     """Compare two outputs. Words and whole numbers must be equal, and decimals close. Times and digests may be any."""
     ours, theirs = shown.splitlines(), printed.splitlines()
     if len(ours) != len(theirs):
@@ -100,7 +106,7 @@ def agrees(shown, printed):
         else:
             timed = _cells(lines[0]).index("seconds") if "seconds" in _cells(lines[0]) else None
         first, second = (_NUMBER.split(" ".join(_VARYING.sub("#", line).split())) for line in lines)
-        if first[::2] != second[::2] or not all(map(_close, first[1::2], second[1::2])):
+        if first[::2] != second[::2] or not all(map(_close, first[1::2], second[1::2], repeat(tolerance))):
             return False
     return True
 
@@ -109,12 +115,13 @@ def _cells(line):
     return re.split(r" {2,}", line)
 
 
-def _close(shown, printed):
-    """Allow 2 in the last digit, or 1%. Another CPU rounds differently, and learning makes that grow."""
-    digits, _, exponent = shown.partition("e")
-    last = 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
-    first, second = float(shown), float(printed)
-    return abs(first - second) <= max(2.01 * last, 0.01 * abs(first))
+def _close(shown, printed, tolerance):
+    """Allow a decimal 2 in its last digit, or 1%. Another CPU rounds differently, and learning makes that grow."""
+    size, allowed = abs(float(shown)), 0
+    if "." in shown + printed:  # a format such as .4g may drop the point from one of them
+        last = min(10.0 ** Decimal(each).as_tuple().exponent for each in (shown, printed))
+        allowed = max(2.01 * last, 0.01 * size)
+    return abs(float(shown) - float(printed)) <= max(allowed, tolerance * size)
 
 
 class Reader:
@@ -185,7 +192,8 @@ class Reader:
 
     @contextmanager
     def _started(self, *command):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
+        unwanted = ("PREFECT_", "FEATCORE_", "PYTHONDONTWRITEBYTECODE")  # the last would slow every command's start
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONUNBUFFERED": "1",
             "MPLBACKEND": "agg",
@@ -217,7 +225,7 @@ def faults_of(text, folder):
     with Reader(folder) as reader:
         for step in steps_of(text):
             printed = reader.take(step)
-            if step.kind != "picture" and not agrees(step.shown, printed):
+            if step.kind != "picture" and not agrees(step.shown, printed, step.tolerance):
                 changes = difflib.ndiff(step.shown.splitlines(), printed.splitlines())
                 faults.append("\n".join([f"line {step.line} shows (-), and prints (+):", *changes]))
     return faults

@@ -1,5 +1,6 @@
 """A run's results, its versions and what ``inspect`` found, as text for a terminal or for Prefect."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,16 +59,21 @@ def as_markdown(output: str, metrics: dict[str, Any]) -> str:
 
 
 def outcome(output: str, metrics: dict[str, Any]) -> str:
-    """Word a run's last line."""
+    """Word a run's last line. A failed gate gets one for each reason, and one that says what to do."""
     number, news = metrics["version"], "Nothing is new: " * ("unchanged" in metrics)
-    if reason := rejection(metrics):
-        text = f"{news}{reason}. Its report is {_files.join(output, VERSIONS, number, REPORT)}"
+    more = []
+    if rejection(metrics):
+        first, *others = metrics["gate"]["reasons"]
+        text = f"{news}version {number} failed the gate, and is not published: {first}."
+        more = [f"Also, {reason}." for reason in others]
+        more += [f"Its report is {_files.join(output, VERSIONS, number, REPORT)}"]
+        more += [f"To publish it all the same, run: {shlex.join(['featcore', 'rollback', output, str(number)])}"]
     elif news:
         text = f"{news}version {number} is from the same data and settings"
         text += f", and was rolled back to version {metrics['current']}" * (metrics["current"] != number)
     else:
         text = f"version {number} is published. The model is {output}/{MODEL}, and its report is {output}/{REPORT}"
-    return printable(text[0].upper() + text[1:])
+    return "\n".join(map(printable, [text[0].upper() + text[1:], *more]))
 
 
 class GateRejectedError(ErrorWithFields):

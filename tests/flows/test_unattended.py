@@ -156,10 +156,12 @@ def test_verify_names_damage_and_has_a_status_for_it(run_file, in_process, tmp_p
 @pytest.mark.slow
 def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_file, in_process, tmp_path):
     featpipe.run(run_file(more="[gate]"))
-    file = run_file(more="[gate]\nmax_nonzeros = 1")
+    file = run_file(more="[gate]\nmax_nonzeros = 1\nmax_error = 1e-9")
     failed = in_process("run", file, "--direct", "--workers", 1)
     assert failed.returncode == 3
-    assert "Version 2 failed the gate, and is not published: its non-zeros of 3" in failed.stdout
+    first, second, _, remedy = failed.stdout.splitlines()[-4:]
+    assert first.startswith("Version 2 failed the gate, and is not published: its ") and second.startswith("Also, its ")
+    assert "its non-zeros of 3" in first + second and remedy.endswith(f"featcore rollback {tmp_path / 'out'} 2")
     assert in_process("rollback", tmp_path / "out", 2).stdout == "Version 2 is the current one\n"
     assert in_process("versions", file).stdout.splitlines()[2].endswith("current, failed the gate")
     again = in_process("run", file)

@@ -76,6 +76,8 @@ def test_the_pictures_are_those_that_the_pages_show():
         ("error  seconds\n25.5%  2.4  best", "error  seconds\n25.6%  12.0  best", True),
         ("as the deployment featcore-nightly-68e5c1", "as the deployment featcore-nightly-012345", True),
         ("off by 0.004", "off by 0.005", True),
+        ("error 400", "error 399.9", True),
+        ("error 4", "error 5.5", False),
         ("error  seconds\n25.5%  2.4  best", "error  seconds\n35.5%  2.4  best", False),
         ("error  seconds\n25.5%  2.4  best", "error  seconds\n25.5%  2.4", False),
         ("accuracy: 1.00", "accuracy: 0.95", False),
@@ -91,6 +93,12 @@ def test_the_pictures_are_those_that_the_pages_show():
 )
 def test_outputs_may_differ_only_as_machines_do(shown, printed, same):
     assert agrees(shown, printed) == same
+
+
+def test_a_wider_tolerance_holds_for_one_output():
+    text = fenced(("sh", "true")) + "<!-- tolerance: 10% -->\n" + fenced(("text", "a"), ("sh", "true"), ("text", "b"))
+    assert [step.tolerance for step in steps_of(text)] == [0.1, 0]
+    assert agrees("513 rows: 20.04", "530 rows: 19", 0.1) and not agrees("513 rows", "613 rows", 0.1)
 
 
 def fenced(*blocks):

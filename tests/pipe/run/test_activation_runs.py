@@ -5,6 +5,7 @@ import os
 import runpy
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -126,6 +127,8 @@ def test_keys_that_are_not_set_stay_out_of_the_digests():
 @pytest.mark.slow
 def test_the_example_trains_on_no_padding_and_no_first_token(tmp_path, monkeypatch, capsys):
     pytest.importorskip("transformers")
+    for name, count in {"specialnames": 48, "compound": 8}.items():  # the whole chapters take minutes
+        monkeypatch.setitem(topics, name, "\n\n".join(topics[name].split("\n\n")[:count]))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     made = runpy.run_path(str(FIXTURES.parents[1] / "examples" / "gpt2_activations.py"))
