@@ -27,6 +27,7 @@ PARTS = (
     "checkpoints",
     "denoising",
     "restoring",
+    "inverse_problems",
     "digits",
     "embeddings",
     "wide",

@@ -25,6 +25,8 @@ from ._learners import ICA, PCA, RICA, DictionaryLearning, Estimator, SparseAuto
 from ._model import Model, compare, export, hidden_score, load, save
 
 __version__: str
+from ._images import deblur
+from ._images.restore import restore
 
 __all__ = [
     "ICA",
@@ -58,6 +60,7 @@ __all__ = [
     "assemble_patches",
     "compare",
     "convolutional_encode",
+    "deblur",
     "denoise",
     "encode",
     "estimate_noise",
@@ -69,5 +72,6 @@ __all__ = [
     "inpaint",
     "load",
     "maps",
+    "restore",
     "save",
 ]

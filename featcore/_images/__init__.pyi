@@ -20,9 +20,13 @@ from .patch_shape import Lengths, per_axis, usual_size
 from .patches import assemble_patches, channel_axis_for_size, extract_patches
 from .pooled_features import ALL_ZERO, FeatureExtractor, common_width, features
 from .restore import (
+    RECIPES,
     PatchSolver,
     Recipe,
     check_arguments,
+    checked_psf,
+    deblur,
+    deblur_tiled,
     denoise,
     denoise_tiled,
     doubt_of,
@@ -41,6 +45,7 @@ from .transformer import PatchFeatures
 __all__ = [
     "ALL_ZERO",
     "MAX_CHANNELS",
+    "RECIPES",
     "TILE_VALUES",
     "Box",
     "ChannelAxis",
@@ -65,7 +70,10 @@ __all__ = [
     "channel_axis_of",
     "check_arguments",
     "check_map",
+    "checked_psf",
     "common_width",
+    "deblur",
+    "deblur_tiled",
     "denoise",
     "denoise_tiled",
     "doubt_of",

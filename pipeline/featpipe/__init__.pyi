@@ -2,6 +2,7 @@ from ._base import LockLostError, OutputBusyError, SourceChangedError, UnfitWork
 from ._commands import (
     atom_stats,
     compare,
+    deblur,
     denoise,
     encode,
     events,
@@ -34,6 +35,7 @@ __all__ = [
     "UnfitWorkerError",
     "atom_stats",
     "compare",
+    "deblur",
     "denoise",
     "encode",
     "events",

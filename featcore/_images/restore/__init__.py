@@ -1,4 +1,4 @@
-"""Denoising and inpainting: code every patch of an image, and average the overlaps."""
+"""Denoising, and by means of it inpainting, deblurring and undoing any linear measurement."""
 
 import lazy_loader
 

@@ -1,5 +1,7 @@
 from .alpha import without_alpha
 from .atoms import PatchSolver, model_of
+from .blur import checked_psf
+from .deblurring import deblur, deblur_tiled
 from .denoising import (
     Recipe,
     check_arguments,
@@ -12,11 +14,17 @@ from .denoising import (
     rounding_remark,
 )
 from .inpainting import inpaint, inpaint_tiled
+from .restoring import restore
+from .splitting import RECIPES
 
 __all__ = [
+    "RECIPES",
     "PatchSolver",
     "Recipe",
     "check_arguments",
+    "checked_psf",
+    "deblur",
+    "deblur_tiled",
     "denoise",
     "denoise_tiled",
     "doubt_of",
@@ -26,6 +34,7 @@ __all__ = [
     "inpaint_tiled",
     "model_of",
     "noise_in",
+    "restore",
     "rounding_remark",
     "without_alpha",
 ]

@@ -45,6 +45,7 @@ JOBS: dict[str, dict[Any, str]] = {
     },
     "Restore images and recordings": {
         images.denoise: "photo.png -o clean.png",
+        images.deblur: "shaken.png --psf point.png -o sharp.png",
         images.inpaint: "scan.png --mask holes.png -o whole.png",
     },
     "Keep it running": {

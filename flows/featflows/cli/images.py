@@ -19,6 +19,10 @@ ImageOutput = Annotated[
 Atoms = Annotated[
     str | None, typer.Option("--model", metavar="MODEL", help="A model, or dct. Default: learn from each image.")
 ]
+PriorAtoms = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help="A model whose atoms code the patches. Default: cosines.")
+]
+PriorRecipe = Annotated[str, typer.Option(metavar="default|fast", help="Fast skips the groups of patches.")]
 PatchSize = Annotated[str | None, typer.Option(metavar="N[,N]", help="A patch's side, or one for each axis.")]
 ChannelAxisOption = Annotated[str, typer.Option(metavar="N|none", help="Where an array's channels are.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For learning.")]
@@ -83,6 +87,54 @@ def denoise(
         print(printable(f"{done['output']}: sigma {', '.join(f'{each:.3g}' for each in done['sigma'])}"))
 
 
+def deblur(
+    source: ImageSources,
+    output: ImageOutput,
+    psf: Annotated[
+        str, typer.Option(metavar="FILE", help="The image of one bright point: a picture, or an array such as a .npy.")
+    ],
+    sigma: Annotated[
+        str | None, typer.Option(metavar="S[,S]", help="The noise, in the file's units. Default: estimated.")
+    ] = None,
+    model: PriorAtoms = None,
+    recipe: PriorRecipe = "default",
+    patch_size: PatchSize = None,
+    channel_axis: ChannelAxisOption = "auto",
+    seed: Seed = 0,
+    suffix: Suffix = None,
+    skip_existing: SkipExisting = False,
+    skip_unreadable: SkipUnreadable = False,
+    array: Array = None,
+    allow_missing_chunks: AllowMissingChunks = False,
+    workers: Processes = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+) -> None:
+    """Undo a known blur in photos, volumes or recordings."""
+    import featpipe
+
+    results = featpipe.deblur(
+        source,
+        output,
+        psf,
+        model,
+        _numbers("--sigma", sigma, float),
+        recipe=cast(Any, recipe),
+        seed=seed,
+        suffix=suffix,
+        skip_existing=skip_existing,
+        patch_size=_numbers("--patch-size", patch_size),
+        channel_axis=_axis(channel_axis),
+        array=array,
+        skip_unreadable=skip_unreadable,
+        allow_missing_chunks=allow_missing_chunks,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    for done in results:
+        print(printable(f"{done['output']}: sigma {', '.join(f'{each:.3g}' for each in done['sigma'])}"))
+
+
 def inpaint(
     source: ImageSources,
     output: ImageOutput,
@@ -90,7 +142,8 @@ def inpaint(
         str | None, typer.Option(metavar="PATH", help="One image for all, or a folder with one for each. Default: NaN.")
     ] = None,
     missing: Annotated[str, typer.Option(metavar="black|white", help="The mask's colour where to fill in.")] = "black",
-    model: Atoms = None,
+    model: PriorAtoms = None,
+    recipe: PriorRecipe = "default",
     patch_size: PatchSize = None,
     channel_axis: ChannelAxisOption = "auto",
     seed: Seed = 0,
@@ -112,6 +165,7 @@ def inpaint(
         mask,
         model,
         missing=cast(Any, missing),
+        recipe=cast(Any, recipe),
         seed=seed,
         suffix=suffix,
         skip_existing=skip_existing,

@@ -3,7 +3,7 @@ from .encoding import encode
 from .event_table import events
 from .explore import AtomSurvey, atom_stats, explore, survey_atom, top_examples
 from .history import rollback, verify, versions
-from .images import denoise, features, inpaint, maps
+from .images import deblur, denoise, features, inpaint, maps
 from .init import suggest
 from .inspecting import inspect_path
 from .patches import write_patches
@@ -14,6 +14,7 @@ __all__ = [
     "AtomSurvey",
     "atom_stats",
     "compare",
+    "deblur",
     "denoise",
     "encode",
     "events",

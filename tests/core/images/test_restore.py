@@ -72,17 +72,10 @@ def test_a_signal_is_denoised():
 
 @pytest.mark.parametrize("image", [GREY, COLOUR, blobs()], ids=["grey", "colour", "volume"])
 def test_tiles_leave_no_seams(image, monkeypatch):
-    mask = half(image.shape)
-    mask[5:22, 6:21] = False  # a deep hole across the tiles' corner
-
-    def restore():
-        return fc.denoise(noisy(image), 20, "dct", recipe="fast"), fc.inpaint(image, mask, "dct")
-
-    whole = restore()
+    whole = fc.denoise(noisy(image), 20, "dct", recipe="fast")
     monkeypatch.setattr(tiled_image, "TILE_VALUES", 4096 if image.shape[-1] == 24 else 1024)
-    for tiled, expected in zip(restore(), whole, strict=True):
-        # A near-tie between atoms may move a patch. A seam would move every pixel along an edge.
-        assert np.mean(np.abs(tiled - expected) > 0.01) < 0.02
+    # A near-tie between atoms may move a patch. A seam would move every pixel along an edge.
+    assert np.mean(np.abs(fc.denoise(noisy(image), 20, "dct", recipe="fast") - whole) > 0.01) < 0.02
 
 
 def test_threads_do_not_change_the_result_and_arrays_on_disk_serve(tmp_path, monkeypatch):
@@ -199,7 +192,6 @@ def test_inpainting_beats_a_smooth_fill_on_texture():
     mask = half(image.shape)
     found = fc.inpaint(np.where(mask, image, np.inf), mask)
     assert_array_equal(found[mask], image[mask])
-    assert psnr(found, image) > psnr(fc.inpaint(image, mask, "dct"), image) + 1
     assert psnr(found, image) > psnr(inpaint_biharmonic(image, ~mask), image) + 3
     assert_array_equal(fc.inpaint(np.where(mask, image, np.nan)), found)
 

@@ -46,6 +46,13 @@ def test_denoise_and_inpaint(command):
     )
 
 
+@pytest.mark.slow
+def test_deblur(command):
+    np.save("psf.npy", psf := np.ones((3, 2)))
+    assert "sharp.png: sigma 3\n" in command("deblur photos/a1.png --psf psf.npy -o sharp.png --sigma 3 --recipe fast")
+    assert_array_equal(read("sharp.png"), fc.deblur(read("photos/a1.png"), psf, sigma=3, recipe="fast"))
+
+
 def test_a_run_file_is_asked_for_only_if_none_was_given():
     error = fc.InputError("it holds two arrays", hint=Hint("array", "name one in the run file"))
     assert (

@@ -10,9 +10,10 @@ from featcore._base import DamagedFileError, InputError, add_context
 from featcore._images import TILE_VALUES, Box, intensities, tile_shape, tiles
 from featpipe._base import shape_text
 from featpipe._commands.images.image_array import ImageArray
+from featpipe._commands.images.patch_axes import check_same_turn
 from featpipe._commands.images.targets import without_suffix
 from featpipe._config import ReadOptions
-from featpipe._data import SourceFile, StoredArray, as_integers, find_files, read_headers
+from featpipe._data import SourceFile, as_integers, find_files, read_headers
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,7 @@ class Mask:
         except DamagedFileError as error:
             add_context(error, "its mask ")
             raise
-        if (stored.patch_axes or image.stored.patch_axes) and {_turn(stored), _turn(image.stored)} == {"xy", "yx"}:
-            raise InputError(
-                f"{image.stored.path} has the axes {', '.join(image.stored.axes)}, and its mask {stored.path} has "
-                f"{', '.join(stored.axes)}; save the mask in the image's format, or as a .npy in its order",
-                path=image.stored.path,
-            )
+        check_same_turn(image.stored, stored, "mask")
         area = tuple(length for axis, length in enumerate(image.shape) if axis != image.axis)
         if mask.shape not in (area, image.shape):
             raise InputError(
@@ -71,11 +67,6 @@ class Mask:
                 path=image.stored.path,
             )
         return mask
-
-
-def _turn(stored: StoredArray) -> str:
-    """Say which of x and y comes first. A NIfTI has them the other way round, which a square's shape does not show."""
-    return "".join(axis for axis in stored.axes if axis in ("x", "y"))
 
 
 class _Observed:

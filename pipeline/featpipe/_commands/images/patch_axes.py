@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from featcore._base import InputError
 from featcore._images import FeatureExtractor, Lengths, usual_size
 from featcore._model import Model, recorded_patch_shape
 from featpipe._data import StoredArray
@@ -41,6 +44,28 @@ def fitted_extractor(stored: StoredArray, channel_axis: int | None, plan: Featur
     model, size = fitted_patches(stored, channel_axis, plan.model, plan.patch_size)
     grid, stride = (_spread(given, len(known[0]), stored, channel_axis) for given in (plan.grid, plan.stride))
     return replace(plan, model=model, patch_size=size, grid=grid, stride=stride)
+
+
+def on_patch_axes(psf: np.ndarray, stored: StoredArray, channel_axis: int | None) -> np.ndarray:
+    """Lay a point spread function with fewer axes than a file along those that patches span."""
+    if not stored.patch_axes or channel_axis in stored.patch_axes:
+        return psf
+    return psf.reshape(_spread(psf.shape, psf.ndim, stored, channel_axis))
+
+
+def check_same_turn(image: StoredArray, other: StoredArray, what: str) -> None:
+    """Refuse a file that goes with an image, if x and y come the other way round in it."""
+    if (other.patch_axes or image.patch_axes) and {_turn(other), _turn(image)} == {"xy", "yx"}:
+        raise InputError(
+            f"{image.path} has the axes {', '.join(image.axes)}, and its {what} {other.path} has "
+            f"{', '.join(other.axes)}; save the {what} in the image's format, or as a .npy in its order",
+            path=image.path,
+        )
+
+
+def _turn(stored: StoredArray) -> str:
+    """Say which of x and y comes first. A NIfTI has them the other way round, which a square's shape does not show."""
+    return "".join(axis for axis in stored.axes if axis in ("x", "y"))
 
 
 def _spread(given: Lengths, count: int, stored: StoredArray, channel_axis: int | None) -> tuple[int, ...]:

@@ -1,8 +1,8 @@
-"""Denoising and inpainting files."""
+"""Denoising, deblurring and inpainting files."""
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from distributed import Client
 from featcore import _files
 from featcore._base import check_choice, check_count, warn_of
 from featcore._images import (
+    RECIPES,
     ChannelAxis,
     Lengths,
     Noise,
@@ -27,6 +28,7 @@ from featcore._images import (
 )
 from featcore._model import PROJECTION
 from featpipe._base import abbreviate, log
+from featpipe._commands.images.deblurring import FileDeblurrer, Psf
 from featpipe._commands.images.denoising import FileDenoiser, sigma_map
 from featpipe._commands.images.each_image import FirstLook, ImageJob, still_to_write, write_each
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, dtype_in
@@ -108,6 +110,44 @@ def denoise(
     return done
 
 
+def deblur(
+    source: PathsOrUrls,
+    output: PathOrUrl,
+    psf: Any,
+    model: Any = None,
+    sigma: float | Sequence[float] | None = None,
+    *,
+    channel_axis: ChannelAxis = "auto",
+    patch_size: Lengths | None = None,
+    recipe: Literal["default", "fast"] = "default",
+    seed: int = 0,
+    suffix: str | None = None,
+    skip_existing: bool = False,
+    array: str | None = None,
+    skip_unreadable: bool = False,
+    allow_missing_chunks: bool = False,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> list[dict[str, Any]]:
+    """Apply `featcore.deblur` to files, as `denoise` does.
+
+    Returns each one's ``source``, ``output`` and ``sigma``.
+
+    ``psf`` serves for all of them. It is an array, or the path of one, or of a picture that is bright on black.
+    """
+    check_arguments(sigma, "white", "default")
+    check_choice("recipe", recipe, RECIPES)
+    model = _loaded(model)
+    deblurrer = FileDeblurrer(Psf.of(psf), sigma, model, patch_size, recipe)
+    options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
+    choice = ClusterChoice(client, workers, scheduler)
+    axis_of = partial(_channel_axis, given=channel_axis, model=model)
+    return _restore(
+        "deblurring", lambda *_: deblurrer, source, output, suffix, axis_of, seed, skip_existing, options, choice
+    )
+
+
 def inpaint(
     source: PathsOrUrls,
     output: PathOrUrl,
@@ -117,6 +157,7 @@ def inpaint(
     missing: Literal["black", "white"] = "black",
     channel_axis: ChannelAxis = "auto",
     patch_size: Lengths | None = None,
+    recipe: Literal["default", "fast"] = "default",
     seed: int = 0,
     suffix: str | None = None,
     skip_existing: bool = False,
@@ -135,11 +176,12 @@ def inpaint(
     Its ``missing`` pixels are filled in, and so is NaN.
     """
     check_choice("missing", missing, ("black", "white"))
+    check_choice("recipe", recipe, RECIPES)
     masks = None if mask is None else Masks.of(_files.absolute(mask), missing == "white")
     model = _loaded(model)
 
     def restorer(stored: StoredArray, name: str) -> Restorer:
-        return partial(_inpaint, masks.for_image(name) if masks else None, model, patch_size)
+        return partial(_inpaint, masks.for_image(name) if masks else None, model, patch_size, recipe)
 
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
@@ -167,13 +209,13 @@ def _channel_axis(stored: StoredArray, given: ChannelAxis, model: Any) -> Channe
 
 
 def _inpaint(
-    mask: Mask | None, model: Any, size: Lengths | None, image: ImageArray, out: Any, solver: PatchSolver
+    mask: Mask | None, model: Any, size: Lengths | None, recipe: str, image: ImageArray, out: Any, solver: PatchSolver
 ) -> dict[str, Any]:
     model, size = fitted_patches(image.stored, image.axis, model, size)
     with unchanged_meanwhile(SourceState.of(mask.file.paths if mask else [])):
         observed = mask.observed(image) if mask else None
         tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
-        inpaint_tiled(tiled, model, size, out, solver)
+        inpaint_tiled(tiled, model, size, recipe, out, solver)
     return {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
 
 
