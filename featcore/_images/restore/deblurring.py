@@ -25,7 +25,7 @@ _MARGINS = {1: 512, 2: 24, 3: 6}
 """Around a tile, beyond what the blur needs, by the number of axes that patches span."""
 _LEAST_NOISE = 1e-3
 """As a share of a channel's standard deviation. No PSF is exact enough for less."""
-_COLOURED = 1.9
+_COLOURED = 2.6
 """Noise that is so many times stronger in the stopband than at the finest scale is not white."""
 _COLOURED_MARGIN = 1.4
 """Such noise is stronger still at lower frequencies, where the image hides it."""

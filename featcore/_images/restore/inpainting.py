@@ -1,7 +1,7 @@
 """Filling in an image's missing values."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
@@ -17,16 +17,25 @@ from featcore._images.restore.spline_trial import SplineTrial, depths_of
 from featcore._images.restore.splitting import RECIPES, LevelSchedule, recover
 from featcore._images.tiled_image import TiledImage
 
-# These were chosen on the training photos of DnCNN and on synthetic volumes, under regular and random masks.
-_SPARSE, _GROUPED = {1: (1.3, 0.15, 18), 2: (1.3, 0.15, 18), 3: (0.3, 0.08, 6)}, (1.7, 0.35, 8)
-"""Each stage's first and last level, in units of the spline's error, and its turns.
 
-The sparse stage's go by the number of axes that patches span: a volume's small patches lose shape at high levels.
-"""
+class _Plan(NamedTuple):
+    """Holds each stage's first and last level, in units of the spline's error, and its turns."""
+
+    sparse: tuple[float, float, int]
+    grouped: tuple[float, float, int]
+    trust: float  # the patches' largest share of the result, against the spline's
+
+
+# These were chosen on photos and on volumes, under regular and random masks.
+_USUAL = _Plan((1.3, 0.15, 18), (1.7, 0.35, 8), 0.95)
+_VOLUME = _Plan((0.3, 0.08, 6), (1.7, 0.35, 8), 0.95)
+"""A volume's small patches lose shape at high levels."""
+_REGULAR = _Plan((0.1, 0.08, 2), (1.15, 0.3, 6), 0.7)
+"""Under a regular mask, a wave and its alias fit equally well, and sparse coding may pick the wrong one."""
 _MOMENTUM, _MEMORY = 0.2, 0.8
 """With more momentum, groups amplify the pattern of a regular mask."""
-_MOST_TRUST, _HALF_TRUST_DEPTH = 0.95, 6.0
-"""The patches' share of the result, against the spline's, and how far from observed values it has fallen to half."""
+_HALF_TRUST_DEPTH = 6.0
+"""So far from observed values, the patches' share has fallen to half."""
 
 _MARGINS = {1: 1_024, 2: 48, 3: 12}
 """Around a tile, by the number of axes that patches span."""
@@ -90,6 +99,7 @@ class _Inpainter:
     schedule: LevelSchedule
     axes: tuple[int, ...]  # that patches span
     trial: SplineTrial
+    trust: float
     surface: SmoothSurface | None  # if one spline cannot span the whole image
 
     @classmethod
@@ -99,12 +109,11 @@ class _Inpainter:
         axes = tuple(axis for axis in long if prior.spanned[axis - 1]) or long
         trial = SplineTrial.of(tiled, axes, solver.seed)
         error = trial.error / trial.smoothness**2
-        sparse, grouped = (
-            (first * error, last * error, turns) for first, last, turns in (_SPARSE[prior.depth], _GROUPED)
-        )
+        plan = _VOLUME if prior.depth == 3 else _REGULAR if trial.is_regular else _USUAL
+        sparse, grouped = ((first * error, last * error, turns) for first, last, turns in (plan.sparse, plan.grouped))
         surface = None if tiled.tile == tiled.shape and axes == long else SmoothSurface.of(tiled, trial.tension)
         schedule = replace(LevelSchedule.between(sparse, grouped, recipe), momentum=_MOMENTUM, memory=_MEMORY)
-        return cls(tiled, prior, schedule, axes, trial, surface)
+        return cls(tiled, prior, schedule, axes, trial, plan.trust, surface)
 
     def tile(self, box: Box, threads: int) -> np.ndarray:
         margins = [_MARGINS[self.prior.depth] * (axis in self.axes) for axis in range(len(box))]
@@ -122,7 +131,7 @@ class _Inpainter:
 
         found = recover(spline, fit, self.prior, self.schedule, threads, around)
         depths = ndimage.maximum_filter(depths_of(missing), 9, axes=self.axes)
-        trust = _MOST_TRUST / (1 + (depths * self.trial.smoothness / _HALF_TRUST_DEPTH) ** 4)
+        trust = self.trust / (1 + (depths * self.trial.smoothness / _HALF_TRUST_DEPTH) ** 4)
         found = (spline + trust * (found - spline))[inner]
         reach = ((self.tiled.high - self.tiled.low) / self.tiled.unit / 2).reshape(-1, *[1] * (len(box) - 1))
         return np.clip(found, -reach, reach)

@@ -17,7 +17,7 @@ from featcore._images.tiled_image import TiledImage
 _TENSIONS = (1.0, 0.1, 0.0)
 _EVIDENCE = 2.0
 """In standard errors. The middle tension is never far from the best, so another must be clearly better."""
-_SHALLOW = 1.5
+_SHALLOW, _LONGEST_PERIOD = 1.5, 4
 _WINDOW_VALUES, _WINDOWS = 2**14, 6
 _MOST_KEPT, _LEAST_KEPT = 0.8, 16
 """Of a window's observed values: a share, and a number."""
@@ -34,10 +34,12 @@ class SplineTrial:
     tension: float
     error: float
     smoothness: float  # how many times larger the error is under the most tension: 1 for a sharp photo
+    is_regular: bool = False  # whether the mask repeats every few values, as when every other row is missing
 
     @classmethod
     def of(cls, tiled: TiledImage, axes: tuple[int, ...], seed: int) -> Self:
         random, errors, depths, narrowings, variances = generator(seed, "held out"), [], [], [], []
+        regular = []
         for values in islice(_windows(tiled, random), _WINDOWS):
             missing = np.isnan(values)
             # So many are hidden that the gaps between the rest are about as deep as the real ones.
@@ -48,6 +50,7 @@ class SplineTrial:
                 fills = (smooth_fill(np.where(hidden, np.nan, values), each, axes, 1e-3) for each in _TENSIONS)
                 errors.append([np.abs(fill - values)[hidden] for fill in fills])
                 depths.append(depth)
+                regular.append(any(_repeats(missing, axis) for axis in axes))
                 narrowings.append(min(depth / depths_of(hidden | missing)[hidden].mean(), 1))
                 variances.append(np.nanvar(values.reshape(len(values), -1), axis=1).mean())
         if not errors:
@@ -61,12 +64,19 @@ class SplineTrial:
         error = spreads[best] * np.mean(narrowings) ** power
         # Deep gaps give little evidence, and there too much tension costs a smooth image dearly.
         tension = _TENSIONS[best] / max(float(np.mean(depths)) / _SHALLOW, 1) ** 2
-        return cls(tension, float(error), float(max(spreads[0] / spreads[best], 1)))
+        return cls(tension, float(error), float(max(spreads[0] / spreads[best], 1)), any(regular))
 
 
 def depths_of(missing: np.ndarray) -> np.ndarray:
     """Return each value's distance from the nearest observed one in its channel."""
     return np.array([ndimage.distance_transform_edt(plane) for plane in missing], np.float32)
+
+
+def _repeats(missing: np.ndarray, axis: int) -> bool:
+    """Say whether a mask that changes from one value to the next is all but the same a few values on."""
+    lines = missing.swapaxes(0, axis)
+    changes = [np.mean(lines[step:] != lines[:-step]) for step in range(1, min(_LONGEST_PERIOD + 1, len(lines)))]
+    return len(changes) > 1 and bool(min(changes[1:]) < changes[0] / 4)
 
 
 def _windows(tiled: TiledImage, random: np.random.Generator) -> Iterator[np.ndarray]:

@@ -55,6 +55,11 @@ def test_a_photo_is_ahead_of_a_smooth_fill_and_a_smooth_image_not_far_behind(nam
 
 
 @pytest.mark.slow
+def test_stripes_are_not_taken_for_their_alias():
+    assert gain(PHOTO + 30 * np.sin(0.9 * X + 1.2 * Y + Y**2 / 400), MASKS["rows"]) > -0.3
+
+
+@pytest.mark.slow
 def test_texture_is_continued():
     assert gain(data.brick()[:96, :96].astype(float), MASKS["half"]) > 4
 
