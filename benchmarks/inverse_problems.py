@@ -126,7 +126,7 @@ def _deblurring(photos: Images) -> bool:
         for how, is_cut in (("wrapped round", False), ("from outside the frame", True)):
             results = [_deblurred(image, psf / psf.sum(), sigma, is_cut) for image in photos.values()]
             means.append(add(f"{name}, {how}", results).mean())
-    return bool(np.mean(means) >= 2)
+    return bool(np.mean(means[::2]) >= 2)  # the rows where both see the same image
 
 
 def _deblurred(image: np.ndarray, psf: np.ndarray, sigma: float, is_cut: bool) -> tuple[float, float, float]:
