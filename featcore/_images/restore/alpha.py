@@ -35,7 +35,7 @@ def without_alpha(
         return tiled.first(count - 1), None
     if is_declared or described == count - 1 or levels[-1] < np.median(levels[:-1]) / 4:
         advice = "save the channels as an array" if is_declared else "set channel_axis to -1"
-        remark = f"The last channel has noise, but it is taken for alpha and left as it is. To denoise it, {advice}."
+        remark = f"The last channel has noise, but it is taken for alpha and left as it is. To restore it, {advice}."
         return tiled.first(count - 1), remark
     return tiled, None
 

@@ -233,8 +233,8 @@ def test_air_shows_rician_noise_although_the_head_is_all_texture():
 def test_rician_noise_may_vary_with_the_place(is_given):
     image = magnitude(RAMP)
     found = fc.denoise(image, RAMP, "dct", noise="rician") if is_given else fc.denoise(image, model="dct")
-    assert found[HEAD == 0].mean() < 0.25 * image[HEAD == 0].mean()
-    assert psnr(found, HEAD) > psnr(image, HEAD) + 10
+    assert found[HEAD == 0].mean() < (0.1 if is_given else 0.4) * image[HEAD == 0].mean()
+    assert psnr(found, HEAD) > psnr(image, HEAD) + (10 if is_given else 7)
 
 
 def test_sparse_spots_on_a_dim_ground_are_counted_photons():

@@ -1,11 +1,8 @@
 """What is particular to denoising a file: finding its noise first, and a map of σ in another file."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
-from featcore import _files
-from featcore._base import InputError
 from featcore._images import (
     ChannelAxis,
     Lengths,
@@ -19,8 +16,7 @@ from featcore._images import (
 )
 from featpipe._commands.images.image_array import ImageArray
 from featpipe._commands.images.patch_axes import fitted_patches
-from featpipe._config import ReadOptions
-from featpipe._data import StoredArray, find_files, read_headers
+from featpipe._data import StoredArray
 
 
 @dataclass(frozen=True)
@@ -58,12 +54,3 @@ class FileDenoiser:
         is_declared = image.has_alpha and image.stored.kind == "photo"
         tiled = TiledImage.of(image, image.axis, threads)
         return without_alpha(tiled, image.has_alpha, self.sigma, self.noise, is_declared)
-
-
-def sigma_map(path: str | os.PathLike[str]) -> StoredArray:
-    """Read the header of a file that holds a map of σ."""
-    place = _files.absolute(path)
-    files = [file for file in find_files(place) if file.reader] if _files.kind_of(place) else []
-    if len(files) != 1 or files[0].reader is None:
-        raise InputError(f"sigma must be a number, or the one image file of a map, and {place} is neither", path=place)
-    return read_headers(files[0].path, files[0].reader, ReadOptions())[0]

@@ -19,9 +19,11 @@ from featpipe._data import (
     Skipped,
     SourceFile,
     StoredArray,
+    find_files,
     find_source,
     headers_of,
     headers_on_workers,
+    read_headers,
     reader_packages,
     skip_or_raise,
 )
@@ -71,6 +73,15 @@ class ImageFiles:
     def name(self, path: str) -> str:
         """Return a file's path below the root."""
         return path.removeprefix(self.root).lstrip("/")
+
+
+def lone_image(path: PathOrUrl, rule: str) -> StoredArray:
+    """Read the header of a file that goes with the images, such as a PSF. ``rule`` begins the refusal."""
+    place = _files.absolute(path)
+    files = [file for file in find_files(place) if file.reader] if _files.kind_of(place) else []
+    if len(files) != 1 or files[0].reader is None:
+        raise InputError(f"{rule}, and {place} is not", path=place)
+    return read_headers(files[0].path, files[0].reader, ReadOptions())[0]
 
 
 class ImageTasks:

@@ -1,8 +1,8 @@
-"""Denoising and inpainting files."""
+"""Denoising, deblurring and inpainting files."""
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from distributed import Client
 from featcore import _files
 from featcore._base import check_choice, check_count, warn_of
 from featcore._images import (
+    RECIPES,
     ChannelAxis,
     Lengths,
     Noise,
@@ -28,10 +29,18 @@ from featcore._images import (
 )
 from featcore._model import PROJECTION
 from featpipe._base import abbreviate, log
-from featpipe._commands.images.denoising import FileDenoiser, sigma_map
+from featpipe._commands.images.deblurring import FileDeblurrer, Psf
+from featpipe._commands.images.denoising import FileDenoiser
 from featpipe._commands.images.each_image import FirstLook, ImageJob, still_to_write, write_each
 from featpipe._commands.images.image_array import ImageArray, channel_axis_for, channel_axis_in, dtype_in
-from featpipe._commands.images.image_files import ClusterChoice, ImageFiles, ImageTasks, PathOrUrl, PathsOrUrls
+from featpipe._commands.images.image_files import (
+    ClusterChoice,
+    ImageFiles,
+    ImageTasks,
+    PathOrUrl,
+    PathsOrUrls,
+    lone_image,
+)
 from featpipe._commands.images.masks import Mask, Masks
 from featpipe._commands.images.patch_axes import fitted_patches
 from featpipe._commands.images.targets import Target, targets_of
@@ -42,7 +51,7 @@ from featpipe._data import StoredArray
 from featpipe._storage import SourceState, unchanged_meanwhile
 
 Restorer = Callable[[ImageArray, Any, PatchSolver], dict[str, Any]]
-"""Given an image and where its new values go. It says what it found."""
+"""Given an image and where its new values go. It says what it found, and any ``warning``."""
 
 
 def denoise(
@@ -82,7 +91,8 @@ def denoise(
     client, workers, scheduler
         As for `encode`. A file is one task, and a lone file is done by threads in this process.
     """
-    sigma = sigma_map(sigma) if isinstance(sigma, str | os.PathLike) else sigma
+    if isinstance(sigma, str | os.PathLike):
+        sigma = lone_image(sigma, "sigma must be numbers or the one image file of a map")
     check_arguments(1 if isinstance(sigma, StoredArray) else sigma, noise, recipe)
     model = _loaded(model)
     denoiser, found = FileDenoiser(sigma, noise, model, patch_size, recipe), dict[str, Noise]()
@@ -103,10 +113,47 @@ def denoise(
 
     first = estimate if sigma is None and not isinstance(noise, Noise) else None
     done = _restore("denoising", restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice, first)
-    warn_of([f"{each['source']}: {remark}" for each in done if (remark := each.pop("warning"))])
     if sigma is None and (clean := [each["source"] for each in done if not any(each["sigma"])]):
         warn_of([f"No noise was found in {abbreviate(clean)}, so the output is a copy. To smooth it, give sigma."])
     return done
+
+
+def deblur(
+    source: PathsOrUrls,
+    output: PathOrUrl,
+    psf: Any,
+    model: Any = None,
+    sigma: float | Sequence[float] | None = None,
+    *,
+    channel_axis: ChannelAxis = "auto",
+    patch_size: Lengths | None = None,
+    recipe: Literal["default", "fast"] = "default",
+    seed: int = 0,
+    suffix: str | None = None,
+    skip_existing: bool = False,
+    array: str | None = None,
+    skip_unreadable: bool = False,
+    allow_missing_chunks: bool = False,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> list[dict[str, Any]]:
+    """Apply `featcore.deblur` to files, as `denoise` does.
+
+    Returns each one's ``source``, ``output`` and ``sigma``.
+
+    ``psf`` serves for all of them. It is an array, or the path of one, or of a picture that is bright on black.
+    """
+    check_arguments(sigma, "white", "default")
+    check_choice("recipe", recipe, RECIPES)
+    model = _loaded(model)
+    deblurrer = FileDeblurrer(Psf.of(psf), sigma, model, patch_size, recipe)
+    options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
+    choice = ClusterChoice(client, workers, scheduler)
+    axis_of = partial(_channel_axis, given=channel_axis, model=model, size=patch_size)
+    return _restore(
+        "deblurring", lambda *_: deblurrer, source, output, suffix, axis_of, seed, skip_existing, options, choice
+    )
 
 
 def inpaint(
@@ -118,6 +165,7 @@ def inpaint(
     missing: Literal["black", "white"] = "black",
     channel_axis: ChannelAxis = "auto",
     patch_size: Lengths | None = None,
+    recipe: Literal["default", "fast"] = "default",
     seed: int = 0,
     suffix: str | None = None,
     skip_existing: bool = False,
@@ -136,11 +184,12 @@ def inpaint(
     Its ``missing`` pixels are filled in, and so is NaN.
     """
     check_choice("missing", missing, ("black", "white"))
+    check_choice("recipe", recipe, RECIPES)
     masks = None if mask is None else Masks.of(_files.absolute(mask), missing == "white")
     model = _loaded(model)
 
     def restorer(stored: StoredArray, name: str) -> Restorer:
-        return partial(_inpaint, masks.for_image(name) if masks else None, model, patch_size)
+        return partial(_inpaint, masks.for_image(name) if masks else None, model, patch_size, recipe)
 
     options = ReadOptions(array=array, skip_unreadable=skip_unreadable, allow_missing_chunks=allow_missing_chunks)
     choice = ClusterChoice(client, workers, scheduler)
@@ -168,13 +217,13 @@ def _channel_axis(stored: StoredArray, given: ChannelAxis, model: Any, size: Len
 
 
 def _inpaint(
-    mask: Mask | None, model: Any, size: Lengths | None, image: ImageArray, out: Any, solver: PatchSolver
+    mask: Mask | None, model: Any, size: Lengths | None, recipe: str, image: ImageArray, out: Any, solver: PatchSolver
 ) -> dict[str, Any]:
     model, size = fitted_patches(image.stored, image.axis, model, size)
     with unchanged_meanwhile(SourceState.of(mask.file.paths if mask else [])):
         observed = mask.observed(image) if mask else None
         tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
-        inpaint_tiled(tiled, model, size, out, solver)
+        inpaint_tiled(tiled, model, size, recipe, out, solver)
     return {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
 
 
@@ -201,7 +250,9 @@ def _restore(
 
     images = ImageFiles.find(source, options, but=_files.absolute(output))
     images, targets = still_to_write(images, targets_of(images, output, suffix), skip_existing)
-    return write_each(stage, images, targets, job_for, choice, {}, first)
+    done = write_each(stage, images, targets, job_for, choice, {}, first)
+    warn_of([f"{each['source']}: {remark}" for each in done if (remark := each.pop("warning", None))])
+    return done
 
 
 def _one(
