@@ -30,8 +30,8 @@ _WIDEST_RANGE = 5.0
 _BUSY_FLOOR, _MOST_GAIN = 0.1, 2.5
 _FLOOR = 0.002
 """Of its peak, the spectrum is at least this, so that whitening does not blow up the finest detail."""
-_MOST_ORIENTATION, _MOST_ROUGHNESS = 0.33, 0.3
-"""Beyond these, the flattest patches are texture. Gaussian noise has an orientation of about 0.2."""
+_MOST_ORIENTATION, _MOST_ROUGHNESS = 0.39, 0.3
+"""Beyond these, in colour and in grey, the flattest patches are texture. Gaussian noise has an orientation of about 0.2."""
 _JPEG_FALLOFF = 20
 _COLOURED = 0.15
 """Texture lies mostly in the brightness. With so much power in the colours, relative to that, it is likelier noise."""
@@ -178,4 +178,4 @@ def _judged(spectra: np.ndarray, whitened: np.ndarray, radii: np.ndarray, band: 
         is_white &= (
             spectra[1:, (radii > _RINGS[0]) & (radii < _RINGS[2])].mean() < _JPEG_FALLOFF * spectra[1:, finest].mean()
         )
-    return bool(is_white), bool(orientation > _MOST_ORIENTATION or (is_rough and not is_coloured))
+    return bool(is_white), bool(orientation > _MOST_ORIENTATION if is_coloured else is_rough)

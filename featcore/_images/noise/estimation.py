@@ -94,11 +94,12 @@ class _NoiseSample:
 
     def _likeliest(self) -> str:
         """Choose how the variance depends on the brightness."""
-        if all(each.has_air() for each in self._judged):
+        may_be_magnitudes = self.tiled.low.min() >= 0 and self.tiled.shape[0] != 3  # three channels are colours
+        if may_be_magnitudes and all(each.has_air() for each in self._judged):
             return "rician"
         if all(each.is_counted for each in self._judged):
             return "poisson"
-        kinds = [kind for kind in _EVIDENCE if kind != "rician" or self.tiled.low.min() >= 0]
+        kinds = [kind for kind in _EVIDENCE if kind != "rician" or may_be_magnitudes]
         losses = [np.mean([each.curve(kind).loss(each.by_brightness) for each in self._judged]) for kind in kinds]
         return kinds[int(np.argmin(np.add(losses, [_EVIDENCE[kind] for kind in kinds])))]
 
