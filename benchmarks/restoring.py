@@ -66,7 +66,7 @@ class _Spams(PatchSolver):
         options = {"mode": 4, "lambda1": coder.tol, "batchsize": batch, "iter": round(epochs * len(rows) / batch)}
         return spams.trainDL(rows.T, D=np.asfortranarray(start.T), numThreads=1, verbose=False, **options).T
 
-    def coding(self, atoms: np.ndarray, coder: fc.OMP, has_missing: bool) -> Callable[[np.ndarray], sparse.csr_array]:
+    def coding(self, atoms: np.ndarray, coder: fc.OMP) -> Callable[[np.ndarray], sparse.csr_array]:
         D = np.asfortranarray(atoms.T)
         return lambda rows: spams.omp(rows.T, D, L=coder.n_nonzero, eps=coder.tol, lambda1=0.0, numThreads=1).T
 

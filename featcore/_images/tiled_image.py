@@ -90,8 +90,14 @@ class TiledImage:
                 raise InputError(f"mask must have the image's shape, {shapes}, not {tiled.mask.shape}")
         lows, highs, missing, same = zip(*tiled.each_tile(tiled._survey), strict=True)
         tiled = replace(tiled, low=np.fmin.reduce(lows), high=np.fmax.reduce(highs), n_missing=sum(missing))
+        if np.isnan(tiled.low).any() and channel_axis == "auto" and len(image.shape) == 2 and axis is not None:
+            return cls.of(image, None, threads, mask, has_missing)  # a narrow picture that lacks a column
         if np.isnan(tiled.low).any():
-            raise InputError("every value is missing, in the image or in one of its channels; is the mask reversed?")
+            where = "the image" if np.isnan(tiled.low).all() else f"channel {np.isnan(tiled.low).argmax()}"
+            advice = (
+                "is the mask reversed?" if where == "the image" else "with channel_axis=None, its neighbours fill it"
+            )
+            raise InputError(f"every value is missing in {where}; {advice}")
         if max(-tiled.low.min(), tiled.high.max()) > 1e150:
             raise InputError(TOO_LARGE)
         return replace(tiled, n_same=min(same)).first(count)

@@ -31,7 +31,7 @@ _BUSY_FLOOR, _MOST_GAIN = 0.1, 2.5
 _FLOOR = 0.002
 """Of its peak, the spectrum is at least this, so that whitening does not blow up the finest detail."""
 _MOST_ORIENTATION, _MOST_ROUGHNESS = 0.39, 0.3
-"""Beyond these, in colour and in grey, the flattest patches are texture. Gaussian noise has an orientation of about 0.2."""
+"""Beyond these, in colour and in grey, the flattest patches are texture. The orientation of noise is about 0.2."""
 _JPEG_FALLOFF = 20
 _COLOURED = 0.15
 """Texture lies mostly in the brightness. With so much power in the colours, relative to that, it is likelier noise."""

@@ -1,5 +1,5 @@
 from .alpha import without_alpha
-from .atoms import PatchSolver, channel_axis_beside, model_of
+from .atoms import PatchSolver, channel_axis_beside, has_no_atoms, model_of
 from .blur import checked_psf
 from .deblurring import deblur, deblur_tiled
 from .denoising import (
@@ -31,6 +31,7 @@ __all__ = [
     "doubt_of",
     "estimate_noise",
     "estimate_sigma",
+    "has_no_atoms",
     "inpaint",
     "inpaint_tiled",
     "model_of",

@@ -41,20 +41,20 @@ class PatchSolver:
 
         From this start, its other parts gain nothing.
         """
-        atoms, bounds, has_missing = start.astype(np.float64), np.ones(len(start)), bool(np.isnan(rows).any())
+        atoms, bounds = start.astype(np.float64), np.ones(len(start))
         for epoch in range(epochs):
             order = generator(self.seed, "epoch", epoch).permutation(len(rows))
             for at in range(0, len(rows), batch):
-                mapper = StatisticsMapper(PreparedCoder(atoms.astype(rows.dtype), coder), has_missing)
+                mapper = StatisticsMapper(PreparedCoder(atoms.astype(rows.dtype), coder), False)
                 found = mapper.threaded(rows.take(order[at : at + batch], axis=0), self.threads)
                 assert isinstance(found.sums, QuadraticStatistics)
                 atoms = constrained(atoms, *found.sums.quadratic(), bounds, False, 1)
                 atoms *= reciprocal(norms_of(atoms))[:, None]
         return atoms.astype(rows.dtype)
 
-    def coding(self, atoms: np.ndarray, coder: OMP, has_missing: bool) -> Callable[[np.ndarray], sparse.csr_array]:
+    def coding(self, atoms: np.ndarray, coder: OMP) -> Callable[[np.ndarray], sparse.csr_array]:
         prepared = PreparedCoder(atoms, coder)
-        return lambda rows: to_csr(prepared.code(rows, has_missing), len(atoms))
+        return lambda rows: to_csr(prepared.code(rows, False), len(atoms))
 
 
 def learn_atoms(solver: PatchSolver, rows: np.ndarray, start: np.ndarray, coder: OMP, steps: int) -> np.ndarray:
@@ -68,9 +68,14 @@ def learn_atoms(solver: PatchSolver, rows: np.ndarray, start: np.ndarray, coder:
     return solver.learn(rows, start, coder, epochs, math.ceil(len(rows) / batches))
 
 
+def has_no_atoms(model: Any) -> bool:
+    """Say whether a ``model`` argument leaves the atoms to featcore, which starts from cosines."""
+    return model is None or (isinstance(model, str) and model == "dct")
+
+
 def first_atoms(tiled: TiledImage, model: Any, patch_size: Lengths | None) -> tuple[np.ndarray, tuple[int, ...]]:
     """Return unit atoms with no mean in any channel, in the image's units, and the size of their patches."""
-    if model is None or (isinstance(model, str) and model == "dct"):
+    if has_no_atoms(model):
         size = chosen_size(tiled.shape, patch_size)
         stretch = (max(256, 2 * math.prod(size)) / math.prod(size)) ** (1 / max(sum(n > 1 for n in size[1:]), 1))
         waves = reduce(np.kron, [cosines(round(side * stretch) if side > 1 else 1, side) for side in size[1:]])
@@ -105,7 +110,7 @@ def channel_axis_beside(n_axes: int, given: ChannelAxis, model: Any, patch_size:
     """Keep a narrow picture from being guessed to be a signal with channels, if the patches have two axes."""
     if given != "auto" or n_axes != 2:
         return given
-    if model is None or (isinstance(model, str) and model == "dct"):
+    if has_no_atoms(model):
         return None if isinstance(patch_size, Sequence) and len(patch_size) == 2 else given
     known = recorded_patch_shape(model_of(model))
     return given if known and len(known[0]) == 1 else None
@@ -113,7 +118,7 @@ def channel_axis_beside(n_axes: int, given: ChannelAxis, model: Any, patch_size:
 
 def is_across_channels(tiled: TiledImage, model: Any, patch_size: Lengths | None) -> bool:
     """Say whether a model's patches have all of the image's channels."""
-    if model is None or (isinstance(model, str) and model == "dct"):
+    if has_no_atoms(model):
         return False
     count = 1 if tiled.axis is None else tiled.image.shape[tiled.axis]
     return patch_shape(model_of(model), len(tiled.shape) - 1, count, patch_size)[1] == count

@@ -14,8 +14,8 @@ from featcore._images.noise import check_noise
 from featcore._images.patch_shape import Lengths
 from featcore._images.restore.alpha import without_alpha
 from featcore._images.restore.atoms import PatchSolver, channel_axis_beside
-from featcore._images.restore.blur import Blur, checked_psf, fitted_psf, wraps_round
-from featcore._images.restore.denoising import noise_in
+from featcore._images.restore.blur import Blur, blanked, checked_psf, fitted_psf, wraps_round
+from featcore._images.restore.denoising import noise_in, units_remark
 from featcore._images.restore.prior import Prior
 from featcore._images.restore.splitting import RECIPES, LevelSchedule, recover
 from featcore._images.restore.stopband import stopband_noise
@@ -23,10 +23,15 @@ from featcore._images.tiled_image import TiledImage
 
 _MARGINS = {1: 512, 2: 24, 3: 6}
 """Around a tile, beyond what the blur needs, by the number of axes that patches span."""
-_LEAST_NOISE = 1e-3
+_LEAST_NOISE, _MOST_NOISE = 1e-3, 1e3
 """As a share of a channel's standard deviation. No PSF is exact enough for less."""
-_COLOURED = 2.6
-"""Noise that is so many times stronger in the stopband than at the finest scale is not white."""
+_LEAST_OF_NOISIEST = 0.05
+"""Channels share one schedule, which a clean one must not stretch."""
+_COLOURED, _COLOURED_IN_PHOTO = 2.6, 1.5
+"""Noise that is so many times stronger in the stopband than at the finest scale is not white.
+
+In colour, less is enough, since even the best JPEG halves the resolution of the colours.
+"""
 _COLOURED_MARGIN = 1.4
 """Such noise is stronger still at lower frequencies, where the image hides it."""
 _ROUNDING = math.sqrt(1 / 12)
@@ -94,16 +99,19 @@ def deblur_tiled(
     if (noise := noise_in(tiled, sigma, "white", patch_size)).kind != "white":
         raise InputError("sigma must be one number, or one for each channel; deblur takes no map")
     sigmas = noise.sigma.copy()
+    warn_of([units_remark(tiled, noise)])
     if not (varies := tiled.high > tiled.low).any():
         return tiled.restored(None, out), sigmas
     with serial_blas():
         tiled = tiled.only(varies)
         if sigma is None:
             found = stopband_noise(tiled, psf[varies], solver.seed)
-            sigmas[varies] = np.where(found > _COLOURED * sigmas[varies], _COLOURED_MARGIN * found, sigmas[varies])
+            if found.mean() > (_COLOURED_IN_PHOTO if len(found) == 3 else _COLOURED) * sigmas[varies].mean():
+                sigmas[varies] = np.maximum(_COLOURED_MARGIN * found, sigmas[varies])
         contrasts = _contrasts(tiled)
         least = np.maximum(_LEAST_NOISE * contrasts, _ROUNDING * (tiled.image_dtype.kind != "f"))
-        tiled = tiled.in_units(np.maximum(sigmas[varies], least))
+        least = np.maximum(least, _LEAST_OF_NOISIEST * (sigmas[varies] / contrasts).max() * contrasts)
+        tiled = tiled.in_units(np.clip(np.maximum(sigmas[varies], least), None, _MOST_NOISE * contrasts))
         prior = Prior.of(tiled, model, patch_size, solver)
         work = _Deblurrer(tiled, psf[varies], prior, float((contrasts / tiled.unit).mean()), recipe)
         return tiled.restored(work.tile, out), sigmas
@@ -135,8 +143,10 @@ class _Deblurrer:
         around = self.tiled.around(box, margins)
         blurred = self.tiled.read(around)
         periodic = [
-            length == self.tiled.shape[axis] and wraps_round(blurred, axis) for axis, length in enumerate(blurred.shape)
+            length == self.tiled.shape[axis] and wraps_round(blurred, self.psf, axis)
+            for axis, length in enumerate(blurred.shape)
         ]
-        blur = Blur(blurred, self.psf, periodic)
+        blur = Blur(blurred, self.psf, periodic, is_blank := blanked(self.tiled.values(around), blurred))
         schedule = LevelSchedule.for_noise(self.contrast, 1 / blur.gain, self.recipe)
-        return recover(blur.start, blur.fit, self.prior, schedule, threads)[blur.frame][within(box, around)]
+        sharp = recover(blur.start, blur.fit, self.prior, schedule, threads)[blur.frame]
+        return np.where(is_blank, blurred, sharp)[within(box, around)]

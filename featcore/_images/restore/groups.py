@@ -90,7 +90,8 @@ def filter_groups(
 def _principal_channels(pilot: np.ndarray) -> tuple[np.ndarray, int]:
     """Return the rotation that decorrelates the channels' detail, and how many of its rows have enough to match by."""
     flat = pilot.reshape(len(pilot), -1)
-    detail = (flat[:, 2::3] - flat[:, :-2:3]).astype(np.float64)
+    step = max(3, len(pilot) // 4)  # a sample, since the product costs the square of the bands
+    detail = (flat[:, 2::step] - flat[:, :-2:step]).astype(np.float64)
     energies, directions = np.linalg.eigh(detail @ detail.T)
     return directions.T[::-1].astype(np.float32), int(np.clip((energies > energies[-1] / 4).sum(), 1, 3))
 

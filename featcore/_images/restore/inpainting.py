@@ -32,13 +32,16 @@ _VOLUME = _Plan((0.3, 0.08, 6), (1.7, 0.35, 8), 0.95)
 """A volume's small patches lose shape at high levels."""
 _REGULAR = _Plan((0.1, 0.08, 2), (1.15, 0.3, 6), 0.7)
 """Under a regular mask, a wave and its alias fit equally well, and sparse coding may pick the wrong one."""
+_TENSION_ACROSS = 1.0
 _MOMENTUM, _MEMORY = 0.2, 0.8
 """With more momentum, groups amplify the pattern of a regular mask."""
-_HALF_TRUST_DEPTH = 6.0
+_HALF_TRUST_DEPTHS = {1: 48.0, 2: 6.0, 3: 6.0}
 """So far from observed values, the patches' share has fallen to half."""
 
 _MARGINS = {1: 1_024, 2: 48, 3: 12}
 """Around a tile, by the number of axes that patches span."""
+_MANY_BANDS = 32
+"""With more, tiles are small and heavy, and their margins narrower."""
 
 
 def inpaint(
@@ -118,13 +121,14 @@ class _Inpainter:
         return cls(tiled, prior, schedule, axes, trial, plan.trust, surface)
 
     def tile(self, box: Box, threads: int) -> np.ndarray:
-        margins = [_MARGINS[self.prior.depth] * (axis in self.axes) for axis in range(len(box))]
+        margin = _MARGINS[self.prior.depth] // (3 if self.tiled.shape[0] > _MANY_BANDS else 1)
+        margins = [margin * (axis in self.axes) for axis in range(len(box))]
         around = self.tiled.around(box, margins[1:])
         values, inner = self.tiled.read(around), within(box, around)
         if not (missing := np.isnan(values))[inner].any():
             return values[inner]
         if self.surface:
-            deep = ndimage.minimum_filter(missing, [margin + 1 for margin in margins], mode="nearest")
+            deep = ndimage.minimum_filter(missing, [each + 1 for each in margins], mode="nearest")
             values[deep] = self.surface.at(np.array(np.nonzero(deep)) + [[part.start] for part in around])
         spline = smooth_fill(values, self.trial.tension, self.axes)
 
@@ -133,7 +137,13 @@ class _Inpainter:
 
         found = recover(spline, fit, self.prior, self.schedule, threads, around)
         depths = ndimage.maximum_filter(depths_of(missing), 9, axes=self.axes)
-        trust = self.trust / (1 + (depths * self.trial.smoothness / _HALF_TRUST_DEPTH) ** 4)
-        found = (spline + trust * (found - spline))[inner]
+        trust = self.trust / (1 + (depths * self.trial.smoothness / _HALF_TRUST_DEPTHS[self.prior.depth]) ** 4)
+        found = spline + trust * (found - spline)
+        # Patches know nothing of a slice with no observed value, so it is interpolated between its neighbours.
+        is_empty = missing.all(axis=self.axes, keepdims=True)
+        if is_empty.any() and not is_empty.reshape(len(is_empty), -1).all(axis=1).any():
+            across = tuple(axis for axis in range(1, found.ndim) if is_empty.shape[axis] > 1)
+            found = smooth_fill(np.where(is_empty, np.nan, found), _TENSION_ACROSS, across)
+        found = found[inner]
         reach = along_channels((self.tiled.high - self.tiled.low) / self.tiled.unit / 2, found)
         return np.clip(found, -reach, reach)

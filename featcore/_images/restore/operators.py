@@ -60,7 +60,8 @@ class Operator:
                 raise InputError(
                     f"operator's rmatvec is not the adjoint of its matvec: ⟨Ax, y⟩ and ⟨x, Aᴴy⟩ differ by a factor of "
                     f"{ratio:.3g}. It must be the conjugate transpose, and not the inverse; for an FFT, use "
-                    "norm='ortho' in both"
+                    "norm='ortho' in both. A back-projection that interpolates is only near the adjoint, so for "
+                    "tomography give the projections as a sparse matrix"
                 )
 
     def from_image(self, image: np.ndarray) -> np.ndarray:

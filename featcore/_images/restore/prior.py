@@ -9,12 +9,21 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from featcore._base import InputError
 from featcore._coding import OMP
 from featcore._images.arrays import Box
 from featcore._images.cosines import basis, patch_basis
 from featcore._images.grid import PatchGrid, whole
+from featcore._images.noise import FEW_CHANNELS
 from featcore._images.patch_shape import Lengths, usual_size
-from featcore._images.restore.atoms import MAX_PATCH, PatchSolver, chosen_size, first_atoms
+from featcore._images.restore.atoms import (
+    MAX_PATCH,
+    PatchSolver,
+    chosen_size,
+    first_atoms,
+    has_no_atoms,
+    is_across_channels,
+)
 from featcore._images.restore.groups import filter_groups
 from featcore._images.tiled_image import TiledImage
 
@@ -23,11 +32,13 @@ _SCALES = {1: (4, 1, 2), 2: (2, 1, 0.625), 3: (1.2, 0.8)}
 """Of the patch size, by the number of axes that it spans. They take turns: texture wants large patches, edges small."""
 _OVERLAPS = {1: 8, 2: 3, 3: 2}
 """About so many patches cover a value, along each axis. The grid moves with each turn, which makes up for so few."""
-_THRESHOLD = 2.66
-_ATOMS_GAIN = 1.15
+_THRESHOLD, _ATOMS_GAIN = 2.66, 1.15
+"""In units of the level: where a cosine is halved, and the root mean square at which coding with atoms stops."""
 _TAPER = 2.0
 
 _SAMPLE = 2**13
+"""Patches, for the channels' principal axes."""
+_MOST_BANDS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +52,19 @@ class Prior:
 
     @classmethod
     def of(cls, tiled: TiledImage, model: Any, patch_size: Lengths | None, solver: PatchSolver) -> Self:
-        if model is None or (isinstance(model, str) and model == "dct"):
+        if tiled.shape[0] > _MOST_BANDS:
+            raise InputError(
+                f"the image has {tiled.shape[0]:,} channels, and the limit is {_MOST_BANDS}, but for denoise"
+            )
+        if has_no_atoms(model):
             size = chosen_size((1, *tiled.shape[1:]), patch_size)
             sizes = tuple(_scaled(size, scale, tiled.shape) for scale in _SCALES[_depth(size)])
             return cls(sizes, _principal_colours(tiled, solver.seed), None, None)
-        atoms, size = first_atoms(tiled, model, patch_size)
+        is_apart = tiled.shape[0] > FEW_CHANNELS and not is_across_channels(tiled, model, patch_size)
+        atoms, size = first_atoms(tiled.only(np.arange(tiled.shape[0]) == 0) if is_apart else tiled, model, patch_size)
         atoms, coder = atoms.astype(np.float32), OMP(max(math.prod(size) // 2, 1), math.prod(size) * _ATOMS_GAIN**2)
-        return cls((size,), np.eye(size[0]), atoms, solver.coding(atoms, coder, False))
+        colours = _principal_colours(tiled, solver.seed) if is_apart else np.eye(size[0])
+        return cls((size,), colours, atoms, solver.coding(atoms, coder))
 
     @property
     def spanned(self) -> tuple[bool, ...]:

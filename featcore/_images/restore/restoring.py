@@ -13,7 +13,7 @@ from featcore._base import InputError, check_choice, check_number, serial_blas, 
 from featcore._engine import generator
 from featcore._images.arrays import ChannelAxis
 from featcore._images.patch_shape import Lengths, per_axis
-from featcore._images.restore.atoms import PatchSolver
+from featcore._images.restore.atoms import PatchSolver, channel_axis_beside
 from featcore._images.restore.conjugate_gradients import inner
 from featcore._images.restore.fill import negative_laplacian
 from featcore._images.restore.operators import Measurement, Operator, white_noise
@@ -82,7 +82,10 @@ def restore(
     check_number("sigma", sigma, optional=True)
     check_choice("recipe", recipe, RECIPES)
     shape, dtype = _checked_shape(shape), _checked_dtype(dtype)
-    axis, solver = restored_channel_axis(shape, channel_axis), PatchSolver(random_state, thread_count(n_jobs))
+    axis, solver = (
+        restored_channel_axis(shape, channel_axis_beside(len(shape), channel_axis, model, patch_size)),
+        PatchSolver(random_state, thread_count(n_jobs)),
+    )
     with serial_blas():
         linear = Operator(operator, shape, axis, np.result_type(dtype, np.float64), solver.seed)
         measured = _checked_values(measured, linear)
@@ -158,7 +161,18 @@ def _as_tiled(image: np.ndarray, threads: int) -> TiledImage:
     """Present a first estimate to the prior, with all of its channels, even if they are alike."""
     count, values = len(image), image.real + image.imag
     low, high = np.full(count, values.min()), np.full(count, values.max())
-    return TiledImage(values, values.dtype, None, False, 0, threads, np.arange(count), low, high, np.ones(count))
+    return TiledImage(
+        values,
+        values.dtype,
+        mask=None,
+        has_missing=False,
+        axis=0,
+        threads=threads,
+        channels=np.arange(count),
+        low=low,
+        high=high,
+        unit=np.ones(count),
+    )
 
 
 def _contrast(image: np.ndarray) -> float:

@@ -74,7 +74,7 @@ class SparseDenoiser:
         # The Wiener filter's patches are of one channel, and half as wide again as grey ones.
         usual = usual_size((1, *(length if side > 1 else 1 for length, side in zip(extent, size[1:], strict=True))))
         wiener_size = 1, *(min(side * 3 // 2, length) for side, length in zip(usual[1:], extent, strict=True))
-        return cls(size, None if paper else wiener_size, atoms, tol, solver.coding(atoms, OMP(most, tol), False), trust)
+        return cls(size, None if paper else wiener_size, atoms, tol, solver.coding(atoms, OMP(most, tol)), trust)
 
     @property
     def margin(self) -> tuple[int, ...]:

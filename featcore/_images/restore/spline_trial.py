@@ -64,6 +64,8 @@ class SplineTrial:
         error = spreads[best] * np.mean(narrowings) ** power
         # Deep gaps give little evidence, and there too much tension costs a smooth image dearly.
         tension = _TENSIONS[best] / max(float(np.mean(depths)) / _SHALLOW, 1) ** 2
+        if spreads[best] ** 2 > np.mean(variances):  # the mean would do better, as in a tone: do not overshoot as well
+            tension = _TENSIONS[0]
         return cls(tension, float(error), float(max(spreads[0] / spreads[best], 1)), any(regular))
 
 

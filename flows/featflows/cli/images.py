@@ -139,7 +139,10 @@ def inpaint(
     source: ImageSources,
     output: ImageOutput,
     mask: Annotated[
-        str | None, typer.Option(metavar="PATH", help="One image for all, or a folder with one for each. Default: NaN.")
+        str | None,
+        typer.Option(
+            metavar="PATH", help="One image for all, or a folder with one for each. Without it, NaN is filled."
+        ),
     ] = None,
     missing: Annotated[str, typer.Option(metavar="black|white", help="The mask's colour where to fill in.")] = "black",
     model: PriorAtoms = None,

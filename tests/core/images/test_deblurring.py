@@ -34,7 +34,7 @@ def blurred(image, psf=HOOK, mode="reflect", sigma=2):
 @pytest.mark.parametrize("periodic", [False, True])
 def test_a_fit_solves_the_normal_equations(periodic):
     image = PHOTO[:11, :12]
-    blur = Blur(image[None], HOOK[None], [False, periodic, periodic])
+    blur = Blur(image[None], HOOK[None], [False, periodic, periodic], np.zeros(image.shape, bool))
     start = blur.start[0]
     units = np.eye(start.size).reshape(-1, *start.shape)
     matrix = np.transpose([ndimage.convolve(each, HOOK, mode="wrap")[blur.frame[1:]].ravel() for each in units])
@@ -45,8 +45,10 @@ def test_a_fit_solves_the_normal_equations(periodic):
     assert_allclose(found.ravel(), start.ravel() + change, atol=1e-5)
 
 
-def test_a_blur_that_wrapped_round_is_told_from_one_that_did_not():
-    assert wraps_round(blurred(PHOTO, mode="wrap"), 0) and not wraps_round(blurred(PHOTO), 0)
+@pytest.mark.parametrize("psf", [HOOK, np.array([[0.5], [0.1], [0], [0.4]])], ids=["smooth", "with peaks"])
+def test_a_blur_that_wrapped_round_is_told_from_one_that_did_not(psf):
+    found = [wraps_round(blurred(PHOTO, psf, mode)[None], psf[None], 1) for mode in ("wrap", "reflect", "constant")]
+    assert found == [True, False, False]
 
 
 @pytest.mark.slow
@@ -135,3 +137,52 @@ def test_a_constant_stays():
 def test_refusals(image, psf, options, message):
     with pytest.raises(fc.InputError, match=message):
         fc.deblur(image, psf, **options)
+
+
+def gaussian_psf(width):
+    psf = np.exp(-np.square(np.indices((15, 15)) - 7).sum(axis=0) / (2 * width**2))
+    return psf / psf.sum()
+
+
+def error_of(found, truth):
+    return np.sqrt(np.mean(np.square(found - truth)))
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_a_blur_with_next_to_no_noise_leaves_no_stripes_along_the_frame(rounded):
+    sharp = data.camera()[96:160, 224:288].astype(float)
+    blurred = ndimage.convolve(sharp, gaussian_psf(1))
+    blurred = blurred.round().astype(np.uint8) if rounded else blurred
+    assert error_of(fc.deblur(blurred, gaussian_psf(1)), sharp) < 0.5 * error_of(blurred, sharp)
+
+
+def test_zeros_that_were_added_after_the_blur_are_outside_the_frame():
+    sharp = data.camera()[96:160, 208:304].astype(float)
+    blurred = ndimage.convolve(sharp, gaussian_psf(1.5)) + np.random.default_rng(0).normal(0, 2, sharp.shape)
+    blurred[:, :30] = 0
+    found = fc.deblur(blurred, gaussian_psf(1.5))
+    assert np.abs(found[:, :30]).max() < 1e-3
+    assert error_of(found[:, 30:], sharp[:, 30:]) < 0.8 * error_of(blurred[:, 30:], sharp[:, 30:])
+
+
+def test_a_clean_channel_costs_the_others_little():
+    sharp = data.astronaut()[60:108, 180:228].astype(float)
+    image = blurred(sharp, sigma=np.array([0, 5, 5]))
+    found, alone = fc.deblur(image, HOOK, sigma=[0, 5, 5])[..., 1:], fc.deblur(image[..., 1:], HOOK, sigma=5)
+    assert psnr(found, sharp[..., 1:]) > psnr(alone, sharp[..., 1:])
+
+
+@pytest.mark.slow
+def test_a_colour_jpeg_of_high_quality_is_sharpened():
+    sharp = data.coffee()[100:228, 200:328].astype(float)
+    blurred = ndimage.convolve(sharp, gaussian_psf(1.5)[..., None]) + np.random.default_rng(0).normal(0, 2, sharp.shape)
+    Image.fromarray(blurred.round().clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "jpeg", quality=95)
+    assert error_of(fc.deblur(np.asarray(Image.open(file)), gaussian_psf(1.5)), sharp) < 0.7 * error_of(blurred, sharp)
+
+
+@pytest.mark.parametrize(
+    ("psf", "message"), [(1 - np.eye(5), "dark on a bright"), (np.fft.ifftshift(gaussian_psf(1)), "corners")]
+)
+def test_a_psf_that_is_laid_out_wrongly_is_warned_of(psf, message):
+    with pytest.warns(fc.FeatcoreWarning, match=message):
+        fc.deblur(data.camera()[:32, :32], psf[::-1] if "dark" in message else psf, sigma=5, recipe="fast")

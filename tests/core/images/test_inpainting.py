@@ -10,6 +10,7 @@ from skimage.restoration import inpaint_biharmonic
 import featcore as fc
 from featcore._images import tiled_image
 from featcore._images.restore.fill import smooth_fill
+from featcore._learners.dictionary.initial_atoms import dct
 
 PHOTO = data.camera()[100:196, 200:296].astype(np.float64)
 Y, X = np.indices(PHOTO.shape)
@@ -106,3 +107,30 @@ def test_one_observed_value_fills_all_and_an_unknown_recipe_is_refused():
     assert_array_equal(fc.inpaint(PHOTO[:9, :9], (Y + X == 0)[:9, :9], recipe="fast"), PHOTO[0, 0])
     with pytest.raises(fc.InputError, match="recipe must be one of 'default', 'fast'"):
         fc.inpaint(PHOTO, MASKS["half"], recipe="paper")
+
+
+def test_a_missing_slice_lies_between_its_neighbours_although_patches_are_flat():
+    stack = np.stack([data.camera()[100 + at : 132 + at, 200:232] for at in range(8)]).astype(float)
+    observed = np.broadcast_to((np.arange(8) != 4)[:, None, None], stack.shape)
+    found = fc.inpaint(stack, observed, patch_size=(1, 8, 8), recipe="fast")
+    assert np.std(found[4] - stack[4]) < 1.05 * np.std((stack[3] + stack[5]) / 2 - stack[4])
+
+
+def test_a_narrow_picture_may_lack_a_column():
+    strip = np.where(np.arange(6) == 3, np.nan, data.camera()[:, 200:206])
+    assert np.array_equal(fc.inpaint(strip, recipe="fast"), fc.inpaint(strip, recipe="fast", channel_axis=None))
+
+
+def test_gaps_in_tones_are_bridged():
+    time = np.arange(3000)
+    tones, observed = 100 * np.sin(time) + 40 * np.sin(1.4 * time), time % 301 < 281
+    assert np.std((fc.inpaint(tones, observed) - tones)[~observed]) < 0.6 * tones.std()
+
+
+@pytest.mark.slow
+def test_grey_atoms_serve_many_bands_and_too_many_are_refused():
+    cube = data.camera()[100:124, 200:224, None] * np.linspace(0.5, 1, 100)
+    observed, atoms = np.random.default_rng(0).random((24, 24)) < 0.6, dct(256, 64)
+    assert np.std(fc.inpaint(cube, observed, atoms, channel_axis=-1) - cube) < 0.4 * cube.std()
+    with pytest.raises(fc.InputError, match="limit is 512"):
+        fc.inpaint(cube.repeat(6, axis=2), observed, channel_axis=-1)

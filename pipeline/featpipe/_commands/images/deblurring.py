@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from featcore._base import warn_of
 from featcore._images import Lengths, PatchSolver, TiledImage, checked_psf, deblur_tiled, whole, without_alpha
 from featpipe._commands.images.image_array import ImageArray
 from featpipe._commands.images.image_files import lone_image
@@ -33,8 +32,6 @@ class Psf:
             values = values[..., :-1] * values[..., -1:] if pixels.has_alpha else values
             if not (has_colours := bool(np.ptp(values, axis=-1).any())):
                 values = values[..., 0]
-        if np.median(values) == values.max() == values.flat[0] > values.min():
-            warn_of([f"The PSF {stored.path} is dark on a bright ground. It should be bright where the light goes."])
         return cls(checked_psf(values), stored, has_colours)
 
     def for_image(self, image: ImageArray) -> np.ndarray:

@@ -23,6 +23,7 @@ from featcore._images import (
     channel_axis_beside,
     check_arguments,
     doubt_of,
+    has_no_atoms,
     inpaint_tiled,
     model_of,
     restored_channel_axis,
@@ -204,7 +205,7 @@ def inpaint(
 
 def _loaded(model: Any) -> Any:
     """Load a model once, on the driver. Only its atoms are used, so the workers need not have its coder."""
-    if model is None or (isinstance(model, str) and model == "dct"):
+    if has_no_atoms(model):
         return model
     return replace(model_of(model), coder=PROJECTION)
 
