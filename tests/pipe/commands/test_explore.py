@@ -28,6 +28,8 @@ from featpipe._storage import add_codes, create_codes, write_piece
 from oracles import unit
 from samples import heartbeats
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '</script><img src=x onerror="alert(1)">'
 WORDS = [MARKUP, *(f"word{number}" for number in range(1, 70))]
 
@@ -134,7 +136,6 @@ def test_a_tokenizer_turns_ids_into_text(tokens, client, tmp_path):
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-@pytest.mark.slow
 def test_the_explorer_in_a_browser(width, tokens, client):
     url = Path(featpipe.explore(tokens, client=client)).as_uri()
     counts = (featpipe.read_codes(tokens / "codes.zarr") != 0).sum(axis=0)
@@ -175,7 +176,6 @@ def test_the_explorer_in_a_browser(width, tokens, client):
         assert "There is no atom 70" in opened(f"{url}#atom=70", width).wait_for_selector("#fault").inner_text()
 
 
-@pytest.mark.slow
 def test_patches_are_shown_in_their_photos(run, photos, client, tmp_path):
     run(photos, patches={"size": 6, "count": 3_000, "remove_mean": True})
     folder = Path(featpipe.explore(tmp_path / "out", client=client)).parent
@@ -199,7 +199,6 @@ def test_patches_are_shown_in_their_photos(run, photos, client, tmp_path):
         assert ("frame" in drawing) == (file not in ("a1.png", "a2.PNG"))
 
 
-@pytest.mark.slow
 def test_windows_are_shown_in_their_recording(run, client, tmp_path):
     np.save(tmp_path / "ecg.npy", signal := heartbeats())
     patches, units = {"size": [40], "channel_axis": -1, "remove_mean": "channels"}, {"sample_rate": 100}
@@ -274,7 +273,6 @@ def test_refusals(tokens, run, rows, client, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-@pytest.mark.slow
 def test_a_tables_columns_are_named(suffix, run, client, tmp_path):
     names = [MARKUP, *(f"{letter} size" for letter in "abcdefghijklmno")]
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 16)).round(2), columns=names)

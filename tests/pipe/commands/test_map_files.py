@@ -19,6 +19,8 @@ import featpipe
 from oracles import unit
 from samples import heartbeats
 
+pytestmark = pytest.mark.slow
+
 RANDOM = np.random.default_rng(0)
 
 SPECTRA, SHARES = unit(RANDOM.random((3, 80))).astype("f4"), (RANDOM.random((9, 7, 3)) + 0.2).astype("f4")

@@ -19,6 +19,8 @@ from featpipe._data.rows import spool
 from files import write_zarr
 from writers import NAMES, SHARD_WRITERS, hdf5, named, parquet
 
+pytestmark = pytest.mark.slow
+
 X = (np.random.default_rng(0).integers(-120, 120, (9_000, 6)) / 8).astype(np.float32)  # exact in bfloat16 too
 
 

@@ -21,6 +21,8 @@ from featpipe._data.patches import cut as cutting
 from featpipe._data.patches import tiles
 from writers import VOLUME_WRITERS, ome, xarray_group
 
+pytestmark = pytest.mark.slow
+
 VOLUME = np.random.default_rng(0).integers(1, 2**16, (19, 37, 45), np.uint16)
 CUBE = np.random.default_rng(0).integers(1, 2**16, (5, 9, 20, 22), np.uint16)  # channels first
 

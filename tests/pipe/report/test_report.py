@@ -18,7 +18,7 @@ from featpipe._report import review
 from featpipe._report.usage_picture import has_no_looks
 from oracles import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*did not converge")]
 
 CHARTS = {
     "Atom usage",

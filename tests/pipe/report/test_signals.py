@@ -14,6 +14,8 @@ import featpipe
 from featpipe._report import RowForm, ShiftedCopies, position_text, review
 from samples import heartbeats
 
+pytestmark = pytest.mark.slow
+
 WINDOWS = {"size": [40], "channel_axis": -1, "remove_mean": "channels"}
 UNITS = {"sample_rate": 100, "channels": ["I (mV)", "$<b>II (mV)"]}
 ROOT = Path(__file__).parents[3]
@@ -106,7 +108,6 @@ def test_the_sixth_format_opens():
     assert_allclose(model.encode([[11.0, 5, 9, 5]]).toarray(), [[1, 0, -1, 0]])
 
 
-@pytest.mark.slow
 def test_each_channels_mean_in_pytorch():
     torch = pytest.importorskip("torch")
     module = fc.load(ROOT / "tests" / "fixtures" / "v6" / "channel_means.safetensors").to_torch()

@@ -13,6 +13,8 @@ from featpipe._resume import retries
 from featpipe._run.planning import inputs
 from files import results_in, write_zarr
 
+pytestmark = pytest.mark.slow
+
 PCA = {"learner": {"method": "pca", "n_components": 3}, "coder": None}
 
 
@@ -106,7 +108,6 @@ def test_a_link_that_is_turned_away_and_back_spoils_nothing(linked, run, rows, a
 
 
 @pytest.mark.parametrize("what", ["chunk", "validation", "init", "patches of another run"])
-@pytest.mark.slow
 def test_every_kind_of_input_is_watched(what, run, rows, photos, at_stage, tmp_path, caplog):
     source, changes = write_zarr(tmp_path / "x.zarr", rows[:4_000]), {}
     if what == "chunk":

@@ -15,6 +15,8 @@ from featpipe._data.inputs import signals
 from featpipe._scoring import signal_pass
 from oracles import best_shifts, planted_waveforms
 
+pytestmark = pytest.mark.slow
+
 LEARNER = {"method": "convolutional", "n_components": 2, "size": 24, "max_epochs": 4}
 
 
@@ -95,7 +97,6 @@ def test_photos_give_a_column_for_each_axis(learn, photos, tmp_path, client):
     assert pyarrow.csv.read_csv(tmp_path / "e.csv").column_names[1:3] == ["position_0", "position_1"]
 
 
-@pytest.mark.slow
 def test_a_file_that_decodes_whole_is_copied_and_a_damaged_one_is_skipped(learn, tmp_path, monkeypatch):
     learn("in-place", codes=False)
     for draw in range(2):
@@ -110,7 +111,6 @@ def test_a_file_that_decodes_whole_is_copied_and_a_damaged_one_is_skipped(learn,
     assert_array_equal(fc.load(tmp_path / "out").atoms, fc.load(tmp_path / "in-place").atoms)
 
 
-@pytest.mark.slow
 def test_the_gate_and_a_warm_start(learn, tmp_path):
     np.save(tmp_path / "held.npy", recording(9, 3_000))
     keys = {"validation": {"source": tmp_path / "held.npy"}, "gate": {"max_data_shift": 0.5}, "warm_start": {}}
@@ -135,7 +135,6 @@ def test_the_gate_and_a_warm_start(learn, tmp_path):
     assert fc.load(tmp_path / "out").id == current
 
 
-@pytest.mark.slow
 def test_the_same_bits_on_one_and_three_workers(learn, tmp_path):
     np.save(tmp_path / "data" / "long.npy", recording(5, 1_300_000))
     for count in (1, 3):
@@ -149,7 +148,6 @@ def test_the_same_bits_on_one_and_three_workers(learn, tmp_path):
     assert not (first != second).nnz
 
 
-@pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_model(learn, tmp_path, monkeypatch):
     from featcore._convolution.learner import ConvolutionalLearner
 
@@ -169,7 +167,6 @@ def test_a_stopped_run_goes_on_to_the_same_model(learn, tmp_path, monkeypatch):
     assert taken[6] > 0
 
 
-@pytest.mark.slow
 def test_init_chooses_it_for_sharp_waveforms_and_events_finds_them(tmp_path, client):
     rng, t = np.random.default_rng(0), np.arange(20_000)
     beats = np.cumsum(rng.uniform(130, 170, 130))
@@ -213,7 +210,6 @@ def test_integers_come_back_in_their_own_units(learn, tmp_path, client):
     assert np.median(amplitudes) == pytest.approx(1_250, rel=0.15)
 
 
-@pytest.mark.slow
 def test_work_for_patches_is_not_taken_for_tiles(learn, tmp_path, client):
     keys = {"patches": {"size": [24], "channel_axis": -1}, "validation": {"files": 0.5}}
     failing = {"learner": {"n_components": 4, "max_epochs": 0.2}, "gate": {"max_error": 1e-9}}
@@ -222,7 +218,6 @@ def test_work_for_patches_is_not_taken_for_tiles(learn, tmp_path, client):
     assert learn(**keys, learner={"size": [24]}, gate={})["gate"]["passed"]
 
 
-@pytest.mark.slow
 def test_the_gate_knows_when_its_tiles_have_changed(learn, tmp_path):
     (folder := tmp_path / "trials").mkdir()
     for draw in range(100):

@@ -13,6 +13,8 @@ from PIL import Image
 import featcore as fc
 from files import patches_in
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 

@@ -14,6 +14,8 @@ from featpipe._data.inputs.patches import PatchInput
 from featpipe._storage.lock import output_lock
 from files import flip_a_bit, snapshot, write_zarr
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["a new output", "an earlier run's output"])
 def refused(request, run, rows, tmp_path):

@@ -15,6 +15,8 @@ from featpipe._run import parse_grid
 from featpipe._run.sweeping import job
 from oracles import planted
 
+pytestmark = pytest.mark.slow
+
 GRID = {"learner.n_components": [8, 16], "coder.n_nonzero": [1, 2]}
 
 
@@ -42,7 +44,6 @@ def planted_choice(seed, settings, client, tmp_path, sizes, sparsities):
     return featpipe.sweep(settings(whitening=None, learner={}), grid, client=client)["recommended"]["settings"]
 
 
-@pytest.mark.slow
 def test_the_planted_model_is_recommended(settings, client, tmp_path):
     found = planted_choice(0, settings, client, tmp_path, [15, 30, 60], [1, 3, 6])
     assert found == {"learner.n_components": 30, "coder.n_nonzero": 3}
@@ -52,7 +53,6 @@ def test_the_planted_model_is_recommended(settings, client, tmp_path):
         assert page.inner_text("tr.chosen").split()[:2] == ["30", "3"]
 
 
-@pytest.mark.slow
 def test_it_is_recommended_in_nine_draws_of_ten(settings, client, tmp_path):
     found = [planted_choice(seed, settings, client, tmp_path, [15, 30, 60, 120], [1, 3, 6, 12]) for seed in range(10)]
     assert found.count({"learner.n_components": 30, "coder.n_nonzero": 3}) >= 9

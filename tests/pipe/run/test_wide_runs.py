@@ -19,6 +19,8 @@ from featpipe._commands.init.run_file import suggest
 from featpipe._run import pipeline
 from oracles import planted_parts
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shared_parts(monkeypatch):
@@ -47,7 +49,6 @@ def test_shared_reviews_give_the_bits_of_one_thread(client, rows, shared_parts, 
 
 @pytest.mark.filterwarnings("ignore:The autoencoder did not converge")
 @pytest.mark.parametrize("sample_values", [2**24, 2**10])
-@pytest.mark.slow
 def test_a_wide_autoencoder_shares_its_later_steps_to_the_same_bits(sample_values, client, shared_parts, monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLE_VALUES", sample_values)
     for name, value in {"_WIDE_START": 0, "_WIDE_GROWTH": 8, "_WIDE_CHAIN_ROWS": 2_000}.items():

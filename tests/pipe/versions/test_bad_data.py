@@ -11,6 +11,8 @@ from featpipe._report.summary import finite_or_none
 from files import results_in
 from oracles import planted
 
+pytestmark = pytest.mark.slow
+
 LEARNER = {"learner": {"n_components": 16, "max_epochs": 4}}
 
 X = planted(0, 24_000, 12, 16, 2, snr=20)[0].astype(np.float32)
@@ -34,7 +36,6 @@ def shards(tmp_path):
     ],
     ids=["permuted", "noise", "zeros", "other units"],
 )
-@pytest.mark.slow
 def test_one_bad_shard_among_many_is_named_by_default(bad, measure, run, shards):
     run(shards, **LEARNER)
     np.save(shards / "good.npy", X[20_000:20_100])
@@ -82,7 +83,6 @@ def test_a_bad_night_does_not_become_the_measure_of_the_next(run):
         assert any("fits the data as a whole badly" in str(each.message) for each in caught)
 
 
-@pytest.mark.slow
 def test_limits_keep_the_model_out_or_silence_the_warning(run, tmp_path):
     loose = {"max_error_ratio": 99.0, "max_error_growth": 99.0, "max_data_shift": 99.0}
     run(X, gate={}, **LEARNER)
@@ -109,7 +109,6 @@ def test_heavy_tails_outliers_and_missing_values_raise_no_alarm(run, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["constant", "copied"])
-@pytest.mark.slow
 def test_what_a_frozen_whitening_cannot_see_is_named_every_night(fault, run, client, tmp_path):
     changes, first = {"whitening": {}, "warm_start": {}, "keep_versions": 1}, X[:4_000].copy()
     first[:, :3] = 7 if fault == "constant" else first[:, 3:6]
@@ -146,7 +145,6 @@ def test_a_model_whose_codes_are_all_zero_fails(run, tmp_path):
 @pytest.mark.parametrize("scale", [1e-42, 1e-25, 1e19, 1e30])
 @pytest.mark.parametrize("whitening", [None, {}])
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.slow
 def test_no_metric_is_nan_or_infinite(scale, whitening, run, tmp_path):
     try:
         for rows in (X[:600], (X[:600].astype(np.float64) * scale).astype(np.float32)):
@@ -184,7 +182,6 @@ def test_a_file_of_nothing_but_outliers_is_named(run, shards):
 
 
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
-@pytest.mark.slow
 def test_the_gate_lets_good_data_back_in_and_a_real_change_become_the_usual(run, tmp_path):
     noise = np.random.default_rng(0).normal(0, X.std(), (3, 6_000, 12)).astype(np.float32)
     keys = {"gate": {"max_error_growth": 1.5, "max_error_ratio": 9.0}, **LEARNER}

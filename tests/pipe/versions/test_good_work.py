@@ -14,6 +14,8 @@ from featpipe._resume.checkpoints import Checkpoints
 from featpipe._run import pipeline
 from files import results_in, snapshot, write_zarr
 
+pytestmark = pytest.mark.slow
+
 PCA = {"learner": {"method": "pca", "n_components": 3}, "coder": None}
 
 
@@ -140,7 +142,6 @@ def rolled_back(run, rows, tmp_path):
 
 
 @pytest.mark.parametrize("lost", ["versions/2", "versions/1/version.json", "codes.zarr"])
-@pytest.mark.slow
 def test_a_rollback_outlasts_damage_and_its_repair(lost, rolled_back, run, rows, tmp_path, caplog):
     out = tmp_path / "out"
     shutil.rmtree(out / lost) if (out / lost).is_dir() else (out / lost).write_text("")

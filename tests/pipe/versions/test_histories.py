@@ -15,6 +15,8 @@ import featpipe
 from featpipe._run.stages import publishing
 from files import flip_a_bit, patches_in
 
+pytestmark = pytest.mark.slow
+
 N_DATASETS = 4
 
 SETTINGS = {"patches": {"size": 3}, "learner": {"method": "pca", "n_components": 2}, "coder": None}

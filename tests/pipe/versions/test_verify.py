@@ -14,6 +14,8 @@ from featpipe._run.stages import learning
 from featpipe._versions.profile import DataProfile
 from files import flip_a_bit, results_in, snapshot
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 CHANGES = {"patches": {"size": 3, "count": 300}, "whitening": {}, "learner": {"method": "pca"}, "coder": None}

@@ -11,7 +11,7 @@ import featpipe
 from files import results_in
 from oracles import mixture, planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")]
 
 
 def cosines(first, second):
