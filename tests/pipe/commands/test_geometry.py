@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import featcore as fc
 import featpipe
-from featpipe._commands.images import image_array, restore
+from featpipe._commands.images import denoising, image_array
 from files import snapshot
 from instruments import AFFINE, LEADS, VOLUME, WAVES, dicom, edf, mrc, netcdf, nifti, record, series, volumes_in
 
@@ -103,8 +103,8 @@ def test_a_series_that_changes_while_it_is_restored_leaves_no_output(tmp_path, m
         dicom(tmp_path / "ct" / "IM4.dcm")
         return restore_tiles(*arguments)
 
-    restore_tiles = restore.denoise_tiled
-    monkeypatch.setattr(restore, "denoise_tiled", changing)
+    restore_tiles = denoising.denoise_tiled
+    monkeypatch.setattr(denoising, "denoise_tiled", changing)
     with pytest.raises(featpipe.SourceChangedError, match="IM4"):
         denoised(series(tmp_path / "ct"), tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
