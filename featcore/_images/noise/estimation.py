@@ -47,11 +47,6 @@ def find_noise(tiled: TiledImage, kind: str = "auto", spanned: tuple[bool, ...] 
     return replace(noise, sigma=noise.sigma * live)
 
 
-def sigmas_of(tiled: TiledImage) -> np.ndarray:
-    """Estimate each channel's σ, taking the noise for white."""
-    return find_noise(tiled, "white").sigma
-
-
 @dataclass(frozen=True, eq=False)
 class _NoiseSample:
     """Holds patches from all over an image. It has a method for each kind of noise."""
