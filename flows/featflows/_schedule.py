@@ -101,24 +101,32 @@ def _until_stopped(runner: Runner) -> None:
     numbers = [
         each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
     ]
-    usual, stop, got = {number: signal.getsignal(number) for number in numbers}, runner.handle_sigterm, []
+    usual, received = {number: signal.getsignal(number) for number in numbers}, []
 
-    def note_and_stop(number: int, frame: object) -> None:
-        got.append(number)
-        if len(got) == 1:
-            # A signal to the whole group may end a run first, which the runner would report as a crash.
-            logging.getLogger("prefect.runner").setLevel(logging.CRITICAL)
-            stop()
+    def note(number: int, frame: object) -> None:
+        """Raises nothing, unlike the runner's own handler, whose exception can be lost while the runner starts."""
+        received.append(number)
+        # A signal to the whole group may end a run first, which the runner would report as a crash.
+        logging.getLogger("prefect.runner").setLevel(logging.CRITICAL)
 
-    runner.handle_sigterm = note_and_stop  # type: ignore[method-assign]
+    async def run_until_a_signal() -> None:
+        running = asyncio.create_task(runner.start(webserver=False))
+        while not running.done():
+            await asyncio.wait([running], timeout=0.1)
+            if received and runner.started:
+                await runner.astop()
+        await running
+
+    runner.handle_sigterm = note  # type: ignore[method-assign]
     for number in numbers:
-        signal.signal(number, note_and_stop)
-    with suppress(SystemExit):  # of a runner that had not started yet
-        asyncio.run(runner.start(webserver=False))
-    for number, handler in usual.items():
-        signal.signal(number, handler)
-    if got:
-        signal.raise_signal(got[0])
+        signal.signal(number, note)
+    try:
+        asyncio.run(run_until_a_signal())
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _mark_killed_runs(deployment: UUID, output: str) -> None:

@@ -5,6 +5,7 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 
@@ -167,3 +168,37 @@ def test_a_failed_gate_has_its_own_status_and_an_operator_can_overrule_it(run_fi
     again = in_process("run", file)
     assert (again.returncode, again.stderr) == (0, "")  # it has started no Prefect server
     assert again.stdout.startswith("Nothing is new: version 2")
+
+
+_CTRL_C_IN_A_FINALIZER = """
+import signal, sys, time
+import {module}
+from featflows.cli.application import main
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def interrupted(*arguments, original={module}.{function}, **more):
+    Interrupted()
+    time.sleep(1)
+    return original(*arguments, **more)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{module}.{function} = interrupted
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "module, function", [("featflows._schedule", "_checked_output"), ("prefect.runner", "Runner.start")]
+)
+def test_ctrl_c_stops_a_schedule_even_where_python_drops_exceptions(module, function, run_file, tmp_path):
+    """Python drops what a signal's handler raises in a finalizer, and every import runs some."""
+    program = _CTRL_C_IN_A_FINALIZER.format(module=module, function=function)
+    command = [sys.executable, "-c", program, "serve", run_file(), "--cron", "0 0 1 1 *"]
+    with Service(command, os.environ, tmp_path / "log") as serve:
+        assert serve.process.wait(90) == 128 + signal.SIGINT
+    assert serve.log.read_text().endswith("featcore: stopped\n")
+    assert "Traceback" not in serve.log.read_text()

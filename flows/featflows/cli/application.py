@@ -1,12 +1,11 @@
-"""The command's entry point: the list of commands, its log, its signals, and its exit statuses."""
+"""The command's entry point: the list of commands, its log, and its exit statuses."""
 
 import logging
-import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -18,6 +17,7 @@ from featflows._text import printable
 from featflows.cli import atoms, data, images, runs
 from featflows.cli.hints import with_flags
 from featflows.cli.memory import fit_within_limits, out_of_memory
+from featflows.cli.signals import Stopped, stopping_on_signals
 from featflows.cli.streams import standard_stream
 from featpipe._cluster import forking_workers
 
@@ -111,10 +111,6 @@ _RESULT_IS_PRINTED = {"compare", "init", "inspect", "top", "verify", "versions"}
 """These commands fail if their standard output cannot be written. The others only say there what they have done."""
 
 
-class _Stopped(BaseException):
-    """Unwinds the run on Ctrl-C, SIGTERM or a closed terminal, which stops whatever the run has started."""
-
-
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _say(self.format(record))
@@ -135,29 +131,6 @@ def _logging_to_standard_error(level: int) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _stopping_on_signals() -> Iterator[None]:
-    received: list[int] = []
-
-    def stop(number: int, frame: Any) -> NoReturn:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closed terminal sends two, which would cut the stopping short
-        received.append(number)
-        raise _Stopped(number)
-
-    hangs_up = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN  # which it is under nohup
-    numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hangs_up]
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    except Exception as error:
-        if received:  # compiled code that is interrupted raises an error of its own, such as ImportError
-            raise _Stopped(received[0]) from error
-        raise
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def _flags_of(name: str) -> list[str]:
     """List the flags of a command."""
     group: Any = typer.main.get_command(app)
@@ -174,13 +147,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             with (
                 standard_stream("stdout", name not in _RESULT_IS_PRINTED),
                 _logging_to_standard_error(logging.WARNING if name == "top" else logging.INFO),
-                _stopping_on_signals(),
+                stopping_on_signals(),
             ):
                 fit_within_limits("--workers" in _flags_of(name) and "--help" not in arguments)
                 starts_workers = name in ("demo", "run", "sweep") and not {"--help", "--scheduler"} & set(arguments)
                 with forking_workers() if owns_process and starts_workers else nullcontext():
                     app(arguments, prog_name="featcore")
-        except _Stopped as stop:
+        except Stopped as stop:
             _say("featcore: stopped")
             sys.exit(128 + stop.args[0])
         except InputError as error:
