@@ -49,7 +49,7 @@ _FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|toml))\n")
 # A terminal gets the log without the time of day, and a passing bar in place of a stage's start and its counts.
 _CLOCK = re.compile(r"^\d{4}-\d\d-\d\d [\d:,]{12} ")
 _BAR = re.compile(_CLOCK.pattern + r"[\w ]+: (started$|working$|[\d,]+ of [\d,]+ .*\(\d+%\))")
-_PROGRESS = re.compile(_CLOCK.pattern + "(?!warning)")
+_PROGRESS = re.compile(_CLOCK.pattern + "(?!warning|error)")
 _VARYING = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d\S*"  # a date and a time
     r"|(?<= in )[\d.,]+(?= s\b)"  # seconds
@@ -76,6 +76,7 @@ def steps_of(text):
     """Read a page's steps, and refuse any block or picture that would go unchecked."""
     steps, parts = [], list(_PART.finditer(text))
     assert len(re.findall(r"```|~~~", text)) == 2 * sum(part["kind"] is not None for part in parts), "a stray fence"
+    assert not re.search(r"<img|!\[|\n\n {4}\S", _PART.sub("", text)), "a picture or a block that would go unchecked"
     for part in parts:
         line = text.count("\n", 0, part.start()) + 1
         if part["file"]:
@@ -91,6 +92,7 @@ def steps_of(text):
             kind = "install" if part["kind"] == "sh" and "pip install" in part["body"] else part["kind"]
             steps.append(step := Step(kind, part["body"], line))
             assert kind in ("install", "sh", "python") or step.file_name, f"line {line}: neither run nor saved"
+            assert kind != "sh" or "&&" not in step.body, f"line {line}: bash would pass over a failure before &&"
     return steps
 
 

@@ -206,7 +206,7 @@ def _arguments(kind: Any) -> str:
     meanings = {name: entry.description for entry in reversed(entries) for name in entry.name.split(", ")}
     keys = [each for name, each in inspect.signature(kind).parameters.items() if name not in NOT_IN_RUN_FILES]
     rows = []
-    for meaning, group in groupby(keys, lambda key: meanings.get(key.name, "")):
+    for meaning, group in groupby(keys, lambda key: meanings[key.name]):
         sharing = list(group)
         defaults = ["required" if key.default is key.empty else _toml(key.default) for key in sharing]
         shown = ", ".join(default or "none" for default in defaults) if any(defaults) else ""

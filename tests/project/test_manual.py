@@ -122,6 +122,9 @@ def test_wrong_and_missing_outputs_are_found(tmp_path):
         fenced(("text", "from nowhere")),
         "- a list\n  ```sh\n  true\n  ```\n",
         "![A picture from nowhere](a.png)",
+        '<img src="a.png">',
+        "An indented block:\n\n    false\n",
+        fenced(("sh", "false && true\ntrue")),
         "<!-- picture: a.png -->\n![A picture that was not made](a.png)",
     ],
 )

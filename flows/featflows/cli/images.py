@@ -25,7 +25,7 @@ PriorAtoms = Annotated[
 PriorRecipe = Annotated[str, typer.Option(metavar="default|fast", help="Fast skips the groups of patches.")]
 PatchSize = Annotated[str | None, typer.Option(metavar="N[,N]", help="A patch's side, or one for each axis.")]
 ChannelAxisOption = Annotated[str, typer.Option(metavar="N|none", help="Where an array's channels are.")]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For learning.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Fixes every random choice.")]
 Suffix = Annotated[
     str | None, typer.Option(metavar=".EXT", help="The format in an output folder, such as .nii.gz. Default: the same.")
 ]
