@@ -37,51 +37,63 @@ _LONGEST_BASELINE = 4
 
 
 class ConvolutionalDictionary(Estimator):
-    """Learn atoms that may lie anywhere in a signal or an image, so that ``x ≈ baseline + Σ z_k * d_k`` with sparse z.
+    """Learn a convolutional dictionary: atoms that can occur at any position in a signal or an image.
 
-    It lowers ``½‖x − Σ z_k * d_k‖² + alpha·Σ‖z_k‖₁`` with ``‖d_k‖ ≤ 1``, on tiles of the signals. One atom stands for
-    a waveform at every shift, for which patches need many.
+    The model is ``x ≈ baseline + Σ z_k * d_k``, where ``*`` is convolution and the codes z are sparse. Training
+    minimises ``½‖x − Σ z_k * d_k‖² + alpha·Σ‖z_k‖₁`` subject to ``‖d_k‖ ≤ 1``, on tiles (pieces) of the signals. One
+    atom represents a waveform at every shift, where a patch dictionary needs many.
 
     Parameters
     ----------
     n_components
         The number of atoms.
     size
-        An atom's length: one number, or one for each axis but the channels'. It should hold a whole waveform.
+        The length of an atom: one number, or one per axis, not counting the channel axis. It should cover a whole
+        waveform.
     alpha
-        In the units of the signal. By default a fifth of a strong window's norm, or three times the noise.
+        The weight of the ℓ1 penalty, in the units of the signal. The default is a fifth of the norm of a high-energy
+        window, or three times the noise level if that is more.
     positive
-        Keep every coefficient at or above zero.
+        Constrain all coefficients to be non-negative.
     channel_axis
-        By default the last axis, if ``size`` is a list without it, or it is shorter than ``size``, or the array is a
-        matrix over 16 times as long as it is wide. Give trials as a list of signals.
+        The axis that holds the channels. By default it is the last axis in three cases: ``size`` is a list that leaves
+        it out, it is shorter than ``size``, or the array is a matrix over 16 times as long as it is wide. Pass separate
+        trials as a list of signals, not as an axis.
     baseline
-        Take away a slow baseline first: a line through the medians of blocks of this length, one to four atoms. 0
-        takes none away. By default, blocks of two atoms (in an image, of one) are used if that baseline holds a fifth
-        of the energy.
+        The block length for removing a slow baseline first, from one to four atom lengths. The baseline is interpolated
+        linearly between the blocks' medians. 0 removes none. By default, blocks of two atom lengths (one for images)
+        are used if that baseline holds at least a fifth of the energy.
     init
-        Atoms to start from, a model or its path. By default, waveforms that recur in the signals.
+        The initial atoms: an array, a model or its path. By default, waveforms that recur in the signals.
     max_epochs
-        The most passes over the signals. A fraction is allowed.
+        The maximum number of passes over the signals. It may be a fraction.
     tol
-        Stop once the held-out objective has not fallen by this share for the last quarter of the steps.
+        Stop when the held-out objective has not improved by this fraction during the last quarter of the steps.
     validation_fraction
-        The share of the tiles that is held out, if there are 20 or more.
+        The fraction of the tiles to hold out. None is held out if there are fewer than 20.
     replace_atoms
-        Replace unused atoms, copies, and those that do far less than a waveform in the residual would.
+        Whether to replace atoms that are unused, are duplicates, or explain far less than a waveform from the residual
+        would.
     recentre
-        Shift each atom so that its window holds all of its waveform, about the middle.
-    random_state, n_jobs, verbose
-        As for `DictionaryLearning`.
+        Whether to shift each atom so that its whole waveform lies in the middle of its window.
+    random_state
+        The seed for all random choices.
+    n_jobs
+        The number of threads; all cores by default. The result does not depend on it.
+    verbose
+        With 1, `fit` prints its progress once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_components, *size), or (n_components, *size, n_channels) for signals with a channel axis
+        The atoms.
     alpha_, baseline_
-        As they were settled.
+        The penalty weight and the baseline's block lengths that were used.
     history_ : dict of arrays
-        As for `DictionaryLearning`. ``rows`` counts tiles, and the rest is for a window of an atom's size.
+        The training curves, as for `DictionaryLearning`. ``rows`` counts tiles, and the objectives and ``n_nonzero``
+        are per atom-sized window.
     n_components_, n_iter_, n_replaced_ : int
+        The numbers of atoms, of steps taken, and of atoms replaced.
     """
 
     _has_verbose = _uses_validation = True
@@ -126,9 +138,10 @@ class ConvolutionalDictionary(Estimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Learn from a signal or an image, or from a list of them, which may differ in length. ``y`` is ignored.
+        """Learn the atoms from ``X``, and return the estimator.
 
-        Each is read a part at a time, so it may be Zarr's or HDF5's.
+        ``X`` is a signal or an image, or a list of them, which may differ in length. Each is read in parts, so it may
+        be a Zarr or HDF5 array. ``y`` is ignored.
         """
         self.check_arguments()
         given, is_several = as_signals(X)
@@ -149,17 +162,17 @@ class ConvolutionalDictionary(Estimator):
             return self._fit_on(engine, self._printer())
 
     def transform(self, X: Any) -> Any:  # type: ignore[override]
-        """Return a signal's codes, as `ConvolutionalModel.encode` does; for a list of signals, a list."""
+        """Encode a signal, as `ConvolutionalModel.encode` does. A list of signals gives a list of codes."""
         (signals, is_several), model = as_signals(X), self.to_model()
         codes = [model.encode(each, channel_axis=self.channel_axis, n_jobs=self.n_jobs) for each in signals]
         return codes if is_several else codes[0]
 
     def inverse_transform(self, X: Any) -> Any:
-        """Return the signal that some codes stand for, without its baseline; for a list of codes, a list."""
+        """Reconstruct a signal from its codes, without its baseline. A list of codes gives a list of signals."""
         return list(map(self.to_model().decode, X)) if isinstance(X, list | tuple) else self.to_model().decode(X)
 
     def to_model(self) -> Any:
-        """Return what was learned as a `ConvolutionalModel`."""
+        """Return the fitted dictionary as a `ConvolutionalModel`."""
         check_is_fitted(self)
         return self.make_model()
 
@@ -241,7 +254,11 @@ class ConvolutionalDictionary(Estimator):
         return Footprint(rows_bytes(block_height(rows), rows) + 4 * learner.pairs_bytes + 64 * rows.shape[1])
 
     def continue_from(self, model: Any, replace_atoms: bool) -> None:
-        """Go on from a model: with its atoms where they are, its baseline, and its alpha unless another is given."""
+        """Make the next fit a warm start from ``model``, whose atoms are not recentred.
+
+        The model's baseline and ``alpha`` are used unless the estimator has its own. ``replace_atoms`` overrides the
+        argument of that name.
+        """
         if len(model.atoms) != self.n_components:
             raise InputError(f"it has {len(model.atoms):,} atoms, and n_components is {self.n_components:,}")
         self.init, self.replace_atoms, self.recentre = model, replace_atoms, False

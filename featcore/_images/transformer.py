@@ -26,31 +26,34 @@ _WHITENING_EPSILON = 0.1
 
 
 class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Turn images into the pooled codes of their patches, for a classifier.
+    """Extract features from images for a classifier, by encoding their patches and pooling the codes.
 
-    Without a ``model``, `fit` draws patches, takes away their mean and contrast, whitens them, and fits ``learner``.
+    Unless a ``model`` is given, `fit` samples patches, normalises their mean and contrast, whitens them, and fits
+    ``learner`` to them.
 
     Parameters
     ----------
     model
-        A `Model` or its path, which is then used as it is.
+        A trained `Model` or its path, to use instead of learning one.
     learner
-        Any `Estimator`. By default, a dictionary of 512 atoms under the lasso.
+        The `Estimator` to fit to the patches. The default is `DictionaryLearning` with 512 atoms and the lasso, for at
+        most 3 epochs.
     patch_size
-        By default 6, or the model's.
+        The side of a patch. The default is 6, or the patch size of ``model``.
     n_patches
-        The most that `fit` draws.
+        The maximum number of patches that `fit` samples.
     image_shape
-        Give it if each image comes flat, as a row of ``X``.
+        The shape of one image. Give it if each row of ``X`` is a flattened image.
     grid, pooling, signs, stride, channel_axis, n_jobs
         As for `features`.
     random_state
-        For the patches and the learner.
+        The seed for sampling the patches and for the learner.
 
     Attributes
     ----------
     model_ : Model
-        It holds all of the preprocessing, so it can be saved for `features` and the ``features`` command.
+        The model, including all preprocessing. It can be saved and used with `features`, or with the ``features``
+        command.
     """
 
     def __init__(
@@ -83,7 +86,10 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Learn the model from ``X``, a list or an array of images, unless one was given. ``y`` is ignored."""
+        """Learn the model from ``X``, a list or an array of images, and return the estimator.
+
+        If a ``model`` was given, nothing is learned. ``y`` is ignored.
+        """
         if self.model is not None and self.learner is not None:
             raise InputError("give either a model to use or a learner to fit, not both")
         pictures = input_images(self._images(X), self.channel_axis)
@@ -93,7 +99,7 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return one row for each image."""
+        """Return the pooled features of the images in ``X``, with shape (n_images, cells × signs × atoms)."""
         check_is_fitted(self)
         names = "grid", "pooling", "signs", "stride", "patch_size", "channel_axis", "n_jobs"
         return features(self._images(X), self.model_, **{name: getattr(self, name) for name in names})

@@ -32,84 +32,109 @@ _MANY_WEIGHTS, _COPIES = 2**28, 4
 
 
 class SparseAutoencoder(CodingEstimator):
-    """Learn an encoder ``h = activation(xW + b)`` and a decoder ``x̂ = output_activation(hD + c)``.
+    """Train a sparse autoencoder: encoder ``h = activation(xW + b)`` and decoder ``x̂ = output_activation(hD + c)``.
 
-    It lowers the mean of ``½‖x̂ − x‖²``, plus the penalty, plus ``½·weight_decay·(‖W‖² + ‖D‖²)``.
-    Strengths that are given are in the rows' own units; those left out follow the data's scale.
+    Training minimises the mean of ``½‖x̂ − x‖²``, plus the sparsity penalty, plus ``½·weight_decay·(‖W‖² + ‖D‖²)``.
+    Penalty weights that you give are in the units of the data. Their defaults adapt to its scale.
 
     Parameters
     ----------
     n_components
-        The width of the code; by default, of a row. A tuple of widths stacks layers, the code's last.
+        The number of hidden units; by default, the number of features. A tuple of widths gives a stacked autoencoder,
+        whose last layer is the code.
     penalty
-        ``None`` is plain compression. ``"kl"`` adds ``beta·Σ KL(rho ‖ mean of h_j)``. ``"l1"`` adds
-        ``alpha‖h‖₁``. ``"topk"`` keeps each row's ``k`` largest activations. ``"batchtopk"`` keeps ``k`` a row on
-        average over a batch, and then codes by one threshold. ``"jumprelu"`` learns a threshold for each unit: under
-        the penalty ``alpha‖h‖₀``, or else for ``k`` non-zeros on average.
-    rho, beta, alpha, k
-        Each for its own penalty. By default ``rho`` is 0.05, and ``k`` a tenth of the features.
+        How the codes are made sparse. ``None`` adds no penalty. ``"kl"`` adds ``beta·Σ KL(rho ‖ mean of h_j)``.
+        ``"l1"`` adds ``alpha‖h‖₁``. ``"topk"`` keeps each sample's ``k`` largest activations. ``"batchtopk"`` keeps an
+        average of ``k`` per sample over each training batch, and afterwards encodes with a single threshold.
+        ``"jumprelu"`` learns a threshold per unit, either under the penalty ``alpha‖h‖₀`` or, without ``alpha``, to
+        give ``k`` non-zeros on average.
+    rho
+        The target mean activation for ``"kl"``; 0.05 by default.
+    beta
+        The weight of the ``"kl"`` penalty.
+    alpha
+        The weight of the ``"l1"`` or ``"jumprelu"`` penalty.
+    k
+        The number of active units per sample for ``"topk"``, ``"batchtopk"`` and ``"jumprelu"``. The default is a tenth
+        of the number of features.
     nested
-        Sizes, such as ``(256, 1024)``. The first so many units must also reconstruct by themselves (Matryoshka), and
-        the error is the mean over all sizes. It needs one of the three penalties that take ``k``.
+        The prefix sizes of a Matryoshka autoencoder, such as ``(256, 1024)``. The first 256 units, and the first 1,024,
+        must then also reconstruct the input on their own, and the error is averaged over all sizes. It needs one of the
+        three penalties that take ``k``.
     init
-        Any model, its path or a fitted estimator, for the same raw rows. Training starts from its network if that has
-        units of this kind, and otherwise from its atoms. It gives the defaults of ``n_components`` and ``k``, but not
-        the ``penalty``.
+        A model to start from, trained on the same raw features: a `Model`, its path or a fitted estimator. Training
+        starts from its network if that has the same kind of units, and otherwise from its atoms. It sets the defaults
+        of ``n_components`` and ``k``, but ``penalty`` must still be given.
     freeze_atoms
-        Keep the atoms of ``init``, and train only the encoder and the biases.
+        Keep the atoms of ``init`` fixed, and train only the encoder and the biases.
     tied
-        Whether W is ``Dᵀ``. For sigmoid units and an unbounded output, that over the rows' mean variance.
+        Whether to tie the weights, so that W is ``Dᵀ``. With sigmoid units and an unbounded output, W is ``Dᵀ`` divided
+        by the data's mean variance.
     activation
-        ``"sigmoid"``, ``"relu"``, ``"identity"``, or ``"signed"``: the identity, with units kept for their size. By
-        default sigmoid without a penalty and for ``"kl"``, signed for frozen atoms whose codes were, and else ReLU.
+        The hidden units' activation: ``"sigmoid"``, ``"relu"``, ``"identity"`` or ``"signed"``, which is the identity
+        with units selected by absolute value. The default is sigmoid for no penalty and for ``"kl"``, and otherwise
+        ReLU. For the penalties that take ``k``, it is ``"signed"`` if ``init`` has signed units, or if its atoms are
+        frozen and its codes can be negative.
     output_activation
-        ``"identity"``; or ``"sigmoid"`` for rows within 0 and 1, or ``"relu"`` for rows that are never negative.
+        The decoder's activation: ``"identity"``, ``"sigmoid"`` for data between 0 and 1, or ``"relu"`` for non-negative
+        data.
     bias
-        Whether there are b and c.
+        Whether to learn the biases b and c.
     weight_decay
-        By default none, but for sigmoid units under ``"kl"`` or ``"l1"``, which need some.
+        The weight of the ℓ2 penalty on W and D. By default there is none, except for sigmoid units under ``"kl"`` or
+        ``"l1"``, which need some.
     solver
-        ``"lbfgs"`` uses all rows for a step, and ``"adam"`` mini-batches. ``"auto"`` takes the one
-        whose arguments are given, and otherwise L-BFGS for a small job without top-k.
+        ``"lbfgs"`` is full-batch L-BFGS, and ``"adam"`` is mini-batch Adam. ``"auto"`` picks the solver whose arguments
+        you gave. If you gave none, it picks L-BFGS for small problems without top-k, and otherwise Adam.
     max_iter
-        For L-BFGS: the most iterations; 2,000 by default.
-    max_epochs, batch_size, learning_rate
-        For Adam. By default at most 100 passes, or 20,000 steps if that is more; batches of 256 rows
-        that grow on a long run; and a rate that suits the width of a row.
+        The maximum number of L-BFGS iterations; 2,000 by default.
+    max_epochs
+        The maximum number of passes over the data for Adam. The default is 100, or 20,000 steps if that is more.
+    batch_size
+        The number of samples per Adam step. By default it starts at 256 (more for ``"kl"`` with a small ``rho``), and
+        grows during a long fit.
+    learning_rate
+        Adam's learning rate. The default depends on the number of features.
     tol
-        L-BFGS stops when ten iterations lower the objective by less than this share (1e-5). Adam slows
-        to a stop once the last third of training has lowered the held-out objective by less (0.01).
+        The stopping tolerance, as a fraction of the objective. L-BFGS stops when ten iterations improve the objective
+        by less (default 1e-5). Adam slows to a stop once the last third of training has improved the held-out objective
+        by less (default 0.01).
     validation_fraction
-        The share of rows that is held out, up to 16,384 rows. By default 0.1 for Adam, and none for L-BFGS.
+        The fraction of the samples to hold out, up to 16,384 samples. The default is 0.1 for Adam, and 0 for L-BFGS.
     revive
-        Point rarely used units at the rows that are reconstructed worst.
+        Whether to reinitialise rarely active units towards the samples with the largest reconstruction error.
     fine_tune
-        Train a stack as a whole, after its layers have been trained one by one.
+        Whether to train a stacked autoencoder end to end, after training it layer by layer.
     sparse_output
-        Whether `transform` returns a ``csr_array``.
-    random_state, n_jobs
-        A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+        Whether `transform` returns a ``scipy.sparse.csr_array`` instead of a dense array.
+    random_state
+        The seed for all random choices.
+    n_jobs
+        The number of threads; all cores by default. The result does not depend on it.
     device
-        Where it learns and codes, as in `encode`.
+        Where to train and encode, such as ``"cpu"`` or ``"cuda"``. See `encode`.
     verbose
-        As for `DictionaryLearning`.
+        With 1, `fit` prints its progress once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_components, n_features)
-        D. For a stack, the product of the decoder's matrices.
+        The decoder's weights D. For a stacked autoencoder, the product of the decoder's matrices.
     encoder_, decoder_ : lists of (weight, bias)
-        Layer by layer, ``activation(rows @ weight + bias)``, from ``X − mean_`` and back to it.
+        The layers, each of which computes ``activation(input @ weight + bias)``. The encoder takes ``X − mean_``, and
+        the decoder reconstructs it.
     mean_ : (n_features,)
-        Zero without biases, or with a bounded output.
+        The mean that is subtracted before encoding. It is zero with ``bias=False`` or a bounded output activation.
     solver_ : str
+        The solver that was used, ``"lbfgs"`` or ``"adam"``.
     history_ : dict of arrays
-        Of the last phase: ``rows`` seen and the ``objective``, which for Adam is on the held-out rows.
-        Adam also has a ``training_objective``, of 2,048 training rows.
+        The curves of the last training phase: ``rows`` (samples seen so far) and ``objective``. For Adam, ``objective``
+        is on the held-out samples, and ``training_objective`` on 2,048 training samples. After `partial_fit`, samples
+        are scored before they are trained on.
     n_components_, n_iter_, n_revived_ : int
-        The code's width; the last phase's iterations or steps; units that were started afresh.
+        The numbers of units in the code, of iterations or steps in the last phase, and of units reinitialised.
     converged_ : bool
-        Never after `partial_fit`, whose ``history_`` scores rows before it learns from them.
+        Whether training converged. It is always False after `partial_fit`.
     """
 
     _stream: AutoencoderStream | None = None
@@ -187,10 +212,11 @@ class SparseAutoencoder(CodingEstimator):
         arguments.check(self)
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Learn from the next rows of a stream, in batches of any size, going on from `fit` or from earlier calls.
+        """Train on the batch ``X``, which may have any number of samples, and return the estimator.
 
-        It always uses Adam, and holds no rows out. It keeps a sample of the stream, of about 64 MiB, and replays it
-        less and less as the stream grows. ``max_epochs`` fixes how often a row is used on average: 1 replays nothing.
+        It continues from `fit` or from earlier calls, always uses Adam, and holds no samples out. It keeps a replay
+        buffer of about 64 MiB of past samples, and replays less as the stream grows. ``max_epochs`` sets how often a
+        sample is used on average, so 1 turns replay off.
         """
         self.check_arguments()
         fitted = self.__sklearn_is_fitted__()

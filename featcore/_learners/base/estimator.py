@@ -48,28 +48,30 @@ class LearnerTraits(NamedTuple):
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
-    """Fits a `Model`, in memory or in a run. To write one, subclass it and implement `make_learner` and `make_model`.
+    """The base class of the estimators: a scikit-learn transformer that fits a `Model`, in memory or in a run.
 
-    Its constructor's arguments are its keys in ``[learner]``, and a run passes its seed as ``random_state``. As in
-    scikit-learn, the constructor only stores them, so a dataclass will do. Run files name an estimator by its entry in
-    the entry-point group ``featcore.learners``.
+    To add one, subclass it and implement `make_learner` and `make_model`. As in scikit-learn, the constructor only
+    stores its arguments, so a dataclass will do. Those arguments are also the keys of a run file's ``[learner]``
+    section, and a run passes its seed as ``random_state``. Register the class in the entry-point group
+    `featcore.learners` so that run files can name it.
     """
 
     n_jobs: int | None = None
     components_: np.ndarray
 
     def check_arguments(self) -> None:
-        """Raise an `InputError` for arguments that suit no data. By default, all pass."""
+        """Raise an `InputError` for arguments that are invalid whatever the data. By default it checks nothing."""
 
     @abstractmethod
     def make_learner(self, rows: Rows) -> Learner:
-        """Return the `Learner` for such rows, or raise an `InputError` if they do not suit.
+        """Return the `Learner` that will train on ``rows``, or raise an `InputError` if they are unsuitable.
 
-        A run also calls it before the rows exist, so it may use their shape and type, but must not read them.
+        A run also calls this before the data exists, so it may use ``rows.shape`` and ``rows.dtype``, but must not read
+        any values.
         """
 
     def set_fitted(self, learner: Any, state: State, rows: Rows) -> None:
-        """Set the fitted attributes from the last state. By default each entry becomes one, with ``_`` appended."""
+        """Set the fitted attributes from the learner's final state. By default ``state["name"]`` becomes ``name_``."""
         for name, value in state.items():
             setattr(self, f"{name}_", value)
         self.components_ = self._checked_model(rows).atoms
@@ -83,47 +85,48 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """
 
     def memory_needed(self, learner: Any, rows: Rows) -> int:
-        """Estimate the bytes that a worker needs beside a block of rows, so that a run can refuse early."""
+        """Estimate the bytes that a worker needs in addition to one block of rows, so that a run can fail early."""
         return 0
 
     def _footprint(self, learner: Any, rows: Rows) -> Footprint:
         return Footprint()
 
     def advice(self, learner: Any, state: State, engine: Engine) -> Sequence[str | FeatcoreWarning | None]:
-        """Return warnings about what was learned. By default there are none."""
+        """Return a list of warnings about the finished fit. By default it is empty."""
         return []
 
     def continue_from(self, model: Any, replace_atoms: bool) -> None:
-        """Arrange for the next fit to go on from a model, each atom keeping its number, or raise an `InputError`.
+        """Make the next fit a warm start from ``model``, in which each atom keeps its index.
 
-        Keep what the first state needs in an attribute, and refuse a model that does not suit the arguments, such as
-        one of another size. The rows then come preprocessed by that model. Without this method, ``[warm_start]`` is
-        refused.
+        An override should store what the learner's first state needs in an attribute, and raise an `InputError` if the
+        model does not match the arguments, for example in size. ``replace_atoms`` says whether unused atoms may be
+        replaced. The fit then receives samples preprocessed by that model. Without an override, a run file with
+        ``[warm_start]`` is rejected.
         """
         raise InputError(f"{type(self).__name__} cannot start from an earlier model")
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored.
+        """Fit to ``X``, of shape (n_samples, n_features), and return the estimator.
 
-        It may be any array, sparse matrix, tensor or data frame, and is read in blocks. A Dask one is fitted on the
-        current client.
+        ``X`` may be any array, sparse matrix, tensor or data frame, and is read in blocks. A Dask collection is fitted
+        on the current Dask client. ``y`` is ignored.
         """
         return self._fit_rows(self._rows(X, reset=True))
 
     def transform(self, X: ArrayLike, *, lazy: bool = False) -> Any:
-        """Return the rows' codes, (n_samples, n_components). With ``lazy``, they are a Dask array."""
+        """Encode ``X``, and return codes of shape (n_samples, n_components). With ``lazy``, they are a Dask array."""
         return self._encode(X, None, lazy, as_sparse=False)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """Reconstruct rows from their sparse or dense codes."""
+        """Reconstruct samples from sparse or dense codes, and return an array of shape (n_samples, n_features)."""
         return self.to_model().decode(X)
 
     def hidden_score(self, X: ArrayLike, y: object = None) -> float:
-        """Return minus the error with which it predicts hidden entries of these rows. See `featcore.hidden_score`."""
+        """Return the negative error in predicting hidden entries of ``X``. See `featcore.hidden_score`."""
         return hidden_score(self, X)
 
     def to_model(self) -> Model:
-        """Return what was learned as a `Model`, which needs neither scikit-learn nor this object."""
+        """Return the fitted `Model`, which can be used without scikit-learn and without this estimator."""
         check_is_fitted(self)
         model = self.make_model()
         if model.coder._open_arguments and self._settled_coder:
@@ -137,20 +140,20 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return with_cache(model, self._cache) if self._cache else model
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, which `featcore.load` reads."""
+        """Save the fitted model to ``path``, as a file that `featcore.load` reads."""
         self.to_model().save(path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the arguments, as in scikit-learn, with a coder's own as ``coder__alpha`` and so on."""
+        """Return the parameters, as in scikit-learn. ``deep`` adds the coder's, such as ``coder__alpha``."""
         params = super().get_params(deep)
         if deep and isinstance(coder := params.get("coder"), Coder):
             params.update({f"coder__{name}": value for name, value in coder._arguments().items()})
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set arguments, as in scikit-learn.
+        """Set parameters, as in scikit-learn, and return the estimator.
 
-        Coders are frozen, so ``coder__alpha=...`` puts a new coder in the old one's place.
+        Coders are immutable, so ``coder__alpha=...`` replaces the coder with a new one.
         """
         keys = [key for key in params if key.startswith("coder__") and "coder" in self.get_params(deep=False)]
         nested = {key.removeprefix("coder__"): params.pop(key) for key in keys}

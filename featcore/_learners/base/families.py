@@ -27,12 +27,15 @@ class LinearEstimator(Estimator):
     _has_verbose = True
 
     def transform(self, X: ArrayLike, *, lazy: bool = False) -> Any:
-        """Map (n_samples, n_features) to (n_samples, n_outputs). With ``lazy``, the result is a Dask array."""
+        """Apply the fitted linear map to ``X``, and return an array of shape (n_samples, n_components).
+
+        With ``lazy``, the result is a Dask array.
+        """
         check_is_fitted(self)
         return apply_to_all(self._affine, self._rows(X, reset=False), self.n_jobs, lazy)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
-        """Map back to the input's space, less the directions that were dropped."""
+        """Map transformed data back to shape (n_samples, n_features). Discarded directions are not recovered."""
         check_is_fitted(self)
         rows = rows_of(X)
         if rows.shape[1] != self._affine.n_outputs:
@@ -60,11 +63,18 @@ class CodingEstimator(Estimator):
     _unrecorded = ("n_jobs", "sparse_output", "init")
 
     def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None, lazy: bool = False) -> Any:
-        """Return the rows' codes, (n_samples, n_components). With ``lazy``, they are a Dask array."""
+        """Encode ``X``, and return codes of shape (n_samples, n_components).
+
+        The codes are dense unless ``sparse_output`` is set. With ``lazy``, they are a Dask array. ``mask`` is True
+        where a value was observed, but an autoencoder does not accept missing values.
+        """
         return self._encode(X, mask, lazy, self.sparse_output)
 
     def score(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> float:
-        """Return minus the mean squared error of a row's reconstruction. Sparsity does not count."""
+        """Return the negative squared reconstruction error, summed over features and averaged over samples.
+
+        Higher is better, and the sparsity penalty is not included. ``mask`` is as in `transform`.
+        """
         model, rows = self.to_model(), self._rows(X, reset=False, mask=mask)
         coder = RowCoder(model.preprocessing.view, reused_coder(model, rows), rows.has_missing)
         return -sum(rows.map(partial(_squared_error, model, coder), TASK_ROWS, self.n_jobs)) / max(rows.shape[0], 1)

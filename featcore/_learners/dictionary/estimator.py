@@ -43,67 +43,76 @@ _COPIES = 8
 
 
 class DictionaryLearning(CodingEstimator):
-    """Learn atoms D that give each row a sparse code z, with ``x ≈ zD``.
+    """Learn a dictionary D in which each sample x has a sparse code z, with ``x ≈ zD``.
 
-    It lowers the mean of the coder's objective, ``½‖x − zD‖²`` plus its penalty, by coding some
-    rows with D fixed and refitting D to their codes, again and again.
+    Training minimises the mean of the coder's objective, ``½‖x − zD‖²`` plus its penalty. It alternates between
+    encoding a batch with D fixed and updating D to fit the codes.
 
     Parameters
     ----------
     n_components
-        The number of atoms. By default, as many as ``init`` has, or as the coder's groups or weights are for, or else
-        as many as there are features.
+        The number of atoms. By default it is taken from ``init``, or else from the coder's groups or weights, or else
+        it is the number of features.
     coder
-        Any `Coder`; `Lasso` by default, with an ``alpha`` chosen from the rows. ``set_params(coder__alpha=...)`` works.
+        The sparse coding method: any `Coder`. The default is `Lasso`, with an ``alpha`` chosen from the data. Its
+        arguments can be set as nested parameters, as in ``set_params(coder__alpha=...)``.
     update
-        ``"constrained"`` minimises ``‖X − ZD‖²`` with each atom's norm at most ``max_norm``.
-        ``"ridge"`` minimises ``‖X − ZD‖² + (ridge/2)‖D‖²``; with ``ridge=0`` it is MOD.
-        ``"ksvd"`` refits each atom together with its coefficients, from all rows at once.
+        How the dictionary is updated. ``"constrained"`` minimises ``‖X − ZD‖²`` with each atom's norm at most
+        ``max_norm``. ``"ridge"`` minimises ``‖X − ZD‖² + (ridge/2)‖D‖²``, which with ``ridge=0`` is the method of
+        optimal directions (MOD). ``"ksvd"`` is K-SVD, which refits each atom together with its coefficients, on all
+        samples at once.
     ridge
-        For the ridge update. It weighs against the whole dataset.
+        The penalty weight for ``update="ridge"``. It is relative to the error summed over the whole dataset, not to the
+        mean error.
     max_norm
-        For the constrained update: one bound, or one for each atom. Under ``sum_to_one`` atoms have no bound.
+        The upper bound on the atoms' norms for ``update="constrained"``: one number, or one per atom. If the coder has
+        ``sum_to_one``, the atoms are unbounded.
     positive_atoms
-        For the constrained update: keep every entry of the atoms at or above zero.
+        Constrain the atoms to be non-negative. It needs ``update="constrained"``.
     init
-        ``"rows"``, ``"extremes"``, ``"dct"``, an array of atoms, a `Model` or the path of a model file.
-        ``"extremes"`` starts from the most extreme rows, which in a mixture are its pure materials. Only unused
-        atoms and copies are then replaced.
+        The initial dictionary: ``"rows"`` (samples of the data), ``"extremes"``, ``"dct"`` (cosines), an array of
+        atoms, a `Model` or the path of a model file. ``"extremes"`` takes the most extreme samples, which in a mixture
+        are the pure materials. With it, only unused and duplicate atoms are replaced.
     n_init
-        Learn so many times, each from other rows, and keep the atoms with the lowest held-out objective. It warns if
-        the starts found different atoms. A stream, and a warm start, go on from one dictionary.
+        The number of restarts, each initialised from different samples. The dictionary with the lowest held-out
+        objective is kept, with a warning if the restarts found different atoms. `partial_fit` and warm starts do not
+        restart.
     max_epochs
-        The most passes over the rows. A fraction is allowed.
+        The maximum number of passes over the data. It may be a fraction.
     batch_size
-        Rows in a step. ``"auto"`` grows with the rows seen. ``"full"`` is one update for each pass.
+        The number of samples per update. ``"auto"`` grows the batches as more samples are seen. ``"full"`` makes one
+        update per epoch.
     tol
-        Stop once the held-out objective has not fallen by this share for an epoch, or for the last
-        third of training if that is longer. ``None`` or 0 always runs ``max_epochs``.
+        The tolerance for early stopping. Training stops when the held-out objective has not improved by this fraction
+        for one epoch, or for the last third of training if that is longer. ``None`` or 0 always runs ``max_epochs``.
     validation_fraction
-        The share of rows that is held out, up to 16,384 rows.
+        The fraction of the samples to hold out, up to 16,384 samples.
     replace_atoms
-        Replace unused and duplicate atoms by splitting overworked ones.
+        Whether to replace unused and duplicate atoms, by splitting heavily used ones.
     sparse_output
-        Whether `transform` returns a ``csr_array``.
-    random_state, n_jobs
-        A seed, and a number of threads (all cores by default). The atoms do not depend on ``n_jobs``.
+        Whether `transform` returns a ``scipy.sparse.csr_array`` instead of a dense array.
+    random_state
+        The seed for all random choices.
+    n_jobs
+        The number of threads; all cores by default. The result does not depend on it.
     device
-        Where it learns and codes, as in `encode`.
+        Where to train and encode, such as ``"cpu"`` or ``"cuda"``. See `encode`.
     verbose
         With 1, `fit` prints its progress, the objective and the time left once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_components, n_features)
+        The dictionary, one atom per row.
     coder_
-        The coder, with its defaults settled.
+        The coder, with its defaults replaced by the values that were used.
     history_ : dict of arrays
-        For each step: ``rows`` seen, the ``objective`` of its rows and their mean ``n_nonzero``.
-        For the start and each epoch: ``held_out_rows`` seen and the ``held_out_objective``.
+        The training curves. Per step: ``rows`` (samples seen so far), and the batch's ``objective`` and mean
+        ``n_nonzero``. At the start and per epoch: ``held_out_rows`` (samples seen so far) and ``held_out_objective``.
     n_components_, n_iter_, n_replaced_ : int
-        Atoms, steps taken, and atoms replaced or split.
+        The numbers of atoms, of steps taken, and of atoms replaced or split.
     init_objectives_, init_agreement_ : (n_init,)
-        For each start: its held-out objective, and the share of the kept atoms that it found too.
+        For each restart, its held-out objective, and the fraction of the final atoms that it also found.
     """
 
     n_init: int = 1
@@ -155,9 +164,11 @@ class DictionaryLearning(CodingEstimator):
     def fit(
         self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None, row_groups: ArrayLike | None = None
     ) -> Self:
-        """Learn from ``X``, (n_samples, n_features). ``mask`` is True where a value was observed.
+        """Learn the dictionary from ``X``, of shape (n_samples, n_features), and return the estimator.
 
-        With ``row_groups``, the rows of one label share their atoms, as in `encode`. All rows are read into memory.
+        ``mask`` is True where a value was observed. ``row_groups`` gives each sample a label, and samples with the same
+        label use the same atoms, as in `encode`. With ``row_groups``, all of ``X`` is read into memory. ``y`` is
+        ignored.
         """
         self._row_groups = row_groups
         try:
@@ -168,7 +179,10 @@ class DictionaryLearning(CodingEstimator):
     def transform(
         self, X: ArrayLike, *, mask: ArrayLike | None = None, lazy: bool = False, row_groups: ArrayLike | None = None
     ) -> Any:
-        """Return the rows' codes, (n_samples, n_components). ``lazy`` and ``row_groups`` are as in `encode`."""
+        """Encode ``X``, and return codes of shape (n_samples, n_components).
+
+        ``mask``, ``lazy`` and ``row_groups`` are as in `encode`. The codes are dense unless ``sparse_output`` is set.
+        """
         if row_groups is None:
             return super().transform(X, mask=mask, lazy=lazy)
         model, rows = self.to_model(), cast(Any, self._rows(X, reset=False, mask=mask))
@@ -176,7 +190,10 @@ class DictionaryLearning(CodingEstimator):
         return codes if self.sparse_output else codes.toarray()
 
     def partial_fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
-        """Learn from the next rows of a stream, once each, going on from `fit` or from earlier calls."""
+        """Update the dictionary with one pass over the batch ``X``, and return the estimator.
+
+        It continues from `fit` or from earlier calls. ``mask`` is True where a value was observed.
+        """
         self.check_arguments()
         fitted = self.__sklearn_is_fitted__()
         rows = self._rows(X, reset=not fitted, mask=mask)

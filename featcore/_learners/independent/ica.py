@@ -31,46 +31,56 @@ from featcore._model import Affine, Model
 
 
 class ICA(LinearEstimator):
-    """Whiten the rows, then rotate them so that the outputs are as independent as can be.
+    """Independent component analysis: whiten the data, then rotate it to make the outputs most independent.
 
-    It minimises the mean of ``‖Wx‖₁``, smoothed to ``log cosh``, subject to ``WWᵀ = I``.
-    Sources have unit variance, and come in the order of the variance that they explain.
+    It minimises the mean of ``‖Wx‖₁`` over the whitened samples x, subject to ``WWᵀ = I``, with the ℓ1 norm smoothed to
+    ``log cosh``. The sources have unit variance, and are sorted by the variance that they explain.
 
     Parameters
     ----------
     n_components
-        A count, or a share of the variance between 0 and 1. By default, and at most, the data's rank.
+        The number of sources or, between 0 and 1, the fraction of the variance to keep. The default, and the maximum,
+        is the rank of the data.
     solver
-        ``"picard"`` is Picard-O. It maximises the term of a source that is flatter than a Gaussian,
-        and so separates both kinds. ``"gradient"`` is the textbook's projected gradient: slower,
-        and for peaked sources only.
+        ``"picard"`` is Picard-O. It separates both super-Gaussian (peaked) and sub-Gaussian (flat) sources, by flipping
+        the sign of the objective for the latter. ``"gradient"`` is plain projected gradient descent, which is slower
+        and separates only super-Gaussian sources.
     reduce
-        With fewer components than the rank: look for them among the leading principal components,
-        or, if false, in all whitened directions.
+        Where to look for the sources if ``n_components`` is below the rank: among the leading principal components if
+        true, or in the whole whitened space if false.
     smoothing
-        ``|y|`` becomes ``smoothing · log cosh(y / smoothing)``. Smaller is nearer to ℓ1, and slower.
-    max_iter, tol
-        It stops when no entry of the gradient, a matrix of angles, is above ``tol``. By default
-        that is 1e-5, or 1e-4 for rows too many to keep at hand, where each iteration reads them all again.
-    random_state, n_jobs
-        A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+        The objective replaces ``|y|`` by ``smoothing · log cosh(y / smoothing)``. Smaller values are closer to ℓ1, and
+        converge more slowly.
+    max_iter
+        The maximum number of iterations.
+    tol
+        Stop when no entry of the gradient, with respect to the rotation's angles, exceeds this. The default is 1e-5, or
+        1e-4 if the data is too large to keep in memory and each iteration must read it again.
+    random_state
+        The seed for all random choices.
+    n_jobs
+        The number of threads; all cores by default. The result does not depend on it.
     verbose
-        As for `DictionaryLearning`.
+        With 1, `fit` prints its progress once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_components, n_features)
-        The unmixing matrix, ``rotation_ @ whitening_``. Sources are ``(X − mean_) @ components_.T``.
+        The unmixing matrix, ``rotation_ @ whitening_``. The sources are ``(X − mean_) @ components_.T``.
     mixing_ : (n_features, n_components)
-        ``X ≈ sources @ mixing_.T + mean_``. The largest entry of each column is positive.
+        The mixing matrix: ``X ≈ sources @ mixing_.T + mean_``. The largest entry of each column is positive.
     rotation_ : (n_components, n_whitened)
-        W, in float64.
+        The rotation W, in float64.
     whitening_ : (n_whitened, n_features)
+        The whitening matrix.
     mean_ : (n_features,)
+        The mean of each feature.
     history_ : dict of arrays
-        After each iteration: the ``rows`` visited so far, and the ``objective``.
+        Per iteration: ``rows`` (samples processed so far) and ``objective``.
     n_components_, n_iter_ : int
+        The numbers of sources and of iterations run.
     converged_ : bool
+        Whether the solver converged.
     """
 
     def __init__(

@@ -25,37 +25,46 @@ from featcore._model import Affine, Model
 
 
 class RICA(LinearEstimator):
-    """Learn filters W, any number of them, whose outputs are sparse and still hold the row.
+    """Reconstruction ICA: learn any number of linear filters W whose outputs are sparse and reconstruct the input.
 
-    It minimises the mean of ``alpha‖Wx‖₁ + ½‖WᵀWx − x‖²`` by L-BFGS (Le et al. 2011). The rows need
-    not be white, and are not centred. The corner of ℓ1 is rounded over a tenth of their root mean square.
+    It minimises the mean of ``alpha‖Wx‖₁ + ½‖WᵀWx − x‖²`` by L-BFGS (Le et al. 2011). The data need not be whitened,
+    and is not centred. The ℓ1 norm is smoothed near zero, over a tenth of the data's root mean square.
 
     Parameters
     ----------
     n_components
-        The number of filters. By default, the data's rank.
+        The number of filters, which may exceed the number of features. The default is the rank of the data.
     alpha
-        In the units of the rows. By default, 0.1 of their spread along a typical direction.
+        The weight of the ℓ1 penalty, in the units of the data. The default is 0.1 times the data's standard deviation
+        along a typical direction.
     unit_rows
-        Keep each filter at unit length. Free filters shrink, and a large ``alpha`` takes them to nothing.
-    max_iter, tol
-        It stops when ten iterations lower the objective by less than this share.
-    random_state, n_jobs
-        A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+        Constrain each filter (each row of W) to unit norm. Otherwise the filters shrink, and a large ``alpha`` drives
+        them to zero.
+    max_iter
+        The maximum number of iterations.
+    tol
+        Stop when ten iterations improve the objective by less than this fraction.
+    random_state
+        The seed for all random choices.
+    n_jobs
+        The number of threads; all cores by default. The result does not depend on it.
     verbose
-        As for `DictionaryLearning`.
+        With 1, `fit` prints its progress once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_components, n_features)
-        W. Codes are ``X @ components_.T``.
+        The filters W. The codes are ``X @ components_.T``.
     mixing_ : (n_features, n_components)
         The pseudo-inverse of W, which decodes: ``X ≈ codes @ mixing_.T``.
     alpha_ : float
+        The penalty weight that was used.
     history_ : dict of arrays
-        After each iteration: the ``rows`` visited so far, and the ``objective``.
+        Per iteration: ``rows`` (samples processed so far) and ``objective``.
     n_components_, n_iter_ : int
+        The numbers of filters and of iterations run.
     converged_ : bool
+        Whether the solver converged.
     """
 
     def __init__(

@@ -51,13 +51,17 @@ class CovarianceEstimator(LinearEstimator):
     _stream: _Stream | None = None
 
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
-        """Learn from the rows of ``X``, (n_samples, n_features). ``mask`` is True where a value was observed."""
+        """Fit to ``X``, of shape (n_samples, n_features), and return the estimator.
+
+        ``mask`` is True where a value was observed. ``y`` is ignored.
+        """
         return self._fit_rows(self._rows(X, reset=True, mask=mask))
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Add the next rows of a stream. The result is that of `fit` on all rows so far, to rounding.
+        """Update the fit with the batch ``X``, and return the estimator.
 
-        A call only sums moments. They are decomposed when the result is first used.
+        The result equals that of `fit` on all samples so far, up to rounding. Each call only accumulates the mean and
+        the covariance. The eigendecomposition is computed when the result is first used.
         """
         self.check_arguments()
         before, is_fitted = self._stream, self.__sklearn_is_fitted__()
@@ -98,16 +102,17 @@ class CovarianceEstimator(LinearEstimator):
             return object.__getattribute__(self, name)
 
     def transform(self, X: ArrayLike, *, mask: ArrayLike | None = None, lazy: bool = False) -> Any:
-        """Map (n_samples, n_features) to (n_samples, n_outputs). With ``lazy``, the result is a Dask array.
+        """Apply the fitted projection to ``X``, and return an array of shape (n_samples, n_outputs).
 
-        A value that ``mask`` hides is first replaced by its expectation, given the rest of its row.
+        ``mask`` is True where a value was observed. Missing values are first imputed by their expectation, given the
+        rest of the sample. With ``lazy``, the result is a Dask array.
         """
         check_is_fitted(self)
         rows = self._rows(X, reset=False, mask=mask)
         return apply_to_all(self._affine if mask is None else self._affine_with_gaps(), rows, self.n_jobs, lazy)
 
     def fit_transform(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> np.ndarray:
-        """Learn from the rows, and map them."""
+        """Fit to ``X``, and return ``transform(X)``. ``mask`` is passed to both steps."""
         return self.fit(X, mask=mask).transform(X, mask=mask)
 
     def check_arguments(self) -> None:

@@ -20,37 +20,41 @@ from featcore._model import PROJECTION, Affine, Imputer, Model, Preprocessing
 
 
 class PCA(CovarianceEstimator):
-    """Project on the leading eigenvectors of the covariance.
+    """Principal component analysis: project the data on the leading eigenvectors of its covariance.
 
-    As a rule the covariance is summed in one pass. Few rows, very wide rows, sparse rows and missing values each have
-    a method that does without it, which is chosen from the rows' shape.
+    The covariance is normally accumulated in one pass. For few samples, very many features, sparse input or missing
+    values, a solver that does not form the covariance is chosen automatically.
 
     Parameters
     ----------
     n_components
-        A count, or a share of the variance between 0 and 1. By default, all.
+        The number of components to keep or, between 0 and 1, the fraction of the variance to explain. By default all
+        are kept.
     center
-        Whether to take the mean away first.
+        Whether to subtract each feature's mean first.
     ddof
-        The scatter is divided by ``n_samples − ddof``.
+        Delta degrees of freedom: the covariance is normalised by ``n_samples − ddof``.
     random_state
-        Unused, since the result needs no seed. Every estimator accepts it.
+        Unused, since the result needs no seed. It is accepted because every estimator takes it.
     n_jobs
-        Threads; all cores by default. The result does not depend on it.
+        The number of threads; all cores by default. The result does not depend on it.
     device
-        Where the covariance is summed, as in `encode`.
+        Where to compute the covariance, such as ``"cpu"`` or ``"cuda"``. See `encode`.
     verbose
-        As for `DictionaryLearning`.
+        With 1, `fit` prints its progress once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_components, n_features)
-        Orthonormal. The largest entry of each is positive.
+        The orthonormal principal axes. Each is signed so that its largest entry is positive.
     explained_variance_, explained_variance_ratio_ : (n_components,)
+        The variance along each component, and its fraction of the total variance.
     noise_variance_ : float
-        The mean of the variances that are left out, among the first ``min(n_samples, n_features)``.
+        The mean variance of the discarded components, out of the first ``min(n_samples, n_features)``.
     mean_ : (n_features,)
+        The mean that is subtracted from each sample.
     n_components_ : int
+        The number of components kept.
     """
 
     mean_: np.ndarray
@@ -77,10 +81,10 @@ class PCA(CovarianceEstimator):
         self.device = device
 
     def fit(self, X: ArrayLike, y: object = None, *, mask: ArrayLike | None = None) -> Self:
-        """Learn from the rows of ``X``, (n_samples, n_features). ``y`` is ignored.
+        """Fit the components to ``X``, of shape (n_samples, n_features), and return the estimator.
 
-        ``mask`` is True where a value was observed. A column that never is, such as the land in a map of the sea, gets
-        zeros in ``components_`` and ``mean_``.
+        ``mask`` is True where a value was observed. A feature that is never observed, such as land in a map of the sea,
+        gets zeros in ``components_`` and ``mean_``. ``y`` is ignored.
         """
         rows = self._rows(X, reset=True, mask=mask)
         if (seen := rows.observed_columns()) is None:
@@ -95,9 +99,10 @@ class PCA(CovarianceEstimator):
         return self
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's log-likelihood under probabilistic PCA.
+        """Return the log-likelihood of each sample under probabilistic PCA, with shape (n_samples,).
 
-        That is a Gaussian with ``explained_variance_`` along the components, and ``noise_variance_`` elsewhere.
+        The model is a Gaussian with variance ``explained_variance_`` along the components, and ``noise_variance_`` in
+        all other directions.
         """
         check_is_fitted(self)
         rows, floor = self._rows(X, reset=False), np.finfo(np.float64).eps * self.explained_variance_.max()
@@ -106,7 +111,10 @@ class PCA(CovarianceEstimator):
         return np.concatenate(list(rows.map(density, block_rows(rows.shape[1]), self.n_jobs)))
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """Return the mean of `score_samples`. On held-out rows, it is highest for the right number of components."""
+        """Return the mean log-likelihood of the samples in ``X``. See `score_samples`.
+
+        On held-out data, it is highest for the right number of components.
+        """
         return float(self.score_samples(X).mean())
 
     def make_learner(self, rows: Rows) -> Learner:

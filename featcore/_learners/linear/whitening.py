@@ -19,38 +19,42 @@ _EPSILON_SHARE = 1e-5
 
 
 class Whitening(CovarianceEstimator):
-    """Centre the rows, and give them the identity as their covariance ``C = U diag(λ) Uᵀ``.
+    """Centre and whiten the data (ZCA or PCA whitening), so that its covariance becomes the identity.
 
-    Directions with no variance are dropped, never amplified. If it is fitted with a ``mask``, it fills in missing
-    values before it whitens a row. Plain ``"scale"`` mixes no features, and so leaves them as NaN.
+    The map comes from the eigendecomposition of the covariance, ``C = U diag(λ) Uᵀ``. Directions with no variance are
+    dropped, never amplified. If it is fitted with a ``mask``, it imputes missing values before whitening. The exception
+    is ``"scale"`` without ``n_components``, which mixes no features and leaves them as NaN.
 
     Parameters
     ----------
     method
-        ``"pca"`` maps to the eigenvectors and scales by ``1/√(λ+ε)``. ``"zca"`` then rotates back,
-        and so stays as close to the input as a whitening can. ``"scale"`` only divides by one
-        number, which brings the mean variance of a feature to 1.
+        ``"pca"`` projects on the eigenvectors and scales by ``1/√(λ+ε)``. ``"zca"`` then rotates back, which gives the
+        whitening closest to the input. ``"scale"`` only divides by a single number, so that the features' mean variance
+        is 1.
     n_components
-        The directions to keep: a count, or a share of the variance between 0 and 1. By default, all.
-        With it, ``"scale"`` maps to those directions first.
+        The number of principal directions to keep or, between 0 and 1, the fraction of the variance. By default all are
+        kept. If it is given, ``"scale"`` first projects on those directions.
     epsilon
-        ε, in the units of a variance. By default, 1e-5 of the mean eigenvalue.
+        The regulariser ε that is added to each eigenvalue. The default is 1e-5 times the mean eigenvalue.
     center, ddof, random_state, n_jobs
         As for `PCA`.
     device
-        Where the covariance is summed, as in `encode`.
+        Where to compute the covariance, such as ``"cpu"`` or ``"cuda"``. See `encode`.
     verbose
-        As for `DictionaryLearning`.
+        With 1, `fit` prints its progress once a second; with 2, after every step.
 
     Attributes
     ----------
     components_ : (n_outputs, n_features)
-        ``transform(X)`` is ``(X − mean_) @ components_.T``.
+        The whitening matrix: ``transform(X)`` is ``(X − mean_) @ components_.T``.
     explained_variance_ : (n_components_,)
-        λ for the directions kept; for plain ``"scale"``, each feature's variance.
+        The eigenvalues λ of the directions kept. For ``"scale"`` without ``n_components``, each feature's variance.
     mean_ : (n_features,)
+        The mean that is subtracted from each sample.
     epsilon_ : float
+        The ε that was used.
     n_components_ : int
+        The number of directions kept.
     """
 
     _has_device = True
