@@ -25,11 +25,12 @@ EncodeFunction = Callable[..., sparse.csr_array]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Coder(ABC):
-    """Turns rows into sparse codes. To write one, make a frozen dataclass of it and implement `prepare`.
+    """The base class of the sparse coding methods, which compute each sample's code for given atoms.
 
-    Its fields are its arguments, in a run file and in a model file. Each may be a number, text, a flag, None, an
-    array of numbers, or a list or a tuple of those. Coders with equal arguments are equal. Run files and model files
-    name a coder by its entry in the entry-point group ``featcore.coders``.
+    To add one, subclass it as a frozen dataclass and implement `prepare`. The fields are the coder's arguments, in run
+    files and in model files. Each may be a number, a string, a bool, None, a numeric array, or a list or a tuple of
+    those. Coders of one class with equal arguments compare equal. Register the class in the entry-point group
+    `featcore.coders` so that run files and model files can name it.
     """
 
     _takes_any_atoms: ClassVar[bool] = True
@@ -53,16 +54,18 @@ class Coder(ABC):
 
     @abstractmethod
     def prepare(self, atoms: np.ndarray) -> EncodeFunction:
-        """Do what depends on the atoms alone, and return a function ``encode(rows, mask=None)`` that gives codes.
+        """Precompute what depends only on the atoms, and return a function ``encode(rows, mask=None)``.
 
-        ``atoms`` is (n_components, n_features), and ``rows`` is (n_rows, n_features), finite, in float32 or float64.
-        The codes are a ``scipy.sparse.csr_array`` of (n_rows, n_components). ``mask`` is passed only if values may be
-        missing: it is True where one was observed, and the others are 0. Several threads call the function at once.
-        Both arrays are the coder's own copies.
+        ``atoms`` has shape (n_components, n_features). The function receives ``rows`` of shape (n_rows, n_features),
+        finite and in float32 or float64, and must return a ``scipy.sparse.csr_array`` of shape (n_rows, n_components).
+        ``mask`` is passed only if values may be missing. It is True where a value was observed, and the missing values
+        are 0 in ``rows``.
+
+        The function is called from several threads at once. ``atoms`` and ``rows`` are the coder's own copies.
         """
 
     def cost(self, codes: sparse.csr_array) -> np.ndarray:
-        """Return each row's penalty, which the objective adds to ``½‖x − zD‖²``. By default it is 0."""
+        """Return the penalty that the objective adds to ``½‖x − zD‖²``, with shape (n_samples,). By default it is 0."""
         return np.zeros(codes.shape[0])
 
     def __eq__(self, other: object) -> bool:

@@ -37,35 +37,38 @@ def encode(
     device: str = "cpu",
     row_groups: ArrayLike | None = None,
 ) -> Any:
-    """Find a sparse code for each row, so that ``X ≈ codes @ atoms``.
+    """Compute a sparse code for each row of ``X``, so that ``X ≈ codes @ atoms``.
 
     Parameters
     ----------
     X : (n_samples, n_features)
-        Any array, sparse matrix, tensor or data frame. It is read in parts, and a Dask one is coded on the current
-        client. Computed in float32 where that holds its type exactly, and otherwise in float64.
+        The data: any array, sparse matrix, tensor or data frame. It is read in blocks, and a Dask collection is encoded
+        on the current Dask client. The computation is in float32 if that represents the dtype of ``X`` exactly, and
+        otherwise in float64.
     atoms : (n_components, n_features)
-        They need not have unit norm, nor be independent.
+        The dictionary. The atoms need not have unit norm or be linearly independent.
     coder
-        `OMP`, `Lasso`, `GroupLasso`, `MP`, `Lp`, `SoftThreshold`, or any other `Coder`.
+        The method: an instance of `OMP`, `Lasso`, `GroupLasso`, `MP`, `Lp`, `SoftThreshold` or another `Coder`.
     mask : (n_samples, n_features) or (n_features,)
-        True where a value was observed. A row is coded as if its other columns did not exist.
+        True where a value was observed. Each sample is encoded from its observed features alone.
     n_jobs
-        Threads; all cores by default. The codes do not depend on it.
+        The number of threads; all cores by default. The result does not depend on it.
     lazy
-        Return a Dask array, with a ``csr_array`` for each chunk of rows, and compute nothing yet.
+        Compute nothing yet, and return a Dask array with one ``csr_array`` per chunk of rows.
     device
-        ``"cpu"`` is the native kernels. ``"cuda"``, ``"cuda:1"`` and ``"mps"`` need PyTorch, and ``"torch:cpu"`` runs
-        their code on the CPU. Another package's coder stays where it is, and so do groups, weights and ``sum_to_one``.
+        Where to compute. ``"cpu"`` uses featcore's compiled kernels. ``"cuda"``, ``"cuda:1"`` and ``"mps"`` need
+        PyTorch, and ``"torch:cpu"`` runs the PyTorch code on the CPU. It has no effect on coders from other packages,
+        or on coders with groups, weights or ``sum_to_one``.
     row_groups : (n_samples,)
-        A label for each row. The m rows of one label share their atoms. With `OMP` this is simultaneous OMP, where
-        ``tol`` and ``penalty`` go by the mean over those rows. With `Lasso` it is the multi-task lasso, whose penalty
-        is ``alpha·√m`` times the norm of each atom's m coefficients. Unless each label's rows are together, all of
-        ``X`` is read into memory.
+        A label for each sample. The m samples with the same label are encoded jointly, and use the same atoms. With
+        `OMP` this is simultaneous OMP, in which ``tol`` and ``penalty`` apply to the mean over those samples. With
+        `Lasso` it is the multi-task lasso, whose penalty is ``alpha·√m`` times the norm of each atom's m coefficients.
+        Unless each label's samples are adjacent, all of ``X`` is read into memory.
 
     Returns
     -------
     codes : scipy.sparse.csr_array, (n_samples, n_components)
+        With ``lazy``, a Dask array of that shape.
     """
     check_coder(coder)
     refuse_masked(X, "X", coder._takes_any_atoms)

@@ -18,21 +18,25 @@ from featcore._engine import Rows
 
 @dataclass(frozen=True)
 class GroupLasso(PenalisedCoder):
-    """Minimise ``½‖x − zD‖² + alpha·Σ_g ‖z_g‖₂ + l1·‖z‖₁``, so that a row uses or leaves out whole groups of atoms.
+    """Sparse coding by the group lasso, which selects or drops whole groups of atoms.
+
+    It minimises ``½‖x − zD‖² + alpha·Σ_g ‖z_g‖₂ + l1·‖z‖₁``, where ``z_g`` holds the coefficients of group g.
 
     Parameters
     ----------
     alpha
-        In the units of the rows, and the same for groups of any size. By default it is the lasso's default, times
-        the square root of a typical group's size, and at most half of a typical row's norm.
+        The weight of the group penalty, in the units of the data. It is not scaled by each group's size. The default is
+        that of `Lasso` times the square root of the median group size, up to half of a typical sample's norm.
     groups
-        A label for each atom, as ``[0, 0, 1, 1]``; or one size for groups of consecutive atoms, as ``2``; or lists of
-        atoms' numbers, as ``[[0, 1], [2, 3]]``. Lists may nest, and each is then a group of all the atoms within it.
-        In the tree ``[[0, [1, 2], [3, 4]]]``, a row that uses atoms 1 and 2, or 3 and 4, may use atom 0 at little cost.
+        The groups of atoms, in one of three forms: a label per atom, as in ``[0, 0, 1, 1]``; a size for groups of
+        consecutive atoms, as in ``2``; or lists of atom indices, as in ``[[0, 1], [2, 3]]``. Lists may be nested to
+        form a tree, in which each list is a group of all the atoms inside it. With ``[[0, [1, 2], [3, 4]]]``, a sample
+        that uses atoms 1 and 2, or 3 and 4, can add atom 0 at little cost.
     l1
-        Above 0, a row may also leave out single atoms of the groups that it uses.
+        The weight of an extra ℓ1 penalty (the sparse group lasso). Above 0, a code can also drop single atoms within
+        the groups that it uses.
     positive
-        Keep every coefficient at or above zero.
+        Constrain all coefficients to be non-negative.
     """
 
     _: KW_ONLY

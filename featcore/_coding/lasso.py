@@ -23,23 +23,26 @@ from featcore._kernels import CodeBatch, CodingProblems, active_set
 
 @dataclass(frozen=True)
 class Lasso(PenalisedCoder):
-    """Minimise ``½‖x − zD‖² + alpha·‖z‖₁ + ½·l2·‖z‖²``, to its optimality conditions.
+    """Sparse coding by the lasso or the elastic net: minimise ``½‖x − zD‖² + alpha·‖z‖₁ + ½·l2·‖z‖²``.
+
+    The solver runs until the optimality conditions hold.
 
     Parameters
     ----------
     alpha
-        In the units of the rows. By default, a typical row's norm times ``1.2/√n_features``,
-        and at most a quarter of it.
+        The weight of the ℓ1 penalty, in the units of the data. For unit-norm atoms, the default is a typical sample's
+        norm times ``min(1.2/√n_features, 0.25)``.
     l2
-        The elastic net's second weight.
+        The weight of the elastic net's ℓ2 penalty.
     positive
-        Keep every coefficient at or above zero.
+        Constrain all coefficients to be non-negative.
     weights : (n_components,)
-        The penalty becomes ``alpha·Σ weights[j]·|z_j|``. An atom of weight 0 is free.
+        A penalty factor for each atom, which makes the ℓ1 term ``alpha·Σ weights[j]·|z_j|``. An atom of weight 0 is not
+        penalised.
     sum_to_one
-        Make each row's coefficients sum to 1. With ``positive``, they are then the shares of the atoms in a mixture.
-        Their ℓ1 norm is then always 1, so ``alpha`` acts only through ``weights``, and without those defaults to 0.
-        With ``weights``, it must be given.
+        Constrain each sample's coefficients to sum to 1. With ``positive``, they are then the atoms' proportions in a
+        mixture. Their ℓ1 norm is always 1 in that case, so ``alpha`` has an effect only through ``weights``, and
+        defaults to 0 without them. With ``weights``, ``alpha`` must be given.
     """
 
     _: KW_ONLY

@@ -26,17 +26,17 @@ class _Proposal(Lasso):
 
 @dataclass(frozen=True)
 class Lp(PenalisedCoder):
-    """Find a local minimum of ``½‖x − zD‖² + alpha·Σ|z|^p``, by reweighted lassos.
+    """Sparse coding with a non-convex ℓp penalty, by iteratively reweighted lasso.
 
-    For orthonormal atoms the minimum is the global one.
+    It finds a local minimum of ``½‖x − zD‖² + alpha·Σ|z|^p``. For orthonormal atoms, that is the global minimum.
 
     Parameters
     ----------
     alpha
-        In the units of the rows, to the power ``2 − p``. By default, an atom must reach the same
-        correlation as under the lasso's default.
+        The weight of the penalty, in the units of the data to the power ``2 − p``. The default is chosen so that an
+        atom becomes active at the same correlation as with the default of `Lasso`.
     p
-        Between 0 and 1. Smaller values shrink large coefficients less.
+        The exponent, strictly between 0 and 1. Smaller values shrink large coefficients less.
     """
 
     p: float = 0.5

@@ -13,17 +13,17 @@ from featcore._kernels import CodeBatch, CodingProblems, greedy
 
 @dataclass(frozen=True)
 class MP(GreedyCoder):
-    """Code by matching pursuit (Mallat and Zhang, 1993).
+    """Sparse coding by matching pursuit (Mallat and Zhang, 1993).
 
-    Take the atom most correlated with the residual, subtract its projection, and repeat.
+    Each step takes the atom most correlated with the residual, and subtracts the residual's projection on it.
 
     Parameters
     ----------
     n_nonzero
-        The most steps. An atom may recur, so a code may have fewer non-zeros.
-        With neither rule given, a tenth of the features.
+        The maximum number of steps. An atom can be chosen again, so a code may have fewer non-zeros. If neither this
+        nor ``tol`` is given, it is a tenth of the number of features.
     tol
-        Stop once the row's squared residual norm is at most this.
+        Stop when the sample's squared residual norm is at most this.
     """
 
     def _budget(self, n_atoms: int, n_features: int) -> int:

@@ -26,29 +26,33 @@ _WIDE_ATOMS = 2_048
 
 @dataclass(frozen=True)
 class OMP(GreedyCoder):
-    """Code by orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
+    """Sparse coding by orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
 
-    Choose an atom, refit all chosen atoms by least squares, and repeat until any rule is met.
+    Each step adds one atom, and refits all chosen atoms by least squares. It stops as soon as any of ``n_nonzero``,
+    ``tol`` and ``penalty`` says so.
 
     Parameters
     ----------
     n_nonzero
-        The most atoms in a code. With no rule given, a tenth of the features.
+        The maximum number of atoms in a code. If no stopping rule is given, it is a tenth of the number of features.
     tol
-        Stop once the row's squared residual norm is at most this. A row within it gets no atom.
+        Stop when the sample's squared residual norm is at most this. A sample whose own squared norm is that small gets
+        an all-zero code.
     penalty
-        Stop when the next atom would lower ``½‖r‖²`` by less than this, which greedily
-        minimises ``½‖x − zD‖² + penalty·‖z‖₀``.
+        Stop when the next atom would reduce half the squared residual norm by less than this. This greedily minimises
+        ``½‖x − zD‖² + penalty·‖z‖₀``.
     positive
-        Choose by positive correlation, and refit by non-negative least squares.
+        Constrain all coefficients to be non-negative. Atoms are chosen by positive correlation, and refitted by
+        non-negative least squares.
     selection
-        ``"correlation"`` takes the atom most correlated with the residual, as scikit-learn does.
-        ``"residual"`` takes the one that leaves the least error after the refit, as SPAMS does.
+        How the next atom is chosen. ``"correlation"`` takes the one most correlated with the residual, as scikit-learn
+        does. ``"residual"`` takes the one that leaves the smallest error after refitting, as SPAMS does. It cannot be
+        combined with ``positive`` or ``rounds``.
     rounds
-        For thousands of atoms. In each of so many rounds, list a row's most promising atoms, and take some steps
-        among those alone. It needs no Gram matrix and is faster. With 6, on a language model's activations, its error
-        is within 2% of exact OMP's. The rounds share out ``n_nonzero`` steps, so ``tol`` and ``penalty`` need that
-        beside them. It cannot be used with ``selection="residual"``.
+        Use a faster, approximate search for dictionaries of thousands of atoms, which needs no Gram matrix. The
+        ``n_nonzero`` steps are divided among this many rounds. Each round shortlists a sample's most promising atoms,
+        and chooses only among those. With 6 rounds, on a language model's activations, the error is within 2% of exact
+        OMP's. If you give ``tol`` or ``penalty``, give ``n_nonzero`` too.
     """
 
     _: KW_ONLY

@@ -15,15 +15,15 @@ from featcore._kernels import CodeBatch, CodingProblems, soft_threshold
 
 @dataclass(frozen=True)
 class SoftThreshold(PenalisedCoder):
-    """Code by ``z = sign(c)·max(|c| − alpha, 0)`` with ``c = xDᵀ``.
+    """Sparse coding by soft thresholding: ``z = sign(c)·max(|c| − alpha, 0)``, where ``c = xDᵀ``.
 
-    One matrix product, and the lasso's answer when the atoms are orthonormal. Otherwise the codes
-    are features for another model, and ``zD`` is not a good reconstruction.
+    It costs one matrix product, and equals the lasso if the atoms are orthonormal. For other atoms, the codes are
+    useful as features for another model, but ``zD`` is not a good reconstruction.
 
     Parameters
     ----------
     alpha
-        In the units of the rows. By default, the same as the lasso's.
+        The threshold, in the units of the data. The default is that of `Lasso`.
     """
 
     _uses_gram: ClassVar[bool] = False

@@ -52,21 +52,22 @@ UNFINISHED = "The convolutional lasso did not converge everywhere, and keeps the
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConvolutionalModel(SignalModel):
-    """Holds convolutional atoms and their penalty, and codes signals or images of any size with them.
+    """A trained convolutional dictionary, which encodes signals or images of any size.
 
     Attributes
     ----------
-    atoms : (n_components, *size), or (n_components, *size, n_channels) with ``has_channels``
+    atoms : (n_components, *size), or (n_components, *size, n_channels) with has_channels
+        The dictionary.
     alpha, positive
         As for `convolutional_encode`.
     baseline
-        For each axis, the length of the blocks whose medians give the baseline that is taken away first. It is empty
-        if none is.
+        The block length along each axis for baseline removal. The baseline is computed from the blocks' medians, and
+        subtracted before encoding. An empty tuple means that none is removed.
     level
-        The norm of a strong window of the signals that it was learned from. A signal that is over 20 times as large
-        throughout is refused, as being in other units.
+        The norm of a high-energy window of the training signals. A signal that is over 20 times as large throughout is
+        rejected, since it is probably in other units.
     settings
-        How the model was made, by section of a run file.
+        The settings that produced the model, as a dict keyed by run-file section.
     """
 
     atoms: np.ndarray
@@ -103,7 +104,7 @@ class ConvolutionalModel(SignalModel):
     def encode(
         self, signal: Any, *, channel_axis: ChannelAxis = "auto", tol: float = TOL, n_jobs: int | None = None
     ) -> sparse.coo_array:
-        """Take away a signal's baseline, and code it as `convolutional_encode` does."""
+        """Subtract the signal's baseline and encode it, with the arguments and result of `convolutional_encode`."""
         check_number("tol", tol, zero=False)
         coder = coder_for(self, self._reader(signal, channel_axis), tol)
         codes = Activations.joined(_each_tile(coder, lambda tile: tile.own, n_jobs)).in_order()
@@ -113,7 +114,10 @@ class ConvolutionalModel(SignalModel):
         return sparse.coo_array((codes.values, (codes.atoms, *codes.positions.T)), shape)
 
     def decode(self, codes: Any, *, like: Any = None, channel_axis: ChannelAxis = "auto") -> np.ndarray:
-        """Return ``Σ codes[k] * atoms[k]``, with any channels last, and with the baseline and the units of ``like``."""
+        """Reconstruct a signal from its codes, as ``Σ codes[k] * atoms[k]``, with any channels last.
+
+        Pass the original signal as ``like`` to restore its baseline and its units. ``channel_axis`` refers to ``like``.
+        """
         given = sparse.coo_array(codes) if sparse.issparse(codes) or np.ndim(codes) else None
         if given is None or given.shape[0] != len(self.atoms) or given.ndim <= len(self.size):
             shape = getattr(given, "shape", ())
@@ -144,11 +148,16 @@ class ConvolutionalModel(SignalModel):
         channel_axis: ChannelAxis = "auto",
         n_jobs: int | None = None,
     ) -> Events:
-        """List the occurrences of the atoms in a signal, one for each, though its code may have several coefficients.
+        """Detect the occurrences of the atoms in a signal. Each is one event, even if it has several coefficients.
 
-        The result has the arrays ``positions``, of each atom's peak, and ``starts``, both (n_events, n_axes);
-        ``atoms``; and ``amplitudes``, by which an atom is multiplied there. Those whose size is below ``min_amplitude``
-        are left out: by default 1.5 times ``alpha``.
+        Events whose absolute amplitude is below ``min_amplitude`` are dropped. For unit-norm atoms, the default is 1.5
+        times ``alpha``. The other arguments are as for `convolutional_encode`.
+
+        Returns
+        -------
+        An object with four arrays. ``positions`` and ``starts``, of shape (n_events, n_axes), say where the atom peaks
+        and where it starts. ``atoms`` and ``amplitudes``, of shape (n_events,), give its index and the factor by which
+        it is scaled.
         """
         finder = EventFinder(self, min_amplitude)
         coder = coder_for(self, self._reader(signal, channel_axis))
@@ -157,7 +166,7 @@ class ConvolutionalModel(SignalModel):
         return finder.as_events(coder, found.in_order())
 
     def as_patches(self) -> Model:
-        """Return a `Model` that has the same atoms as rows, for their pictures or to compare them."""
+        """Return a `Model` whose rows are these atoms, flattened, for plotting or comparing them."""
         shape = [*self.size, self.n_channels] if self.n_channels > 1 else list(self.size)
         patches = self.settings.get("patches", {}) | {"shape": shape, "channels": self.n_channels}
         coder = Lasso(self.alpha, positive=self.positive)
@@ -165,11 +174,11 @@ class ConvolutionalModel(SignalModel):
 
     @property
     def id(self) -> str:
-        """A digest of everything in the model. Stored codes name their model by it."""
+        """A hash of the model's whole content. Stored codes record it, to identify the model that produced them."""
         return self._to_file().id
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file, which `featcore.load` reads."""
+        """Save the model as one safetensors file, which `featcore.load` reads."""
         self._to_file().write(path)
 
     def __repr__(self) -> str:
@@ -300,30 +309,33 @@ def convolutional_encode(
     tol: float = TOL,
     n_jobs: int | None = None,
 ) -> sparse.coo_array:
-    """Minimise ``½‖signal − Σ codes[k] * atoms[k]‖² + alpha·Σ‖codes[k]‖₁``, where ``*`` is the full convolution.
+    """Compute the convolutional sparse code of a signal or an image, for given atoms.
+
+    It minimises ``½‖signal − Σ codes[k] * atoms[k]‖² + alpha·Σ‖codes[k]‖₁``, where ``*`` is full convolution.
 
     Parameters
     ----------
     signal
-        An array with any number of axes. It is read a tile at a time, so it may be Zarr's or HDF5's. Nothing is
-        taken away from it first.
+        An array with any number of axes. It is read one tile at a time, so it may be a Zarr or HDF5 array. No baseline
+        is removed.
     atoms : (n_components, *size), or (n_components, *size, n_channels)
-        They need not have unit norm.
+        The dictionary. The atoms need not have unit norm.
     alpha
-        Above zero, in the units of the signal.
+        The weight of the ℓ1 penalty, in the units of the signal. It must be positive.
     positive
-        Keep every coefficient at or above zero.
+        Constrain all coefficients to be non-negative.
     channel_axis
-        The signal's axis of channels, or ``None``. By default it is the last, if the atoms' last axis is as long.
+        The signal's channel axis, or ``None``. By default it is the last axis, if that is as long as the atoms' last
+        axis.
     tol
-        The share of ``alpha`` by which a correlation may miss its optimality condition.
+        The tolerance on the optimality conditions, as a fraction of ``alpha``.
     n_jobs
-        Threads, which share the tiles; all cores by default. The codes do not depend on it.
+        The number of threads; all cores by default. The result does not depend on it.
 
     Returns
     -------
     codes : scipy.sparse.coo_array, (n_components, *(shape − size + 1))
-        ``codes[k, i]`` multiplies atom k where it begins at index i.
+        ``codes[k, i]`` is the coefficient of atom k placed so that it starts at index i.
     """
     signal, atoms = as_signal(signal, "signal"), np.asarray(atoms)
     has_channels = channel_axis is not None

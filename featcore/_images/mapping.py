@@ -48,34 +48,40 @@ def maps(
     out: Any = None,
     n_jobs: int | None = None,
 ) -> Any:
-    """Code every patch of a signal, an image, a volume or a cube of spectra, and lay the results out as it is.
+    """Encode every patch of an array, and return a map of the codes, the error or the reconstruction.
 
     Parameters
     ----------
     image
-        An array with any number of channels. It is read a tile at a time, so it may be Zarr's or HDF5's. For a model
-        from a run, it is scaled and turned to grey or colour as the run did it. NaN is a missing value; a patch that
-        the model cannot code for that is left out, and a place without any patch gets NaN.
+        A signal, an image, a volume or a spectral cube, with any number of channels. It is read one tile at a time, so
+        it may be a Zarr or HDF5 array. For a model from a run, it is scaled and converted to grey or colour as in that
+        run. NaN marks a missing value. Patches that the model cannot encode because of NaN are skipped, and positions
+        left without a patch get NaN.
     model
-        A `Model`, its path, or a fitted estimator. A `ConvolutionalModel` puts each coefficient at its atom's middle,
-        gives each place its own squared error, and takes no NaN and no stride.
+        A `Model`, its path or a fitted estimator. A `ConvolutionalModel` places each coefficient at its atom's centre,
+        gives the squared error at each position, and accepts neither NaN nor a stride.
     what
-        ``"codes"`` gives each place the code of the patch that is centred on it, or of the nearest: the image's shape
-        without its channels, and a last axis of atoms. ``"error"`` gives it the mean squared error of the patches that
-        cover it, also without the channels. ``"reconstruction"`` averages their reconstructions, with the channels that
-        the model has. Both are in the image's own units.
+        ``"codes"`` gives each position the code of the patch centred on it, or of the nearest patch. ``"error"`` gives
+        it the mean squared error of the patches that cover it. ``"reconstruction"`` averages those patches'
+        reconstructions. Errors and reconstructions are in the image's units.
     atoms
-        For codes: only these atoms, in this order.
+        For ``"codes"``, the indices of the atoms to include, in order. By default all are included.
     stride
-        The distance between patches, at most their size.
+        The step between patches, at most the patch size.
     patch_size
-        For a model that does not record it, and whose patches are not square.
+        The patch size. It is needed only if the model does not record it and its patches are not square.
     channel_axis
-        By default, the last or else the first axis that is as long as the model has channels, or features.
+        The axis that holds the channels. By default it is the last axis, or else the first, whose length equals the
+        model's number of channels or of features.
     out
-        An array of the result's shape to write to, such as Zarr's.
+        An array of the result's shape to write to, such as a Zarr array.
     n_jobs
-        Threads; all cores by default.
+        The number of threads; all cores by default.
+
+    Returns
+    -------
+    An array with the image's shape, less its channel axis. ``"codes"`` adds a last axis of atoms, and
+    ``"reconstruction"`` has the model's channels.
     """
     given, image = as_any_model(model), sliceable(image, "image")
     model = given.as_patches() if isinstance(given, SignalModel) else given

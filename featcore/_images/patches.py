@@ -17,24 +17,25 @@ from featcore._images.patch_shape import Lengths, per_axis
 def extract_patches(
     image: Any, size: Lengths, stride: Lengths = 1, *, channel_axis: ChannelAxis = "auto"
 ) -> np.ndarray:
-    """Cut a signal, an image or a volume into patches, as rows that are laid out as a run's are.
+    """Extract patches from a signal, an image or a volume, and flatten them into rows as a run does.
 
-    The values are not scaled, though a run divides 8- and 16-bit integers by their full scale.
+    The values are not rescaled, whereas a run divides 8- and 16-bit integers by their full scale.
 
     Parameters
     ----------
     image
         An array with any number of axes.
     size, stride
-        A patch's length, and the distance between patches: one number, or one for each axis but the channels'.
-        Along an axis that the stride does not divide, one more patch ends at the edge.
+        The length of a patch, and the step between patches. Each is one number, or one per axis, not counting the
+        channel axis. If the last step does not reach the edge, one more patch is added that ends there.
     channel_axis
-        An axis that every patch spans, or ``None``. By default it is the last one, if ``size`` leaves it out, if it is
-        shorter than a patch, or if it is at most 4 long beside two others.
+        The axis of channels, which every patch spans in full, or ``None``. By default it is the last axis in three
+        cases: ``size`` leaves it out, it is shorter than a patch, or it is at most 4 long and there are two other axes.
 
     Returns
     -------
-    (n_patches, n_features), in C order of their positions. Each row is a patch in C order, with its channels last.
+    patches : (n_patches, n_features)
+        The rows are in C order of the patches' positions. Each is a patch flattened in C order, with its channels last.
     """
     image = sliceable(image, "image")
     axis, grid = _grid_of(image.shape, size, stride, channel_axis)
@@ -50,9 +51,10 @@ def extract_patches(
 def assemble_patches(
     patches: Any, shape: Sequence[int], size: Lengths, stride: Lengths = 1, *, channel_axis: ChannelAxis = "auto"
 ) -> np.ndarray:
-    """Put rows of patches together to an array of this ``shape``, and average where they overlap.
+    """Reassemble flattened patches into an array of the given ``shape``, averaging where they overlap.
 
-    It undoes `extract_patches` with the same arguments. A value that no patch covers is NaN.
+    It is the inverse of `extract_patches` with the same ``size``, ``stride`` and ``channel_axis``. Positions that no
+    patch covers are NaN.
     """
     shape = per_axis("shape", shape, np.size(shape))
     axis, grid = _grid_of(shape, size, stride, channel_axis)

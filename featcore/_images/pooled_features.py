@@ -110,27 +110,30 @@ def features(
     channel_axis: ChannelAxis = "auto",
     n_jobs: int | None = None,
 ) -> np.ndarray:
-    """Code every patch of each image, and pool the codes over each cell of a grid.
+    """Extract features from images, by encoding every patch and pooling the codes over the cells of a grid.
 
     Parameters
     ----------
     images
-        A list of images of any sizes, or an array with one along each step of its first axis. For a model
-        from a run, they are scaled and turned to grey or colour as the run did it.
+        A list of images, which may differ in size, or an array with the images along its first axis. For a model from a
+        run, they are scaled and converted to grey or colour as in that run.
     model
-        A `Model`, its path, or a fitted estimator.
-    grid, stride
-        The cells along each axis, and the distance between patches: one number, or one for each axis of a patch.
+        A `Model`, its path or a fitted estimator.
+    grid
+        The number of pooling cells along each axis: one number, or one per axis of a patch.
+    stride
+        The step between patches: one number, or one per axis of a patch.
     pooling
-        Whether a cell gives each atom's largest or its mean size.
+        ``"max"`` or ``"mean"``: how the absolute values of an atom's coefficients are pooled within a cell.
     signs
-        ``"split"`` pools positive and negative coefficients apart, and ``"abs"`` together.
+        ``"split"`` pools positive and negative coefficients separately, and ``"abs"`` pools them together.
     patch_size, channel_axis, n_jobs
         As for `denoise`.
 
     Returns
     -------
-    (n_images, cells × signs × atoms), in that order.
+    features : (n_images, cells × signs × atoms)
+        The columns are ordered by cell, then by sign, then by atom.
     """
     plan = FeatureExtractor(as_model(model), grid, pooling, signs, stride, patch_size)
     pictures, shape = input_images(images, channel_axis), getattr(images, "shape", ())

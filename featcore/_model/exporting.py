@@ -19,15 +19,25 @@ from featcore._model.saelens_writing import write_saelens
 
 
 def export(model: Any, path: str | os.PathLike[str], *, coder: Coder | None = None, format: str | None = None) -> None:
-    """Write a model as ``.npz``, ``.mat`` or ``.onnx``, by the suffix of a path or a URL; or in another ``format``.
+    """Export a model to NumPy, MATLAB, ONNX or SAELens format.
 
-    The first two hold the model file's tensors, ``raw_atoms`` (the atoms in the input's space) and a
-    ``description`` in JSON, and `load` reads them back. The ONNX graph goes from raw ``rows`` to dense ``codes``, and
-    needs a coder that does not search. For a dictionary, ``coder=SoftThreshold(alpha)`` puts one in place of its own.
+    An ``.npz`` or ``.mat`` file holds the model file's tensors, ``raw_atoms`` (the atoms in input space) and a JSON
+    ``description``, and `load` reads it back. An ``.onnx`` graph maps raw ``rows`` to dense ``codes``. It needs a
+    feed-forward coder, such as `SoftThreshold` or an autoencoder's.
 
-    ``format="onnx-decoder"`` writes the graph from ``codes`` to ``rows``, for any coder. ``format="saelens"`` writes a
-    folder that SAELens loads, where signed codes z become [z⁺, z⁻] of twice the units. It replaces such a folder, and
-    refuses one that holds anything else.
+    Parameters
+    ----------
+    model
+        A `Model`, its path or a fitted estimator.
+    path
+        The path or the URL to write to.
+    coder
+        A coder to export in place of a dictionary's own, such as ``SoftThreshold(alpha)`` for ONNX.
+    format
+        By default it follows the suffix of ``path``: ``.npz``, ``.mat`` or ``.onnx``. ``"onnx-decoder"`` writes the
+        graph from ``codes`` to ``rows``, which works for any coder. ``"saelens"`` writes a folder that SAELens loads,
+        in which signed codes z become [z⁺, z⁻], with twice as many units. It replaces an existing SAELens folder, but
+        not a folder that holds anything else.
     """
     target = _files.absolute(path)
     format = _format_of(target, format)

@@ -25,24 +25,29 @@ _FILLING_ROUNDS = 10
 def hidden_score(
     estimator: Any, X: ArrayLike, y: object = None, *, share: float = HIDDEN_SHARE, n_jobs: int | None = None
 ) -> float:
-    """Return minus the error with which a model predicts hidden entries of each row from the rest.
+    """Score a model by how well it predicts hidden entries of each sample from the other entries.
 
-    Unlike ``score``, it does not always favour the largest model. It is a scorer for scikit-learn:
-    ``GridSearchCV(estimator, grid, scoring=featcore.hidden_score)``.
+    Unlike `score`, it does not always favour the largest model. It is a scikit-learn scorer: ``GridSearchCV(estimator,
+    grid, scoring=featcore.hidden_score)``.
 
-    The error is a share of those entries' variance: 0 is perfect, and −1 no better than each feature's mean. Entries
-    are hidden before any whitening, so models that whiten in different ways can be compared. Every call hides the same.
+    Entries are hidden before any whitening, so models that whiten differently can be compared. Every call hides the
+    same entries.
 
     Parameters
     ----------
     estimator
         A fitted estimator or `Pipeline`, a `Model`, or its path.
     X : (n_samples, n_features)
-        Raw rows that it did not train on. ``y`` is ignored.
+        Raw samples that the model was not trained on. ``y`` is ignored.
     share
-        Of each row's entries that are hidden. At least one is, and at least one is not.
+        The fraction of each sample's entries to hide. At least one is hidden, and at least one is kept.
     n_jobs
-        Threads; all cores by default.
+        The number of threads; all cores by default.
+
+    Returns
+    -------
+    The negative squared error, as a fraction of the hidden entries' variance. 0 is perfect, and −1 is no better than
+    predicting each feature's mean.
     """
     check_number("share", share, zero=False)
     if share >= 1:

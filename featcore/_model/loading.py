@@ -38,17 +38,19 @@ class _ModelHolder(Protocol):
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model file, or the ``model.safetensors`` in a run's output folder, from a path or a URL.
+    """Load a model from a path or a URL, and return a `Model`, or a `ConvolutionalModel` if the file holds one.
 
-    It returns a `Model`, or a `ConvolutionalModel` if the file holds one.
-    It also reads a ``.mat``, ``.npz`` or ``.npy`` file. What `export` wrote comes back as the same model. Any other
-    gives its atoms, with the coder ``OMP()``: the matrix that is named ``atoms``, ``components``, ``D`` or
-    ``dictionary``, or else the only one. They are its rows, unless only its columns have unit norm.
+    ``path`` may name:
 
-    A folder of SAELens or of sparsify, or Gemma Scope's ``params.npz``, gives a model with that autoencoder's codes
-    and reconstructions. A setting that cannot be reproduced is refused by its name.
+    - A model file, or a run's output folder, whose ``model.safetensors`` is read.
+    - A ``.mat`` or ``.npz`` file that `export` wrote. It gives the same model back.
+    - Any other ``.mat``, ``.npz`` or ``.npy`` file. It gives a model with the coder ``OMP()``. The atoms come from the
+      matrix named ``atoms``, ``components``, ``D`` or ``dictionary``, or else from the only matrix. They are its rows,
+      unless only its columns have unit norm.
+    - A SAELens or sparsify folder, or Gemma Scope's ``params.npz``. It gives a model with that autoencoder's codes
+      and reconstructions. If a setting cannot be reproduced, the error names it.
 
-    If its coder comes from a package that is not installed, a `MissingEntryError` names the entry.
+    If the model's coder comes from a package that is not installed, a `MissingEntryError` names the entry point.
     """
     file = ModelFile.read(path)
     try:
@@ -107,7 +109,16 @@ def _preceded_by(model: Model, affine: Affine, settings: dict[str, Any]) -> Mode
 
 
 def save(fitted: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator as a model file; or a list or `Pipeline` of them, such as whitening and a dictionary."""
+    """Save a fitted estimator, or a chain of them, as one model file that `load` reads.
+
+    Parameters
+    ----------
+    fitted
+        A fitted estimator or a model; or a list or a `Pipeline` of estimators, such as whitening followed by a
+        dictionary. All steps but the last must be linear, and become the model's preprocessing.
+    path
+        The path or the URL to write to.
+    """
     file_of(as_any_model(fitted)).write(path)
 
 

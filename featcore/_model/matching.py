@@ -45,26 +45,26 @@ class AtomMatching:
 
 
 def compare(model_a: Any, model_b: Any, *, threshold: float = SAME_ATOM, n_jobs: int | None = None) -> AtomMatching:
-    """Match the atoms of two models one to one: the most alike pair, then the most alike of the rest, and so on.
+    """Match the atoms of two models one to one, greedily by cosine similarity.
 
-    Atoms are compared as they look in the input's space, so the models may differ in size and in whitening. An atom's
-    negative is the same atom, unless both models' codes are never negative.
+    Atoms are compared in input space, so the models may differ in size and in whitening. Signs are ignored, unless both
+    models have non-negative codes.
 
     Parameters
     ----------
     model_a, model_b
-        Each a `Model`, its path, a fitted estimator, or an array of atoms.
+        Each is a `Model`, its path, a fitted estimator or an array of atoms.
     threshold
-        The cosine from which a pair counts as one atom that recurs.
+        The minimum cosine for a pair to count as the same atom.
     n_jobs
-        Threads; all cores by default.
+        The number of threads; all cores by default.
 
     Returns
     -------
-    An object with these arrays. ``pairs`` has a row ``(i, j)`` for each atom of the smaller model, the best first.
-    ``cosines`` says how alike each pair is, and ``signs`` is −1 where atom j is like the negative of atom i.
-    ``recurring`` holds the pairs that reach the threshold, ``gone`` the other atoms of the first model, and ``new``
-    those of the second.
+    An object with the following arrays. ``pairs`` has a row of indices ``(i, j)`` for each atom of the smaller model,
+    best match first. ``cosines`` holds each pair's similarity, and ``signs`` is −1 where atom j matches the negative of
+    atom i. ``recurring`` holds the pairs that reach the threshold. ``gone`` lists the remaining atoms of the first
+    model, and ``new`` those of the second.
     """
     check_number("threshold", threshold)
     if threshold > 1:

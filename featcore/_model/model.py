@@ -43,21 +43,26 @@ PROJECTION = SoftThreshold(alpha=0.0)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Holds preprocessing, atoms and a coder, and codes raw rows with them. Its parts are checked when it is made.
+    """A trained model: the preprocessing, atoms and coder that encode raw samples and decode their codes.
+
+    Raw samples are the data before the model's preprocessing. The constructor checks that the parts fit together.
 
     Attributes
     ----------
     atoms : (n_components, n_features after preprocessing)
+        The dictionary, one atom per row.
     coder
-        Any `Coder`. A trained model's has every default settled, so that it codes new rows as it coded the training
-        rows. In one that is built by hand, an ``alpha`` that is left out is chosen from the rows of each call. For
-        ICA, RICA and autoencoders it is a network, whose ``encoder`` and ``decoder`` are tuples of layers.
+        The `Coder`. In a trained model, its defaults have been replaced by the values used in training, so new samples
+        are encoded in the same way. If you build a model yourself and leave out ``alpha``, it is chosen again from the
+        data of each call. For ICA, RICA and autoencoders, the coder is a network, whose ``encoder`` and ``decoder`` are
+        tuples of layers.
     settings
-        How the model was made, by section of a run file.
+        The settings that produced the model, as a dict keyed by run-file section.
     preprocessing
-        What `preprocess` does. `save` makes it from the steps of a list or a `Pipeline`.
+        The transformation that `preprocess` applies. `featcore.save` builds it from the earlier steps of a list or a
+        `Pipeline`.
     extras : dict of arrays
-        Stored with the model and not used in coding, such as PCA's ``explained_variance``.
+        Arrays that are saved with the model but not used for encoding, such as PCA's ``explained_variance``.
     """
 
     atoms: np.ndarray
@@ -98,39 +103,56 @@ class Model:
     def from_weights(
         cls, W_enc: Any, b_enc: Any, W_dec: Any, b_dec: Any, k: int | None = None, threshold: Any = None
     ) -> "Model":
-        """Make the autoencoder ``z = relu(x @ W_enc + b_enc)``, ``x ≈ z @ W_dec + b_dec``, from arrays or tensors.
+        """Build a `Model` from the weights of a ReLU autoencoder, given as arrays or tensors, which are copied.
 
-        ``W_enc`` is (n_features, n_components), and ``W_dec`` the reverse. With ``k``, only a row's k largest units
-        count. With a ``threshold``, one number or one for each unit, only those above it do. For an autoencoder
-        that first takes ``b_dec`` from its input, give ``b_enc - b_dec @ W_enc`` as ``b_enc``. The weights are copied.
+        The encoder is ``z = relu(x @ W_enc + b_enc)``, and the decoder is ``x ≈ z @ W_dec + b_dec``.
+
+        Parameters
+        ----------
+        W_enc : (n_features, n_components)
+            The encoder's weights.
+        b_enc : (n_components,)
+            The encoder's bias. If the autoencoder first subtracts ``b_dec`` from its input, pass
+            ``b_enc - b_dec @ W_enc``.
+        W_dec : (n_components, n_features)
+            The decoder's weights.
+        b_dec : (n_features,)
+            The decoder's bias.
+        k
+            Keep only each sample's k largest activations.
+        threshold
+            Keep only the activations above this: one number, or one per unit.
         """
         network = network_of(W_enc, b_enc, W_dec, b_dec, k, threshold)
         return cls(network._atoms(), network)
 
     @property
     def n_features(self) -> int:
-        """The width of a raw row."""
+        """The number of input features, before preprocessing."""
         affine = self.preprocessing.affine
         return self.atoms.shape[1] if affine is None else len(affine.mean)
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The names of a raw row's features, if the training rows had any. A data frame is matched to them by name."""
+        """The names of the input features, or None if the training data had none.
+
+        A data frame's columns are matched to them by name.
+        """
         return tuple(self.settings.get("rows", {}).get("columns", ())) or None
 
     @property
     def norm_range(self) -> tuple[float, float] | None:
-        """The least and the greatest norm that a raw row could have and still train, if the run set ``norm_ratio``."""
+        """The minimum and maximum norm of the raw samples admitted to training, if the run set ``norm_ratio``."""
         norms = self.settings.get("rows", {}).get("norms")
         return (norms[0], norms[1]) if norms else None
 
     @property
     def id(self) -> str:
-        """A digest of everything in the model. Stored codes name their model by it."""
+        """A hash of the model's whole content. Stored codes record it, to identify the model that produced them."""
         return to_file(self).id
 
     def preprocess(self, X: ArrayLike) -> np.ndarray:
-        """Take raw rows to the space of the atoms."""
+        """Apply the model's preprocessing to raw samples, and return an array of shape (n_samples, atoms.shape[1])."""
         rows = preprocessed(self, rows_by_name(X, None, self.columns))
         with serial_blas():
             return np.array(rows.read(0, rows.shape[0]))
@@ -145,11 +167,16 @@ class Model:
         device: str = "cpu",
         row_groups: ArrayLike | None = None,
     ) -> Any:
-        """Preprocess raw rows, (n_samples, n_features), and code them, as a ``csr_array``. See `featcore.encode`.
+        """Preprocess and encode the raw samples ``X``, of shape (n_samples, n_features).
 
-        The first call prepares the coder, and the model keeps what that made, such as a Gram matrix.
-        It warns of rows outside `norm_range`, other than rows of zeros, and codes them all the same.
-        With ``lazy``, it returns a Dask array of sparse chunks, and warns of nothing that depends on the values.
+        The other arguments are as for `featcore.encode`. The first call prepares the coder, and the model caches the
+        result, such as a Gram matrix. Non-zero samples whose norm is outside `norm_range` cause a warning, but are
+        still encoded.
+
+        Returns
+        -------
+        codes : scipy.sparse.csr_array, (n_samples, n_components)
+            With ``lazy``, it is a Dask array of sparse chunks, and there are no warnings that depend on the values.
         """
         refuse_masked(X, "X", takes_missing(self))
         raw = rows_by_name(X, mask, self.columns)
@@ -168,10 +195,22 @@ class Model:
         return codes
 
     def decode(self, codes: Any, *, like: ArrayLike | None = None) -> np.ndarray:
-        """Reconstruct raw rows from sparse or dense codes: ``codes @ atoms`` or a network's decoder, then unwhitening.
+        """Reconstruct raw samples from their codes.
 
-        If the model takes away each patch's mean or contrast, the codes do not hold them. Give the raw
-        rows as ``like`` to get them back. The result is always in the order of the model's own `columns`.
+        It computes ``codes @ atoms``, or applies the network's decoder, and then undoes any whitening.
+
+        Parameters
+        ----------
+        codes : (n_samples, n_components)
+            The codes, sparse or dense.
+        like : (n_samples, n_features)
+            The raw samples that were encoded. If the model removes each patch's mean or contrast, the codes do not
+            contain them, and they are restored from ``like``.
+
+        Returns
+        -------
+        X : (n_samples, n_features)
+            The features are always in the order of the model's ``columns``.
         """
         contrast, affine = self.preprocessing.contrast, self.preprocessing.affine
         codes = codes.compute() if is_dask(codes) else codes  # whose chunks may be sparse
@@ -190,11 +229,12 @@ class Model:
         return rows if contrast is None else contrast.undo(rows, raw)
 
     def to_torch(self, *, pass_outliers: bool = False) -> Any:
-        """Return a ``torch.nn.Module`` with ``encode``, ``decode`` and ``forward``, for any leading axes and device.
+        """Return the model, preprocessing included, as a ``torch.nn.Module``.
 
-        Its codes are dense, and it includes the preprocessing. Gradients flow through decoding, and through encoding
-        with the chosen atoms held fixed. Its weights are a copy, and are frozen until ``requires_grad_()``.
-        With ``pass_outliers``, ``forward`` leaves rows outside `norm_range` unchanged.
+        The module has ``encode``, ``decode`` and ``forward``. It accepts any leading batch axes, runs on any device,
+        and gives dense codes. Gradients flow through decoding, and through encoding with the set of active atoms held
+        fixed. The weights are a copy, and are frozen until you call ``requires_grad_()``. With ``pass_outliers``,
+        ``forward`` returns samples whose norm is outside `norm_range` unchanged.
         """
         _torch.import_torch("to_torch")
         if pass_outliers and not self.norm_range:
@@ -210,7 +250,7 @@ class Model:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file, to a path or a URL. A reader finds the old file or the new one, whole."""
+        """Save the model as one safetensors file, to a path or a URL. An existing file is replaced atomically."""
         to_file(self).write(path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

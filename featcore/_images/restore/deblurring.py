@@ -50,20 +50,20 @@ def deblur(
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> Any:
-    """Undo a known blur, and take out the noise, by the method of `restore`.
+    """Deconvolve an image with a known point spread function and remove its noise, by the method of `restore`.
 
-    What lay just outside the frame is estimated too, so the blur may have come from there, been reflected at the
-    edges, or wrapped round.
+    The scene just outside the frame is estimated too, so no boundary condition is needed: the blur may have come from
+    outside the frame, been reflected at the edges, or wrapped around.
 
     Parameters
     ----------
     psf
-        The point spread function: the image of one bright point. It is scaled to a sum of 1, and its centre is at
-        ``shape // 2``, as for `scipy.ndimage.convolve`. With fewer axes than the image, it blurs the last ones but the
-        channels. With the image's channel axis, it holds one for each channel.
+        The point spread function (PSF), or blur kernel. It is normalised to sum to 1, and its centre is at
+        ``shape // 2``, as in ``scipy.ndimage.convolve``. If it has fewer axes than the image, it applies to the last
+        axes, not counting the channel axis. If it includes the channel axis, it gives one PSF per channel.
     sigma
-        The standard deviation of the white noise in the blurred image, or one for each channel. By default it is
-        estimated. A larger one gives a smoother result, and less ringing from a PSF that is not quite right.
+        The standard deviation of the white noise in the blurred image: one number, or one per channel. By default it is
+        estimated. A larger value gives a smoother result, and less ringing if the PSF is inexact.
     model, recipe
         As for `restore`.
     image, channel_axis, patch_size, out, random_state, n_jobs
@@ -71,7 +71,7 @@ def deblur(
 
     Returns
     -------
-    An array of the image's shape and type. Integers are rounded and clipped; floats are not.
+    The deblurred array, with the image's shape and dtype. Integers are rounded and clipped; floats are not.
     """
     check_noise(sigma, "white")
     check_choice("recipe", recipe, RECIPES)

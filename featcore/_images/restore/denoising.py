@@ -39,36 +39,42 @@ def denoise(
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> Any:
-    """Take the noise out of an image, a volume or a signal.
+    """Denoise an image, a volume or a signal by sparse coding of its patches.
 
     Parameters
     ----------
     image
-        Grey, colour or of many bands. An array on a disk, such as Zarr's, is read a tile at a time.
+        The noisy array: greyscale, colour or multi-band. An on-disk array, such as a Zarr array, is read one tile at a
+        time.
     sigma
-        The standard deviation of white noise, in the image's own units: one number, one for each channel, or a map of
-        the image's shape. By default the noise is estimated, with a warning if that cannot be trusted.
+        The standard deviation of white noise, in the image's units: one number, one per channel, or an array of the
+        image's shape. By default the noise is estimated, with a warning if the estimate is unreliable.
     model
-        Whose atoms to use: a `Model`, its path, a fitted estimator, an array of atoms, or ``"dct"``.
-        By default they are learned from the image.
+        The dictionary: a `Model`, its path, a fitted estimator, an array of atoms, or ``"dct"``. By default it is
+        learned from the image.
     noise
-        The kind to estimate, as for `estimate_noise`, or a `Noise` that it returned. Rician noise may have a ``sigma``.
+        The kind of noise to estimate, as for `estimate_noise`, or a `Noise` that it returned. ``"rician"`` can be
+        combined with a known ``sigma``.
     channel_axis
-        ``"auto"`` takes the last of three or more axes if it is at most 4 long, and a last axis of up to 32 on a long
-        signal. A fourth channel that has no noise, such as alpha, stays as it is.
+        The axis that holds the channels, or ``None``. ``"auto"`` takes the last axis if the array has three or more
+        axes and it is at most 4 long, or if the array is a long signal and it is at most 32 long. A noise-free fourth
+        channel, such as alpha, is then left unchanged.
     patch_size
-        One side, or one for each axis but the channels. A model from a run knows its own.
+        The side of a patch, or one length per axis, not counting the channel axis. A model from a run records its own.
     recipe
-        ``"fast"`` codes each patch until what is left could be noise, and averages that with a Wiener filter that it
-        guides. The default goes on to filter groups of similar patches. ``"paper"`` is Elad and Aharon's (2006).
+        The algorithm. ``"fast"`` encodes each patch until the residual is at the noise level, and averages that
+        estimate with a Wiener filter guided by it. ``"default"`` then also filters groups of similar patches.
+        ``"paper"`` is the method of Elad and Aharon (2006).
     out
-        Another array of the image's shape, which is written a tile at a time.
-    random_state, n_jobs
-        A seed, and a number of threads (all cores by default). The result does not depend on ``n_jobs``.
+        A separate array of the image's shape, to which the result is written one tile at a time.
+    random_state
+        The seed for all random choices.
+    n_jobs
+        The number of threads; all cores by default. The result does not depend on it.
 
     Returns
     -------
-    An array of the image's shape and type. Integers are rounded and clipped; floats are not.
+    The denoised array, with the image's shape and dtype. Integers are rounded and clipped; floats are not.
     """
     check_arguments(sigma, noise, recipe)
     solver = PatchSolver(random_state, thread_count(n_jobs))
@@ -84,26 +90,31 @@ def denoise(
 def estimate_noise(
     image: Any, noise: NoiseKind = "auto", *, channel_axis: ChannelAxis = "auto", n_jobs: int | None = None
 ) -> Noise:
-    """Find the kind of an image's noise and its parameters, as `denoise` does.
+    """Estimate the kind of noise in an image and its parameters, as `denoise` does.
 
     Parameters
     ----------
     noise
-        ``"auto"``, or the kind if it is known: ``"white"``; ``"varying"``, which is white with a level that changes
-        across the image; ``"poisson"``, with any gain, offset and read noise; ``"rician"``, as in a magnitude MRI; or
-        ``"correlated"``, as from a camera.
+        The kind of noise if you know it, or ``"auto"`` to detect it. The kinds are ``"white"``; ``"varying"``, white
+        noise whose level changes across the image; ``"poisson"``, with any gain, offset and read noise; ``"rician"``,
+        as in magnitude MRI; and ``"correlated"``, as from a camera.
     image, channel_axis, n_jobs
         As for `denoise`.
+
+    Returns
+    -------
+    A `Noise`, which can be passed to `denoise`.
     """
     check_choice("noise", noise, get_args(NoiseKind))
     return find_noise(_noisy_channels(image, channel_axis, n_jobs), noise)
 
 
 def estimate_sigma(image: Any, *, channel_axis: ChannelAxis = "auto", n_jobs: int | None = None) -> float | np.ndarray:
-    """Estimate the standard deviation of white or Rician noise, in the image's units: one, or one for each channel.
+    """Estimate the standard deviation of white or Rician noise, in the image's units.
 
-    For noise that a camera has smeared over neighbours it is too low, and photon noise has no single σ: there, use
-    `estimate_noise`. The arguments are as for `denoise`.
+    It returns a float, or an array with one value per channel if the image has a channel axis. The arguments are as for
+    `denoise`. Use `estimate_noise` instead for spatially correlated camera noise, which this underestimates, and for
+    photon noise, which has no single σ.
     """
     tiled = _noisy_channels(image, channel_axis, n_jobs)
     found = find_noise(tiled)

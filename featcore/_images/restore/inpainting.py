@@ -56,15 +56,17 @@ def inpaint(
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> Any:
-    """Fill in missing values: start from a smooth surface, and denoise it again and again with the rest held fixed.
+    """Fill in the missing values of an image, a volume or a signal.
 
-    It suits scattered pixels, regular grids, missing rows or slices, scratches and text. The middle of a hole that is
+    It starts from a smooth interpolation, and denoises that repeatedly while holding the observed values fixed. It
+    suits scattered pixels, regular grids, missing rows or slices, scratches and text. The middle of a hole that is
     wider than a patch comes out smooth.
 
     Parameters
     ----------
     mask
-        True where a value was observed; of the image's shape, with or without its channel axis. NaN is missing too.
+        True where a value was observed. It has the image's shape, with or without the channel axis. NaN in the image
+        also counts as missing.
     model, recipe
         As for `restore`.
     image, channel_axis, patch_size, out, random_state, n_jobs
@@ -72,7 +74,8 @@ def inpaint(
 
     Returns
     -------
-    An array of the image's shape and type. The observed values are unchanged, and the others lie within their range.
+    An array with the image's shape and dtype. The observed values are unchanged, and the filled values lie within their
+    range.
     """
     check_choice("recipe", recipe, RECIPES)
     solver = PatchSolver(random_state, thread_count(n_jobs))

@@ -47,37 +47,37 @@ def restore(
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> np.ndarray:
-    """Recover an image from ``measured = operator @ image.ravel() + noise``.
+    """Solve a linear inverse problem: recover an image from ``measured = operator @ image.ravel() + noise``.
 
-    It fits the measurements and denoises the result in turn, at a level that falls from the image's contrast to its
-    noise. The whole image is held in memory.
+    It alternates between fitting the measurements and denoising the estimate. The denoising strength decreases from the
+    image's contrast to the noise level. The whole image is held in memory.
 
     Parameters
     ----------
     measured
-        Real or complex, with one value for each of the operator's rows. Any shape is read in C order.
+        The real or complex measurements, one per row of the operator. An array of any shape is flattened in C order.
     operator
-        A `scipy.sparse.linalg.LinearOperator` with ``matvec`` and its adjoint ``rmatvec``, or a dense or sparse
-        matrix. Its scale does not matter.
+        The forward operator: a dense or sparse matrix, or a ``scipy.sparse.linalg.LinearOperator`` with ``matvec`` and
+        its adjoint ``rmatvec``. It need not be normalised.
     shape
-        The image's: grey or colour, a volume or a signal.
+        The shape of the result, which may be a greyscale or colour image, a volume or a signal.
     model
-        Whose atoms code the patches: a `Model`, its path, a fitted estimator or an array of atoms. By default, and
-        with ``"dct"``, cosines of several sizes.
+        The dictionary for the patches: a `Model`, its path, a fitted estimator or an array of atoms. By default, or
+        with ``"dct"``, cosine atoms of several sizes are used.
     sigma
-        The standard deviation of the white noise in ``measured``; if that is complex, in each of its two parts. By
-        default it is estimated.
+        The standard deviation of the white noise in ``measured``; for complex measurements, that of the real and of the
+        imaginary part. By default it is estimated.
     dtype
-        The image's. It is real by default, even from complex measurements. Give ``complex`` for an image that has a
-        phase, as those from an MRI scanner do.
+        The dtype of the result. The default is real, even for complex measurements. Pass ``complex`` for an image that
+        has a phase, as in MRI.
     recipe
-        After coding patches, the default goes on with groups of similar patches. ``"fast"`` leaves that out.
+        ``"default"`` encodes patches, and then filters groups of similar patches. ``"fast"`` skips the second stage.
     channel_axis, patch_size, random_state, n_jobs
-        As for `denoise`, but a fourth channel is restored as any other.
+        As for `denoise`, except that a fourth channel is restored like the others.
 
     Returns
     -------
-    An array of that ``shape`` and ``dtype``.
+    The recovered array, with the given ``shape`` and ``dtype``.
     """
     check_number("sigma", sigma, optional=True)
     check_choice("recipe", recipe, RECIPES)
