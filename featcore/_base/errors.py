@@ -27,18 +27,18 @@ class Hint(NamedTuple):
 
 
 class InputError(ErrorWithFields, ValueError):
-    """Says that the data or a setting cannot be used, and why.
+    """Raised when the data or a setting cannot be used. It is a ``ValueError``.
 
     Attributes
     ----------
     message : str
-        The cause alone, without the place or any advice.
+        The cause alone, without the location or any advice.
     path : str or None
-        The file at fault, where it is known.
+        The file at fault, if it is known.
     section : str or None
-        The section of the run file that it is about.
+        The run-file section at fault.
     hints : list
-        Settings that would help. Each has the ``setting``'s name, a ``text`` and perhaps a ``value``.
+        Suggested settings. Each has a ``setting`` (its name), a ``text`` and possibly a ``value``.
     """
 
     def __init__(self, *args: object, path: str | None = None, hint: Hint | None = None) -> None:
@@ -79,7 +79,10 @@ def error_text(error: InputError, word: Callable[[Hint], str] = lambda hint: hin
 
 
 class DamagedFileError(InputError):
-    """Says that the file at ``path`` is cut short, corrupt or not in its format. ``reason`` follows its name."""
+    """Raised when the file at ``path`` is truncated, corrupt or not in its format.
+
+    ``reason`` is the part of the message after the file's name.
+    """
 
     path: str
 
@@ -89,7 +92,7 @@ class DamagedFileError(InputError):
 
 
 class FormatVersionError(InputError):
-    """Says that a later featcore wrote the file at ``path``, in the format ``version``. The file is not damaged."""
+    """Raised when a newer featcore wrote the file at ``path``, in format ``version``. The file is not damaged."""
 
     def __init__(self, path: str, version: object, newest: int) -> None:
         message = f"{path} has format version {version}, and this featcore reads up to {newest}; upgrade it"
@@ -98,7 +101,7 @@ class FormatVersionError(InputError):
 
 
 class MissingEntryError(InputError):
-    """Says that no installed package registers a coder or a learner ``name`` in the entry-point ``group``."""
+    """Raised when no installed package registers the coder or learner ``name`` in the entry-point ``group``."""
 
     def __init__(self, group: str, name: str, known: Iterable[str]) -> None:
         super().__init__(
@@ -109,7 +112,7 @@ class MissingEntryError(InputError):
 
 
 class StoreUnavailableError(ErrorWithFields, ConnectionError):
-    """Says that the server which holds ``location`` did not answer, or was busy. The file itself may be sound."""
+    """Raised when the server that holds ``location`` does not answer or is busy. The file itself may be intact."""
 
     def __init__(self, location: str, reason: str) -> None:
         super().__init__(f"cannot reach {location}: {reason}")
@@ -117,7 +120,7 @@ class StoreUnavailableError(ErrorWithFields, ConnectionError):
 
 
 class FeatcoreWarning(UserWarning):
-    """Says that the result is probably not what was wanted, and what to change."""
+    """Warns that a result is probably not what you wanted, and says what to change."""
 
 
 def warn_of(messages: Iterable[str | FeatcoreWarning | None]) -> None:

@@ -39,18 +39,18 @@ class Engine(ABC):
 
     @property
     def blocks(self) -> range:
-        """The numbers of all blocks. A block is a few thousand neighbouring rows."""
+        """The indices of all blocks. A block is a few thousand consecutive rows."""
         return all_blocks(self.rows.shape)
 
     @abstractmethod
     def reduce(self, task: Task[S], blocks: Sequence[int] | None = None) -> S:
-        """Call ``task(rows, number of the first row)`` on each block, or on these, and add the results with ``+``.
+        """Map ``task(rows, first_row_index)`` over ``blocks``, by default all, and sum the results with ``+``.
 
-        The order of the additions is fixed, so the sum has the same bits on any number of workers.
+        The order of the additions is fixed, so the sum is bit-identical on any number of workers.
         """
 
     def sample(self, n_rows: int, random_state: int | None = None) -> np.ndarray:
-        """Fetch up to so many rows from all over the dataset, shuffled. They must fit in this process's memory."""
+        """Return up to ``n_rows`` rows from across the dataset, shuffled. They must fit in this process's memory."""
         check_count("n_rows", n_rows)
         shape = self.rows.shape
         return self.on_selection(Sample(shape, seed_of(random_state), min(int(n_rows), shape[0]), 0), _copied)

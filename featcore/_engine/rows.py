@@ -11,7 +11,7 @@ from featcore._base import InputError
 
 
 class Rows(Protocol):
-    """Gives a 2-D dataset a range of rows at a time. In a run, it is a small handle that goes to the workers."""
+    """The protocol for a 2-D dataset that is read by row range. In a run, it is a small handle sent to workers."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -23,14 +23,14 @@ class Rows(Protocol):
 
     @property
     def stored_dtype(self) -> np.dtype:
-        """The type that the values were stored in, which says how much of them is rounding."""
+        """The dtype in which the values were stored, which determines their rounding error."""
 
     @property
     def has_missing(self) -> bool:
         """Whether NaN stands for a missing value. If not, `read` returns only finite values."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """Return these rows, in C order. The caller must not change them."""
+        """Return the rows ``start:stop`` as a C-ordered array, which the caller must not modify."""
 
 
 def working_dtype(stored: DTypeLike) -> np.dtype:

@@ -32,12 +32,13 @@ class StateRecord:
 
 
 class Learner(Protocol):
-    """Trains in steps. All that it carries from one step to the next is its state: a dict of arrays and numbers.
+    """The protocol for a training algorithm that works in steps, passing on a state: a dict of arrays and numbers.
 
-    A run stores the state as its checkpoint, and may go on from it in another process. So a learner keeps nothing in
-    itself, changes no state in place, and seeds its random draws from its arguments and the state.
+    A run saves the state as its checkpoint, and may resume from it in another process. So a learner must keep no
+    training state on itself, must not modify a state in place, and must seed its random draws from its arguments and
+    the state.
 
-    If it also has a method ``latest_objective(state)``, the progress shows the number that this returns.
+    If it has a method ``latest_objective(state)``, the progress display shows the number that this returns.
     """
 
     def start(self, engine: Engine) -> State:

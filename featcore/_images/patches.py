@@ -34,7 +34,7 @@ def extract_patches(
 
     Returns
     -------
-    patches : (n_patches, n_features)
+    patches : ndarray, (n_patches, n_features)
         The rows are in C order of the patches' positions. Each is a patch flattened in C order, with its channels last.
     """
     image = sliceable(image, "image")

@@ -132,7 +132,7 @@ def features(
 
     Returns
     -------
-    features : (n_images, cells × signs × atoms)
+    features : ndarray, (n_images, cells × signs × atoms)
         The columns are ordered by cell, then by sign, then by atom.
     """
     plan = FeatureExtractor(as_model(model), grid, pooling, signs, stride, patch_size)

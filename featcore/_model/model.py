@@ -209,7 +209,7 @@ class Model:
 
         Returns
         -------
-        X : (n_samples, n_features)
+        X : ndarray, (n_samples, n_features)
             The features are always in the order of the model's ``columns``.
         """
         contrast, affine = self.preprocessing.contrast, self.preprocessing.affine

@@ -58,7 +58,7 @@ def deblur(
     Parameters
     ----------
     psf
-        The point spread function (PSF), or blur kernel. It is normalised to sum to 1, and its centre is at
+        The point spread function (PSF) of the blur. It is normalised to sum to 1, and its centre is at
         ``shape // 2``, as in ``scipy.ndimage.convolve``. If it has fewer axes than the image, it applies to the last
         axes, not counting the channel axis. If it includes the channel axis, it gives one PSF per channel.
     sigma

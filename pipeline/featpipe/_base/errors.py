@@ -25,7 +25,7 @@ class DamagedLineError(DamagedFileError):
 
 
 class SourceChangedError(InputError):
-    """Says that the file at ``path`` was changed, replaced or removed while it was being read."""
+    """Raised when the file at ``path`` is changed, replaced or removed while it is being read."""
 
     path: str
 
@@ -34,11 +34,11 @@ class SourceChangedError(InputError):
 
 
 class OutputBusyError(InputError):
-    """Says that another run holds the lock on the output, which is ``path``."""
+    """Raised when another run holds the lock on the output folder, ``path``."""
 
 
 class LockLostError(OutputBusyError):
-    """Says that this run held the output, ``path``, and that another has taken it over since."""
+    """Raised when another run has taken over this run's lock on the output folder, ``path``."""
 
 
 class WriteConflictError(InputError):
@@ -46,7 +46,7 @@ class WriteConflictError(InputError):
 
 
 class UnfitWorkerError(InputError):
-    """Says that the worker or the scheduler at ``address`` has other packages than the driver, or sees other files."""
+    """Raised when the worker or scheduler at ``address`` has different packages or files from the driver."""
 
     def __init__(self, address: str, reason: str, role: str = "worker") -> None:
         super().__init__(f"the {role} at {address} {reason}")

@@ -29,10 +29,25 @@ def compare(
     tokenizer: Any = None,
     replace: bool = False,
 ) -> AtomMatching:
-    """Return `featcore.compare` of two runs, versions or models, and show it in the ``.html`` file ``output``.
+    """Match the atoms of two runs, versions or models with `featcore.compare`, and optionally write a report.
 
-    That must be new, unless ``replace`` is set. If a run's codes have labels, the page names each atom that it shows
-    by those of its strongest examples. ``tokenizer`` is as for `atom_stats`.
+    Parameters
+    ----------
+    first, second
+        The two models, each given as for `encode`.
+    output
+        An ``.html`` file to write the report to. If a run's codes have labels, each atom shown is named by the labels
+        of its strongest examples.
+    threshold
+        As for `featcore.compare`.
+    tokenizer
+        As for `atom_stats`. It needs an ``output``.
+    replace
+        Overwrite ``output`` if it exists. Otherwise it must be new.
+
+    Returns
+    -------
+    The result of `featcore.compare`.
     """
     if output is not None:
         if not (target := _files.absolute(output)).lower().endswith((".html", ".htm")):

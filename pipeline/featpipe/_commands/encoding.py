@@ -41,12 +41,26 @@ def encode(
     allow_missing_chunks: bool = False,
     device: str | None = None,
 ) -> None:
-    """Code every raw row of a source, in the model's type, for `read_codes` to read.
+    """Encode every row of a source with a trained model, and write the codes to a Zarr store for `read_codes`.
 
-    ``output`` is a new Zarr store, or one that this function wrote before. ``client`` and ``workers``
-    are as for `run`, or ``scheduler`` is the address of a cluster. Files are read, and cut into patches, as
-    the run file ``settings`` says, or else as the model's run did; the last three arguments are three of its keys.
-    A convolutional model codes whole signals, and stores a row for each position at which an atom begins.
+    Rows are converted to the model's dtype. A convolutional model encodes whole signals, and stores one row for each
+    position at which an atom starts.
+
+    Parameters
+    ----------
+    model
+        A model, or the path of a model file, a run's output folder, a version's folder or a run file.
+    source
+        The raw data: a file, a folder, a glob or a URL.
+    output
+        A new Zarr store, or one that this function wrote before, whose codes are replaced.
+    client, workers, scheduler
+        Where the work runs. See `run`.
+    settings
+        A run file or a `Settings` that says how to read the files and cut them into patches. By default they are read
+        and cut as in the model's run.
+    mask_nan, allow_missing_chunks, device
+        See the run-file keys of the same names.
     """
     store = _files.real(_files.absolute(output))
     if isinstance((trained := TrainedModel.open(model)).whole, ConvolutionalModel):

@@ -42,12 +42,32 @@ def events(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> int:
-    """Write `ConvolutionalModel.events` of a file, or of each file of a folder, a glob or a list. Returns their number.
+    """Detect events in signal or image files with `ConvolutionalModel.events`, and write them as a table.
 
-    ``output`` is a ``.parquet`` or a ``.csv`` file, which must be new unless ``replace`` is set. Its columns are
-    ``file``; ``position``, the index of the atom's peak, which for more axes is ``position_0``, ``position_1`` and so
-    on; ``time``, in seconds, which is empty if no sample rate is known; ``atom``; and ``amplitude``. Files are read as
-    the model's run did. The rest is as for `denoise`.
+    Files are read as in the model's run.
+
+    Parameters
+    ----------
+    model
+        A convolutional model, given as for `encode`.
+    source
+        A file, a folder, a glob or a list of them.
+    output
+        The ``.parquet`` or ``.csv`` file to write. Its columns are ``file``, ``position``, ``time``, ``atom`` and
+        ``amplitude``. ``position`` is the index of the atom's peak; with several axes it becomes ``position_0``,
+        ``position_1`` and so on. ``time`` is in seconds, and is empty if the sample rate is unknown.
+    min_amplitude
+        As for `ConvolutionalModel.events`.
+    replace
+        Overwrite ``output`` if it exists. Otherwise it must be new.
+    array, skip_unreadable, allow_missing_chunks
+        How files are read. See the run-file keys of the same names.
+    client, workers, scheduler
+        Where the work runs. See `run`.
+
+    Returns
+    -------
+    The number of events.
     """
     if (suffix := os.path.splitext(target := _files.absolute(output))[1].lower()) not in _SUFFIXES:
         raise InputError(f"{target} must end in {' or '.join(_SUFFIXES)}")

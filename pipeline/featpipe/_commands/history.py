@@ -25,11 +25,19 @@ def output_of(place: str | os.PathLike[str]) -> str:
 
 
 def versions(output: str | os.PathLike[str], keep: int | None = None) -> list[dict[str, Any]]:
-    """List each version's ``version.json``, oldest first, with its ``metrics`` and whether it is the ``current`` one.
+    """List the versions in an output folder, oldest first, and optionally delete old ones.
 
-    ``rolled_back`` says whether an operator has gone back from it.
+    Parameters
+    ----------
+    output
+        An output folder, or its run file.
+    keep
+        First delete all but this many versions.
 
-    ``output`` is an output folder, or its run file. With ``keep``, all but so many are removed first.
+    Returns
+    -------
+    A list with a dict for each version: the contents of its ``version.json``, its ``metrics``, and the flags
+    ``current`` and ``rolled_back``. The latter says whether a rollback has moved away from that version.
     """
     check_count("keep", keep, optional=True)
     stored = VersionFolders(output := output_of(output))
@@ -49,10 +57,15 @@ def versions(output: str | os.PathLike[str], keep: int | None = None) -> list[di
 
 
 def verify(output: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Read all that an output keeps, and list what is damaged or gone. The list is empty if all is whole.
+    """Check an output folder for damaged or missing files, by reading everything that it stores.
 
-    Each entry has the ``path``, its ``version``, the ``reason`` and the ``remedy``. It takes no lock, and changes
-    nothing but a note in ``.featcore``, by which the next run repairs what it can.
+    ``output`` is the folder, or its run file. The check takes no lock. It only writes a note in ``.featcore``, which
+    tells the next run to repair what it can.
+
+    Returns
+    -------
+    A list with a dict for each problem: the ``path``, its ``version``, the ``reason`` and the ``remedy``. The list is
+    empty if everything is intact.
     """
     pointer = _files.join(output := output_of(output), PUBLISHED)
     with _files.reporting_outage(output):
@@ -67,9 +80,18 @@ def verify(output: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 
 def rollback(output: str | os.PathLike[str], version: int | None = None) -> int:
-    """Make a version the current one, even one that failed the gate; by default, the last good one before it.
+    """Make another version the current one, and return its number.
 
-    Returns its number. Later runs leave it in place until their data or settings change.
+    Later runs keep that version until the data or the settings change.
+
+    Parameters
+    ----------
+    output
+        An output folder, or its run file.
+    version
+        The version's number. It may be one that failed the gate. The default is the previously current version, or else
+        the newest earlier one that passed the gate. The default skips versions that were rolled back, are damaged, or
+        hold the same model as the current one.
     """
     check_count("version", version, optional=True)
     with _publishing(output := output_of(output)) as publisher:

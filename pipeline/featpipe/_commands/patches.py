@@ -39,9 +39,20 @@ def write_patches(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> dict[str, Any]:
-    """Write the patches that a run would cut, to the dataset ``output``, or to ``patches.zarr`` in the run's output.
+    """Extract the patches that a run would use, and write them as a Zarr dataset without training.
 
-    Returns the dataset's ``path``, and what the metrics would say under ``source``. The rest is as for `encode`.
+    Parameters
+    ----------
+    settings
+        The path of a run file, or a `Settings`. It must have a ``[patches]`` section.
+    output
+        The dataset to write. The default is ``patches.zarr`` in the run's output folder.
+    client, workers, scheduler
+        Where the work runs. See `run`.
+
+    Returns
+    -------
+    A dict with the dataset's ``path``, and the entries that a run's metrics would have under ``source``.
     """
     settings = as_settings(settings)
     if settings.patches is None:

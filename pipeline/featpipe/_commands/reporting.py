@@ -42,10 +42,24 @@ def report(
     mask_nan: bool = False,
     allow_missing_chunks: bool = False,
 ) -> dict[str, Any]:
-    """Score a model on a source of raw rows, and write the page that a run would. Returns what its metrics would be.
+    """Evaluate a model on a source, and write the same HTML report as a run does.
 
-    ``output`` must be a new ``.html`` file, unless ``replace`` is set. With ``norm_ratio`` in ``settings``, outliers
-    are left out of the scores, as in a run. The rest is as for `encode`.
+    Parameters
+    ----------
+    model, source, mask_nan, allow_missing_chunks
+        As for `encode`.
+    output
+        The ``.html`` file to write.
+    replace
+        Overwrite ``output`` if it exists. Otherwise it must be new.
+    settings
+        As for `encode`. If it sets ``norm_ratio``, outliers are left out of the scores, as in a run.
+    client, workers, scheduler
+        Where the work runs. See `run`.
+
+    Returns
+    -------
+    The metrics, as a dict like that of `run`.
     """
     if not (target := _files.absolute(output)).lower().endswith((".html", ".htm")):
         raise InputError(f"{target} must end in .html")

@@ -17,20 +17,26 @@ from featpipe._storage import LabelledRows, RowFolder, RowSchema, has_parts, in_
 
 
 def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = False) -> str:
-    """Store rows in a folder that serves as a ``source``, and return its absolute path or its URL.
+    """Write batches of rows to a folder that a run can use as its ``source``.
 
-    The rows of one call appear all at once, or not at all. Only about one batch is in memory at a time.
+    The write is atomic: a call's rows appear all at once, or not at all. Only about one batch is in memory at a time.
 
     Parameters
     ----------
     batches
-        An array, a data frame or a tensor, of (rows, features) or (batch, position, feature); or a pair of that and its
-        labels; or an iterable of either, such as a generator or a DataLoader. Labels may be a dict of several. It may
-        also be a folder that this function wrote, whose parts then become one.
+        One batch, or an iterable of them such as a generator or a DataLoader. A batch is an array, a data frame or a
+        tensor, of shape (rows, features) or (batch, position, feature), or a pair of that and its labels. Several label
+        columns can be given as a dict. You can also pass the path of a folder that this function wrote, to merge its
+        parts into one.
     output
-        A path or a URL: a new or empty folder, or one that this function wrote.
+        The path or the URL of a new or empty folder, or of one that this function wrote.
     append
-        Add to the rows that are there, even while runs read them and other processes append. Otherwise replace them.
+        Add to the existing rows instead of replacing them. This is safe while runs read them and other processes
+        append.
+
+    Returns
+    -------
+    The folder's absolute path or URL.
     """
     check_flag("append", append)
     if not isinstance(output, str | os.PathLike):
@@ -66,7 +72,7 @@ def write_rows(batches: Any, output: str | os.PathLike[str], append: bool = Fals
 
 
 def open_rows(path: str | os.PathLike[str]) -> da.Array:
-    """Open the rows that `write_rows` has stored so far as a Dask array, which any estimator takes."""
+    """Open the rows that `write_rows` has stored so far in ``path``, as a Dask array that any estimator accepts."""
     return da.concatenate([rows_of_part(part) for part in _parts_in(_files.absolute(path))])
 
 

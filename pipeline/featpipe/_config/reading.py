@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Holds the run file's keys that say how files are read. A reader needs only ``array``, if a file holds several."""
+    """The run-file keys that control how files are read.
+
+    A custom `Reader` needs only ``array``, which selects an array in a file that holds several.
+    """
 
     array: str | None = None
     mask_nan: bool = False

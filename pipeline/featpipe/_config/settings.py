@@ -49,9 +49,9 @@ _NOT_WITH_PATCHES = "is for a source of rows, and cannot go with [patches]"
 
 
 class Settings(Section):
-    """Holds a run file as an object: the same keys, with each section as a dict.
+    """The settings of a run. It takes a run file's keys as keyword arguments, with each section as a dict.
 
-    Relative paths start from the current folder; in `from_file`, from the file's folder.
+    Relative paths are resolved against the current directory, or in `from_file` against the run file's folder.
     """
 
     source: Locations
@@ -117,7 +117,7 @@ class Settings(Section):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Read and check a run file."""
+        """Read and validate a TOML run file, and return its `Settings`."""
         with _keys_in(path) as (file, keys):
             settings = cls(**keys)
         return settings._anchored(file.parent)

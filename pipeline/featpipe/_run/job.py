@@ -27,25 +27,31 @@ def run(
     scheduler: str | None = None,
     fresh: bool = False,
 ) -> dict[str, Any]:
-    """Learn a model and publish it in the output folder. Returns what its version's ``metrics.json`` holds.
+    """Train a model as a run file describes, and publish it as a new version in the output folder.
 
-    It goes on from where a stopped run was. If a version has been made from the same data and settings, nothing
-    is done, and that version's metrics come back with ``unchanged`` and the number of the ``current`` one.
-    A model that fails the gate gives a warning.
+    An interrupted run resumes where it stopped. If a version already exists for the same data and settings, nothing is
+    trained. A model that fails the gate (the run file's quality check) causes a warning.
 
     Parameters
     ----------
     settings
         The path of a run file, or a `Settings`.
     client
-        Any Dask client whose workers see the source and the output. It is left open.
+        A Dask client whose workers can reach the source and the output. It is left open.
     workers
-        Without a client: start this many worker processes, which, as always in Python, needs the
-        calling script's ``if __name__ == "__main__":``. By default, threads in this process do the work.
+        The number of local worker processes to start, instead of using a client. As with ``multiprocessing``, the
+        calling script then needs an ``if __name__ == "__main__":`` guard. By default the work runs on threads in this
+        process.
     scheduler
-        Without a client: the address of a cluster, which is joined again if its scheduler restarts.
+        The address of a Dask scheduler to connect to, instead of using a client. The run reconnects if the scheduler
+        restarts.
     fresh
-        Use no earlier work, and start from no earlier model.
+        Start from scratch: reuse no earlier work, and do not warm-start from an earlier model.
+
+    Returns
+    -------
+    The contents of the version's ``metrics.json``, as a dict. If the version already existed, the dict also has
+    ``unchanged``, which is True, and ``current``, the number of the current version.
     """
     job = Job(settings, fresh)
     metrics = job.execute(ClusterProvider(client, workers, scheduler, job.settings.slurm))

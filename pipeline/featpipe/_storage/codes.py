@@ -198,9 +198,21 @@ def _file_beside(store: str, name: str) -> str | None:
 def read_codes(
     path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
 ) -> sparse.csr_array:
-    """Read all stored codes, or the rows ``start:stop``, which are read as a slice is.
+    """Read stored codes into memory.
 
-    With a ``model``, or its id, they are that model's, even if a run has published another since it was loaded.
+    Parameters
+    ----------
+    path
+        A store of codes: a run's ``codes.zarr``, or the output of `encode`.
+    start, stop
+        The rows to read, as in the slice ``start:stop``. By default all are read.
+    model
+        A model or its id. That model's codes are read, even if a run has published a newer one since you loaded it. By
+        default, the current model's codes are read.
+
+    Returns
+    -------
+    codes : scipy.sparse.csr_array, (n_rows, n_components)
     """
     group, about = describe_codes(path, model)
     n_atoms = about["shape"][1]
@@ -221,10 +233,10 @@ def read_labels(
     model: Model | str | None = None,
     column: str | int = 0,
 ) -> np.ndarray:
-    """Read the label of each stored code, as text.
+    """Read the labels that are stored with the codes, as an array of strings of shape (n_rows,).
 
-    If the run file lists several ``labels``, ``column`` is the name of one, or its place in that list. The other
-    arguments are as for `read_codes`.
+    If the run file lists several ``labels``, ``column`` selects one by name or by index. The other arguments are as for
+    `read_codes`.
     """
     group, about = describe_codes(path, model)
     if not (names := label_names_of(group, about)):

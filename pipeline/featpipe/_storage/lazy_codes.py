@@ -15,10 +15,10 @@ from featpipe._storage.fingerprints import digest
 
 
 def open_codes(path: str | os.PathLike[str], *, model: Model | str | None = None) -> da.Array:
-    """Open stored codes as a Dask array, each of whose chunks is a ``csr_array``. Nothing is read until it is computed.
+    """Open stored codes lazily, as a Dask array of shape (n_rows, n_components) with ``csr_array`` chunks.
 
-    They stay those of one model: the given one, or the one that is current now. If a run removes them meanwhile,
-    computing raises an `InputError`.
+    ``path`` and ``model`` are as for `read_codes`. The array stays tied to one model: the given one, or the one that is
+    current when you open it. If a run deletes those codes in the meantime, computing the array raises an `InputError`.
     """
     store = _files.absolute(path)
     group, about = describe_codes(store, model)

@@ -33,11 +33,17 @@ def move_origins(dataset: str, codes: str) -> None:
 def read_origins(
     path: str | os.PathLike[str], start: int | None = None, stop: int | None = None, *, model: Model | str | None = None
 ) -> Origins:
-    """Say where each row came from, or the rows ``start:stop``: its file, and its position there.
+    """Read the source file and the position of each stored code or patch.
+
+    ``path`` is a store of codes or a ``patches.zarr``. The other arguments are as for `read_codes`.
 
     For ``patches.zarr``, and for the codes of patches that `encode` cut, a position is the index of the patch's first
-    pixel, without the channel axis. For the codes of a source of rows, it is the row's number in its file; with
-    ``flatten``, its sequence and its position in that sequence, as they are stored. ``model`` is as for `read_codes`.
+    pixel, without the channel axis. For the codes of a source of rows, it is the row's index in its file. With
+    ``flatten``, it is the index of the sequence and the position within it, as stored in the file.
+
+    Returns
+    -------
+    A named tuple of ``files``, of shape (n_rows,), and ``positions``, with one row of indices for each.
     """
 
     location = _files.absolute(path)

@@ -51,10 +51,21 @@ def explore(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> str:
-    """Write pages that show each atom and its examples, and open from a disk. Returns the path of ``index.html``.
+    """Write a static HTML site for browsing the atoms and their examples. It needs no server.
 
-    ``output`` is a new folder on this machine, or an earlier explorer; by default ``explorer`` beside the model.
-    The other arguments are as for `atom_stats`.
+    Parameters
+    ----------
+    output
+        A new local folder, or that of an earlier explorer. For a run with a local output folder, the default is
+        ``explorer`` in that folder.
+    run, codes, n_top, n_typical, tokenizer, labels, context
+        As for `atom_stats`.
+    client, workers, scheduler
+        Where the work runs. See `run`.
+
+    Returns
+    -------
+    The path of the site's ``index.html``.
     """
     coded = CodedModel.open(run, codes)
     _check_folder(folder := _folder_for(coded, output))

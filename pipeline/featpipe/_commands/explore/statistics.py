@@ -31,30 +31,34 @@ def atom_stats(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> "pa.Table":
-    """Describe how each atom is used, from one pass over a run's codes, as a ``pyarrow.Table`` with a row for each.
-
-    Its columns are ``atom``; ``count`` and ``density``, the number and the share of the rows that use it;
-    ``negative_share``, ``mean`` and ``max``, of its coefficients' sizes; ``histogram`` and ``histogram_edges``;
-    ``nearest`` atoms and their ``cosines``; ``shifted_copy``, an atom that is this one at an offset; and ``top`` and
-    ``typical``, which are lists of examples as `top_examples` gives them. The typical ones are drawn at random.
+    """Compute usage statistics and examples for every atom, in one pass over a run's stored codes.
 
     Parameters
     ----------
     run
-        A run's output folder, its run file, or a version's folder. With ``codes``, any model.
+        A run's output folder, its run file or a version's folder. If ``codes`` is given, it may be any model.
     codes
-        A store that `encode` wrote with that model, in place of the run's own.
+        A store that `encode` wrote with that model, to use instead of the run's own codes.
     n_top, n_typical
-        The examples for each atom.
+        The numbers of strongest examples and of randomly drawn examples to list per atom.
     tokenizer
-        Turns labels that are token ids into text: an object with ``decode``, a ``tokenizer.json`` or its folder, or a
-        model's name on the Hugging Face Hub.
+        Decodes labels that are token ids into text. It is an object with a ``decode`` method, the path of a
+        ``tokenizer.json`` or of its folder, or a model's name on the Hugging Face Hub.
     labels
-        The name or the place of a column of labels, if there are several.
+        The name or the index of the label column to use, if there are several.
     context
-        The labels on each side of an example. By default 8 for sequences or with a tokenizer, and else none.
+        The number of neighbouring labels to show on each side of an example. The default is 8 for sequences or with a
+        tokenizer, and otherwise 0.
     client, workers, scheduler
-        As for `encode`.
+        Where the work runs. See `run`.
+
+    Returns
+    -------
+    A ``pyarrow.Table`` with one row per ``atom``. ``count`` and ``density`` are the number and the fraction of the
+    samples that use it. ``negative_share`` is the fraction of its coefficients that are negative, and ``mean`` and
+    ``max`` describe their absolute values. ``histogram`` and ``histogram_edges`` give their distribution. ``nearest``
+    and ``cosines`` give the most similar atoms, and ``shifted_copy`` an atom that is a shifted copy of this one.
+    ``top`` and ``typical`` list the strongest and the random examples, in the format of `top_examples`.
     """
     import pyarrow as pa
 
@@ -100,11 +104,15 @@ def top_examples(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
-    """List the rows with an atom's largest coefficients, whatever their sign, the largest first.
+    """List the samples that activate an atom most strongly, by absolute coefficient, the largest first.
 
-    Each has its ``row`` among the codes, its ``value``, its ``file`` and ``position`` as `read_origins` gives them,
-    its time in ``seconds``, and its ``label`` with the text ``before`` and ``after`` it. What is not known is None.
-    The arguments are as for `atom_stats`.
+    ``atom`` is the atom's index, and ``count`` is the number of examples. The other arguments are as for `atom_stats`.
+
+    Returns
+    -------
+    A list with a dict for each example: its ``row`` in the codes, its coefficient's ``value``, its ``file`` and
+    ``position`` as `read_origins` gives them, its time in ``seconds``, and its ``label`` with the text ``before`` and
+    ``after`` it. Unknown values are None.
     """
     survey = survey_atom(run, atom, count, client, codes, tokenizer, labels, context, workers, scheduler)
     return survey.records(survey.tally.strongest, 0)

@@ -53,10 +53,25 @@ def features(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> tuple[int, int]:
-    """Compute `featcore.features` for each file of a source. Returns the numbers of rows and of features.
+    """Extract features from image files with `featcore.features`, and write them as a table.
 
-    ``output`` is a ``.parquet`` or an ``.npz`` file, with each image's ``file_name`` below the source, and
-    its ``features``. It must be new, unless ``replace`` is set. The rest is as for `denoise`.
+    Parameters
+    ----------
+    model, grid, pooling, signs, stride, patch_size, channel_axis
+        As for `featcore.features`.
+    output
+        The ``.parquet`` or ``.npz`` file to write. For each image it holds ``file_name``, relative to the source, and
+        ``features``.
+    replace
+        Overwrite ``output`` if it exists. Otherwise it must be new.
+    array, skip_unreadable, allow_missing_chunks
+        How files are read. See the run-file keys of the same names.
+    source, client, workers, scheduler
+        As for `denoise`.
+
+    Returns
+    -------
+    The shape of the table, ``(n_images, n_features)``.
     """
     plan, target = FeatureExtractor(as_model(model), grid, pooling, signs, stride, patch_size), _files.absolute(output)
     if (suffix := os.path.splitext(target)[1].lower()) not in _WRITERS:

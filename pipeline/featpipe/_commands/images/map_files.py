@@ -52,11 +52,33 @@ def maps(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
-    """Apply `featcore.maps` to a file, or to each file of a folder, a glob or a list.
+    """Write a map of codes, errors or reconstructions for each file, with `featcore.maps`.
 
-    Returns each one's ``source``, ``output`` and ``shape``. Files are read and cut as the model's run did, and an
-    output keeps its source's geometry. For a matrix with a row or a column for each pixel, give the image's ``shape``;
-    its ``order`` is by default ``"F"`` in a MATLAB file and ``"C"`` elsewhere. The rest is as for `denoise`.
+    Files are read and cut into patches as in the model's run, and each output keeps its source's geometry.
+
+    Parameters
+    ----------
+    model
+        As for `encode`.
+    what, atoms, stride, patch_size, channel_axis
+        As for `featcore.maps`.
+    shape
+        The image's shape, for files that hold a matrix with one row or one column per pixel.
+    order
+        The order of the pixels in such a matrix. The default is ``"F"`` for MATLAB files, and otherwise ``"C"``.
+    suffix
+        As for `denoise`. For codes and errors, the default is the inputs' own format if all are TIFF, NIfTI or Zarr,
+        ``".nii.gz"`` for DICOM and MRC, ``".tif"`` for photos, and otherwise ``".npy"``.
+    source, output, skip_existing
+        As for `denoise`.
+    array, skip_unreadable, allow_missing_chunks
+        How files are read. See the run-file keys of the same names.
+    client, workers, scheduler
+        As for `denoise`.
+
+    Returns
+    -------
+    A list with a dict for each file: its ``source``, its ``output`` and the map's ``shape``.
     """
     trained = TrainedModel.open(model)
     check_map(trained.model, what, atoms)

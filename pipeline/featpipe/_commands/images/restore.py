@@ -75,22 +75,39 @@ def denoise(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
-    """Apply `featcore.denoise` to a file, or to each file of a folder, a glob or a list.
+    """Denoise image, volume or signal files with `featcore.denoise`.
 
-    Returns each one's ``source``, ``output``, ``noise`` in words, and ``sigma`` in the units that the file stores.
-    ``sigma`` may be the path of a map. Without it, every file's noise is estimated and logged before any is denoised.
-    An output keeps its source's geometry, such as an affine or a sample rate. A warning names what its format cannot.
+    Each output keeps its source's geometry, such as an affine or a sample rate. A warning lists whatever the output
+    format cannot store.
 
-    Other Parameters
-    ----------------
+    Parameters
+    ----------
+    source
+        A file, a folder, a glob or a list of them.
+    output
+        The file to write or, for several inputs, a folder.
+    sigma
+        As for `featcore.denoise`, or the path of a noise map. By default, the noise of every file is estimated and
+        logged before any file is denoised.
+    model, noise, channel_axis, patch_size, recipe
+        As for `featcore.denoise`.
+    seed
+        The seed for all random choices.
     suffix
-        The format of the files in an output folder, such as ``".nii.gz"``. By default each input's own, or else npy.
+        The format of the files in an output folder, such as ``".nii.gz"``. By default each file keeps its input's
+        format where possible, and is otherwise ``.npy``.
     skip_existing
-        Pass over images whose output exists. Otherwise they are refused: no file is ever replaced.
+        Skip inputs whose output already exists. Otherwise an existing output is an error: files are never overwritten.
     array, skip_unreadable, allow_missing_chunks
-        As in a run file.
+        How files are read. See the run-file keys of the same names.
     client, workers, scheduler
-        As for `encode`. A file is one task, and a lone file is done by threads in this process.
+        Where the work runs. See `run`. Each file is one task, but a single file is processed by threads in this
+        process.
+
+    Returns
+    -------
+    A list with a dict for each file: its ``source``, its ``output``, a description of its ``noise``, and its ``sigma``
+    in the units that the file stores.
     """
     if isinstance(sigma, str | os.PathLike):
         sigma = lone_image(sigma, "sigma must be numbers or the one image file of a map")
@@ -139,11 +156,24 @@ def deblur(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
-    """Apply `featcore.deblur` to files, as `denoise` does.
+    """Deblur image, volume or signal files with `featcore.deblur`.
 
-    Returns each one's ``source``, ``output`` and ``sigma``.
+    Parameters
+    ----------
+    psf
+        The point spread function for all files: an array, or the path of an array or of a bright-on-black picture.
+    model, sigma, channel_axis, patch_size, recipe
+        As for `featcore.deblur`.
+    source, output, seed, suffix, skip_existing
+        As for `denoise`.
+    array, skip_unreadable, allow_missing_chunks
+        How files are read. See the run-file keys of the same names.
+    client, workers, scheduler
+        As for `denoise`.
 
-    ``psf`` serves for all of them. It is an array, or the path of one, or of a picture that is bright on black.
+    Returns
+    -------
+    A list with a dict for each file: its ``source``, ``output`` and ``sigma``.
     """
     check_arguments(sigma, "white", "default")
     check_choice("recipe", recipe, RECIPES)
@@ -177,12 +207,28 @@ def inpaint(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
-    """Apply `featcore.inpaint` to files, as `denoise` does.
+    """Fill in the missing values of image, volume or signal files with `featcore.inpaint`.
 
-    Returns each one's ``source``, ``output`` and share ``missing``.
+    Parameters
+    ----------
+    mask
+        The path of one mask image for all files, or of a folder with a mask for each file, under the same name apart
+        from the suffix. NaN is filled in with or without a mask.
+    missing
+        The colour that marks missing pixels in the mask, ``"black"`` or ``"white"``.
+    model, channel_axis, patch_size, recipe
+        As for `featcore.inpaint`.
+    source, output, seed, suffix, skip_existing
+        As for `denoise`.
+    array, skip_unreadable, allow_missing_chunks
+        How files are read. See the run-file keys of the same names.
+    client, workers, scheduler
+        As for `denoise`.
 
-    ``mask`` is one image for all, or a folder with one for each, under the same name but for the suffix.
-    Its ``missing`` pixels are filled in, and so is NaN.
+    Returns
+    -------
+    A list with a dict for each file: its ``source``, its ``output``, and ``missing``, the fraction of its values that
+    were filled in.
     """
     check_choice("missing", missing, ("black", "white"))
     check_choice("recipe", recipe, RECIPES)

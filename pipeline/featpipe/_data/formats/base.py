@@ -24,19 +24,21 @@ _IN_THE_EXTRA = ("edfio", "mrcfile", "netCDF4", "nibabel", "pydicom", "wfdb")
 
 @dataclass(frozen=True)
 class StoredArray(ABC):
-    """Describes an array in a file, from its header, and reads parts of it. A `Reader` gives a frozen subclass of it.
+    """A handle to an array in a file, which is built from the header and reads parts of the array on demand.
 
-    It goes to the workers and into checkpoints, so its fields are a few plain values, such as an offset, and never an
-    open file or the values. Only `read` must be written, and `chunks`, `axes` and `white` may be. Its other members
-    serve the built-in readers, and may change.
+    A `Reader` returns instances of a frozen subclass. They are sent to workers and stored in checkpoints, so the fields
+    must be a few plain values, such as an offset, and never an open file or the data. A subclass must implement
+    ``read``, and may override ``chunks``, ``axes`` and ``white``. The other members are for the built-in readers, and
+    may change.
 
     Attributes
     ----------
     path : str
         A local path or a URL.
     shape : tuple of int
-    dtype : numpy.dtype
-        Of the values that `read` gives.
+        The shape of the array.
+    dtype : dtype
+        The dtype of the values that ``read`` returns.
     """
 
     path: str
@@ -50,11 +52,17 @@ class StoredArray(ABC):
 
     @abstractmethod
     def read(self, box: Box) -> np.ndarray:
-        """Return the values in a box: one ``slice(start, stop)`` for each axis. Its errors count as a `Reader`'s do."""
+        """Return the values in ``box``, a tuple with one ``slice(start, stop)`` per axis.
+
+        Exceptions are treated like those of a `Reader`.
+        """
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """The shape of the least that is decoded at once. By default the whole, so a file is read once and copied."""
+        """The shape of the smallest block that can be decoded at once.
+
+        By default it is the whole array, so the file is read once and copied.
+        """
         return self.shape
 
     @property
@@ -69,7 +77,7 @@ class StoredArray(ABC):
 
     @property
     def white(self) -> float:
-        """The value that stands for 1 in a patch. By default the full scale of 8- and 16-bit integers, and else 1."""
+        """The value that is scaled to 1 in patches: by default the full scale of 8- and 16-bit integers, else 1."""
         return full_scale(self.dtype)
 
     # What follows suits any array, and the built-in readers refine it.
@@ -160,19 +168,22 @@ class StoredArray(ABC):
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads one file format. Register it in the entry-point group ``featcore.readers``, under each of its suffixes.
+    """A reader for one file format.
+
+    Register it in the entry-point group `featcore.readers`, once for each file suffix.
 
     Attributes
     ----------
     name
-        Of the format, for messages.
+        The format's name, for messages.
     read_headers
-        ``read_headers(path, options)`` returns a list of the file's `StoredArray`s, as a rule one, without reading
-        their values. ``path`` is a local path or a URL, both of which ``fsspec.open`` takes, and ``options`` is a
-        `ReadOptions`. An `InputError` refuses the file. Any other error counts as a damaged file, unless an
-        outage or denied access caused it.
+        A function ``read_headers(path, options)`` that returns a list of `StoredArray` objects, usually one, without
+        reading their values. ``path`` is a local path or a URL, either of which ``fsspec.open`` accepts, and
+        ``options`` is a `ReadOptions`. Raise an `InputError` to reject the file. Any other exception is reported as a
+        damaged file, unless an outage or denied access caused it.
     family
-        ``"arrays"`` serve as rows, or are cut into patches. The other families are those of built-in readers.
+        The kind of data. ``"arrays"`` are used as rows or cut into patches. The other families are for the built-in
+        readers.
     """
 
     name: str
@@ -185,11 +196,11 @@ class Reader:
     """Whether a folder's files of this format are passed over if it also holds data in another format."""
 
     def grouped(self, paths: Sequence[str]) -> list[tuple["Reader", tuple[str, ...]]]:
-        """Group the files of one folder into what is read as one. A file that is left out holds no data."""
+        """Group a folder's files into the sets that are read together. Files left out are taken to hold no data."""
         return [(self, (path,)) for path in paths]
 
     def recognized(self, paths: Sequence[str]) -> list[str]:
-        """Pick, of one folder's files with no known suffix, those in this format."""
+        """Return those of ``paths``, a folder's files with no known suffix, that are in this format."""
         return []
 
 

@@ -43,22 +43,27 @@ def sweep(
     scheduler: str | None = None,
     fresh: bool = False,
 ) -> dict[str, Any]:
-    """Learn a model for each combination of settings, score all on the same rows, and recommend one.
+    """Run a grid search: train a model for each combination of settings, and recommend one.
 
-    Returns what ``sweep.json`` holds: the ``trials``, each with its ``settings``, ``file`` and scores, and the
-    ``recommended`` one, which is None if no model predicts hidden entries better than their means do. Nothing is
-    published. A sweep that is run again learns only the trials that it lacks.
+    All trials are scored on the same held-out rows, and nothing is published. Running a sweep again trains only the
+    missing trials.
 
     Parameters
     ----------
     settings
-        The path of a run file, or a `Settings`. Its ``[gate]``, ``[warm_start]`` and ``codes`` play no part.
+        The path of a run file, or a `Settings`. Its ``[gate]``, ``[warm_start]`` and ``codes`` are ignored.
     grid
-        The values for each key, such as ``{"learner.n_components": [256, 1024], "seed": [0, 1]}``.
+        The values to try for each run-file key, such as ``{"learner.n_components": [256, 1024], "seed": [0, 1]}``.
     output
-        A new folder, or an earlier sweep's. By default the run's output, with ``-sweep`` after its name.
+        A new folder, or that of an earlier sweep. The default is the run's output with ``-sweep`` appended.
     client, workers, scheduler, fresh
         As for `run`.
+
+    Returns
+    -------
+    The contents of ``sweep.json``, as a dict. ``trials`` lists each trial's ``settings``, model ``file`` and scores.
+    ``recommended`` is one of those trials, or None if no model predicts hidden entries better than the features' means
+    do.
     """
     job = SweepJob(settings, grid, output, fresh)
     return job.execute(ClusterProvider(client, workers, scheduler, job.settings.slurm))
