@@ -104,7 +104,7 @@ def _api_entry(title: str, thing: Any) -> str:
     text = re.sub(r"(?<=```python\n).*", lambda call: textwrap.fill(call[0], 88, subsequent_indent="    "), text)
     text = re.sub(r"<code>(.*?)</code>", lambda kind: f"`{kind[1].replace('`', '')}`", text)
     text = re.sub(r"(?<!`)``(?!`)", "`", re.sub(r" –\s*$", "", text, flags=re.MULTILINE))
-    rest = text.partition("\n")[2]
+    rest = text.partition("\n")[2].replace("\n### ", "\n\n### ")  # griffe2md puts no blank line after some lists
     notes = (f"\n\nA subclass of [`{base.__name__}`](#featcore{base.__name__.lower()})." for base in bases)
     return re.sub(r"\n{3,}", "\n\n", f"## `{title}`{''.join(notes)}\n{rest}").strip()
 
