@@ -51,8 +51,8 @@ class OMP(GreedyCoder):
     rounds
         Use a faster, approximate search for dictionaries of thousands of atoms, which needs no Gram matrix. The
         ``n_nonzero`` steps are divided among this many rounds. Each round shortlists a sample's most promising atoms,
-        and chooses only among those. With 6 rounds, on a language model's activations, the error is within 2% of exact
-        OMP's. If you give ``tol`` or ``penalty``, give ``n_nonzero`` too.
+        and chooses only among those. The error is a little above exact OMP's, and more rounds narrow the gap.
+        If you give ``tol`` or ``penalty``, give ``n_nonzero`` too.
     """
 
     _: KW_ONLY
