@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--samson", type=Path, help="Samson.mat, a hyperspectral scene with its reference spectra")
     parser.add_argument("--camera", type=Path, help="a folder of noisy NAME_real.png, each with its NAME_mean.png")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--chart", type=Path, help="a PNG file for the ratios of coders, learning and PCA")
+    parser.add_argument("--chart", type=Path, help="a PNG file for a chart of the headline ratios")
     arguments = parser.parse_args()
     names = "featcore", "spams-bin", "scikit-learn", "python-picard", "numba"
     packages = ", ".join(f"{name} {version(name)}" for name in names)

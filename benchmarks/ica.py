@@ -11,7 +11,7 @@ from scipy.io import wavfile
 from sklearn.decomposition import FastICA
 
 import featcore as fc
-from benchmarks.common import Folders, table, timed
+from benchmarks.common import Folders, headlines, table, timed
 from tests.oracles import amari, mixture
 
 _SEEDS = range(3)
@@ -65,5 +65,7 @@ def run(folders: Folders) -> bool:
                 found[seed, number] = amari(unmixing, mixing), seconds
         distances, times = found.mean(axis=0).T
         row(label, *(f"{distance:.5f}" for distance in distances), *(f"{seconds:.2f}" for seconds in times))
+        if label == "64 Laplace, float32":
+            headlines.append(("ICA, 200,000×64", "FastICA", times[1] / times[0]))
         right &= bool(distances[0] <= 1.1 * distances[1:].min())
     return right

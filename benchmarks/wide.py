@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import featcore as fc
-from benchmarks.common import Folders, peak_mib, squared_errors, table, timed
+from benchmarks.common import Folders, headlines, peak_mib, squared_errors, table, timed
 from benchmarks.gpt2 import activations
 
 T = TypeVar("T")
@@ -128,9 +128,11 @@ def autoencoders(texts: Path | None, saelens: Path | None) -> bool:
             estimator.fit(X[:512])  # which loads the kernels
             products, seconds, _ = _in_products(partial(estimator.fit, X), 1, n_units)
         n_rows, left = estimator.history_["rows"][-1], -estimator.score(test) / np.square(test).sum(axis=1).mean()
-        ratios = [f"{each * n_rows / seconds:.1f}×" for each in _saelens(saelens, X, n_units)] if saelens else []
+        ratios = [each * n_rows / seconds for each in _saelens(saelens, X, n_units)] if saelens else []
+        if ratios:
+            headlines.append((f"Top-k autoencoder, 768×{n_units}", "SAELens", min(ratios)))
         cells = f"{n_rows:,.0f}", f"{products / n_rows:.1f}", f"{1e6 * seconds / n_rows:.0f}", f"{left:.4f}"
-        row(f"{n_units:,}", *cells, " and ".join(ratios))
+        row(f"{n_units:,}", *cells, " and ".join(f"{ratio:.1f}×" for ratio in ratios))
         right &= left < 0.25
     return right
 
