@@ -47,7 +47,7 @@ class ProgressText:
         if (left := self.seconds_left()) is not None:
             parts.append(f"about {duration_text(left)} left")
         if self.done == self.total < earlier_total:
-            parts.append(f"ended before the {earlier_total:,} that were planned")
+            parts.append(f"finished early, without needing all {earlier_total:,} {self.unit}".rstrip())
         elif self.total != earlier_total:
             parts.append(f"the total is revised from {earlier_total:,}")
         return parts

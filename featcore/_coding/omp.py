@@ -49,7 +49,7 @@ class OMP(GreedyCoder):
         does. ``"residual"`` takes the one that leaves the smallest error after refitting, as SPAMS does. It cannot be
         combined with ``positive`` or ``rounds``.
     rounds
-        Use a faster, approximate search for dictionaries of thousands of atoms, which needs no Gram matrix. The
+        Use an approximate search for dictionaries of thousands of atoms, which needs no Gram matrix. The
         ``n_nonzero`` steps are divided among this many rounds. Each round shortlists a sample's most promising atoms,
         and chooses only among those. The error is a little above exact OMP's, and more rounds narrow the gap.
         If you give ``tol`` or ``penalty``, give ``n_nonzero`` too.

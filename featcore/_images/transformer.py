@@ -107,7 +107,10 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _images(self, X: Any) -> Any:
         if self.image_shape is None:
             if len(getattr(X, "shape", ())) == 2:
-                raise InputError(f"X is {X.shape}: if each row is a flat image or a signal, give its image_shape")
+                raise InputError(
+                    f"X is {X.shape}: if it is one image, pass [X]; "
+                    "if each row is a flat image or a signal, give its image_shape"
+                )
             return X
         rows, shape = as_matrix(X, "X"), per_axis("image_shape", self.image_shape, np.size(self.image_shape))
         if rows.shape[1] != math.prod(shape):

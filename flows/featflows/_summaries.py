@@ -120,7 +120,7 @@ def sweep_lines(results: dict[str, Any]) -> list[str]:
     lines = [recommendation(trials), f"The page is {results['page']}"]
     if chosen := results["recommended"]:
         lines[1] = f"Its model is {chosen['file']}, and the page is {results['page']}"
-        lines += ["Nothing is published. A run with these values learns and publishes a new model of this kind."]
+        lines += ["Nothing is published. To publish such a model, set these values in the run file and run it."]
     return [*table, "", *map(printable, lines)]
 
 

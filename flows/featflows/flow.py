@@ -17,7 +17,7 @@ from prefect.states import Cancelled, Failed
 
 from featcore._base import InputError
 from featflows._logs import logging_to
-from featflows._summaries import GateRejectedError, as_markdown, outcome, sweep_as_markdown
+from featflows._summaries import GateRejectedError, as_markdown, outcome, summary, sweep_as_markdown
 from featflows._text import printable
 from featpipe._base import OutputBusyError
 from featpipe._cluster import process_cluster
@@ -43,6 +43,7 @@ def run_flow(run_file: str, workers: int | None = None, scheduler: str | None = 
         return _run(run_file, workers, scheduler, fresh, patient=False)
     # Nobody catches what a scheduled run raises, and Prefect would log it with a traceback.
     logging.getLogger("prefect.flow_runs").addFilter(_is_no_echo)
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # as in any run; Prefect's handler would show it all
     try:
         return _run(run_file, workers, scheduler, fresh, patient=True)
     except OutputBusyError as error:
@@ -79,6 +80,7 @@ def _run(run_file: str, workers: int | None, scheduler: str | None, fresh: bool,
         metrics = job.execute(process_cluster(workers, scheduler, job.settings.slurm), _as_task)
     if not metrics.get("unchanged"):
         create_markdown_artifact(as_markdown(job.output, metrics), key_for(job.output), "The report's summary")
+        get_run_logger().info("%s", summary(metrics))
     if rejection(metrics):
         raise GateRejectedError(job.output, metrics)
     get_run_logger().info("%s", outcome(job.output, metrics))

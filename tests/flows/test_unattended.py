@@ -122,7 +122,8 @@ def test_a_schedule_outlasts_a_half_written_shard_and_stops_cleanly(run_file, tm
         serve.process.terminate()
         assert serve.process.wait(60) == 128 + signal.SIGTERM
         assert survivors(family) == []
-    assert "Traceback" not in serve.log.read_text()
+    log = serve.log.read_text()
+    assert "of the variance explained" in log and "distributed." not in log and "Traceback" not in log
     assert [each["version"] for each in featpipe.versions(tmp_path / "out")] == [1]
 
 

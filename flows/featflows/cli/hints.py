@@ -9,7 +9,7 @@ _WITH_FLAG = {
     "skip_unreadable": "--skip-unreadable passes over such files",
     "allow_missing_chunks": "if what is absent holds only the fill value, give --allow-missing-chunks",
     "mask_nan": "--mask-nan takes it as a missing value",
-    "skip_existing": "name a new output, or give --skip-existing",
+    "skip_existing": "remove it or name a new output, or keep it with --skip-existing",
     "replace": "name a new one, or give --replace",
     "patch_size": "give their --patch-size",
     "sigma": "give --sigma",

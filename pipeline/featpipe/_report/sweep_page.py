@@ -53,13 +53,14 @@ def recommendation(trials: Trials) -> str:
     text = f"Recommended: {settings_text(chosen['settings'])}."
     text += " It is the smallest model whose error on hidden entries is about the best."
     if most := [name for measure, name in _ACROSS.items() if _is_at_the_top(trials, chosen, measure)]:
-        text += f" The grid goes to no more {' or '.join(most)}, and more may do better still."
+        text += f" No model with more {' or '.join(most)} was tried, and one may do better still."
     return text
 
 
 def render_sweep_page(title: str, trials: Trials) -> bytes:
     hidden = (
-        "Of the variance of entries that the coder did not see. It stops falling where a model begins to fit noise."
+        "The error on entries that were hidden from the coder, as a share of their variance. "
+        "It stops falling where a model begins to fit noise."
     )
     plain = "The share of the held-out rows' variance that is left. It always favours the largest model."
     varied = [measure for measure in _ACROSS if _key_behind(trials, measure)] or ["mean_nonzeros"]

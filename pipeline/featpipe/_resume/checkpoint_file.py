@@ -36,7 +36,7 @@ def load_checkpoint(location: str) -> Any:
     except MemoryError:
         raise
     except Exception as error:
-        raise DamagedFileError(location, "is damaged") from error
+        raise DamagedFileError(location, "is damaged, or from another release") from error
 
 
 def _is_trusted(module: str) -> bool:

@@ -29,7 +29,7 @@ def test_the_time_left_and_a_total_that_moves(monkeypatch):
         "200 of 1,000 rows (20%), objective 2.5, about 80 s left",
         "300 of 9,300 rows (3%), objective 2.5, about 15 min left, the total is revised from 1,000",
         "300 of 9,300 rows (3%), objective 2.5, about 15 min left",
-        "400 of 400 rows (100%), objective 1, ended before the 9,300 that were planned",
+        "400 of 400 rows (100%), objective 1, finished early, without needing all 9,300 rows",
     ]
 
 

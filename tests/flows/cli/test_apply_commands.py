@@ -42,7 +42,7 @@ def test_denoise_and_inpaint(command):
     with pytest.raises(fc.InputError) as refusal:
         command("denoise photos/a1.png photos/b.jpeg -o clean")
     assert with_flags(refusal.value, ["--skip-existing"]).endswith(
-        "would be replaced; name a new output, or give --skip-existing"
+        "would be replaced; remove it or name a new output, or keep it with --skip-existing"
     )
 
 

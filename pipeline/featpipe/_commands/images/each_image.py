@@ -30,10 +30,10 @@ def still_to_write(
     """Refuse to replace any file, or else leave out the images whose output exists."""
     if taken := [target.path for target in targets.values() if _files.kind_of(target.path)]:
         if not skip_existing:
-            hint = Hint("skip_existing", "name a new output, or set skip_existing")
+            hint = Hint("skip_existing", "remove it or name a new output, or keep it with skip_existing")
             raise InputError(f"{abbreviate(taken)} would be replaced", hint=hint)
         images = replace(images, files=[file for file in images.files if not _files.kind_of(targets[file.path].path)])
-        log.info("passing over %s images whose output exists", f"{len(taken):,}")
+        log.info("keeping the existing %s", abbreviate(taken))
     if taken := [path for file in images.files for path in targets[file.path].companions if _files.kind_of(path)]:
         raise InputError(f"{abbreviate(taken)} would be replaced", hint=Hint("output", "name a new output"))
     return images, targets

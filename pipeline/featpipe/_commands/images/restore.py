@@ -23,6 +23,7 @@ from featcore._images import (
     channel_axis_beside,
     check_arguments,
     doubt_of,
+    doubt_of_mask,
     has_no_atoms,
     inpaint_tiled,
     model_of,
@@ -271,7 +272,9 @@ def _inpaint(
         observed = mask.observed(image) if mask else None
         tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
         inpaint_tiled(tiled, model, size, recipe, out, solver)
-    return {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
+    share = tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)
+    doubt = doubt_of_mask(tiled)
+    return {"missing": share, "warning": doubt and f"{doubt}. Set missing to the colour of its holes."}
 
 
 def _restore(

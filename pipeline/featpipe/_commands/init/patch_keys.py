@@ -83,7 +83,7 @@ def _size(headers: list[StoredArray], kind: Kind | None) -> Keys:
     size = [min(8, extent[axis]) if axis in spanned else 1 for axis in range(len(extent))]
     size = size[-2:] if model.kind == "photo" and not is_volume else size
     comment = "one length for each axis" + "; 1 along the slices cuts flat patches from each" * (len(size) > 2)
-    return {"size": (size[0], "a side") if size == [size[0]] * 2 else (size, comment), **keys}
+    return {"size": (size[0], "pixels on each side") if size == [size[0]] * 2 else (size, comment), **keys}
 
 
 def patch_keys(found: SourcePreview, kind: Kind | None) -> Keys:

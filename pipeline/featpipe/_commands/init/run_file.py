@@ -136,7 +136,7 @@ def _findings(entry: str, found: SourcePreview, rows: Input) -> Iterator[str]:
     counted = [shape_text(shape) + f" ({count:,})" * (len(found.headers) > 1) for shape, count in shapes.most_common()]
     yield f"  shapes:  {abbreviate(counted, 4)}"
     yield f"  types:   {', '.join(sorted({as_integers(header).dtype.name for header in found.headers}))}"
-    read = f", in parts of {found.n_read} of the files" if len(found.headers) > found.n_read else ", where it was read"
+    read = f", in parts of {found.n_read} of the files" if len(found.headers) > found.n_read else ", in a sample"
     yield f"  range:   {found.low:.6g} to {found.high:.6g}{', and NaN' * found.has_nan}{read}"
     if rows.patch_spec and rows.patch_spec.sample_rate:
         yield f"  rate:    {rows.patch_spec.sample_rate:,} Hz"
@@ -221,10 +221,11 @@ def _reading(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str, 
     files = (
         "files" if n_files >= _LEAST_FILES and (rows.planned_rows and rows.planned_rows.shape[0] >= 100) else "# files"
     )
+    why = "hold out whole files, so that neighbouring rows do not flatter the score"
     return {
         "rows": keys,
         "csv": {"header": (True, "the first row holds the columns' names")} if options.header else {},
-        "validation": {files: (0.1, "hold out whole files, so that neighbouring rows do not flatter the score")},
+        "validation": {files: (0.1, why)} if n_files > 1 else {},
     }
 
 
@@ -276,7 +277,7 @@ def _learning(found: SourcePreview, rows: Input, kind: Kind | None) -> dict[str,
         whitening = {"# method": ("zca", "even out coarse and fine detail")}
     is_scene = kind in ("cube", "columns")
     unmixing: Keys = {"# init": ("extremes", f"to find materials and their shares, run init with --method {_UNMIXING}")}
-    rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: faster, and with no Gram matrix")}
+    rounds: Keys = {"# rounds": (USUAL_ROUNDS, f"from {_WIDE_ATOMS:,} atoms or so: needs no Gram matrix")}
     return {
         "whitening": whitening,
         "learner": {

@@ -59,7 +59,7 @@ def signal_keys(patches: Keys, length: int | None) -> Keys:
 def learner_keys(given: SignalInput, was_chosen: bool) -> dict[str, Keys]:
     assert given.patch_spec
     is_signal = len(given.patch_spec.shape) - (given.patch_spec.channels > 1) == 1
-    why = "since it has sharp waveforms that recur; for windows, run init with --method dictionary"
+    why = "since it has sharp waveforms that recur; for patches, run init with --method dictionary"
     return {
         "learner": {
             "method": (CONVOLUTIONAL, why if was_chosen else "each atom may lie anywhere"),

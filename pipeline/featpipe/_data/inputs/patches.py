@@ -158,7 +158,7 @@ class PatchInput(ArrayInput):
         if small := self.too_small:
             log.info("patches: passing over %s smaller than a patch, such as %s", f"{len(small):,}", small[0])
         if n_found < n_drawn:
-            log.info("patches: %s of %s were blank", f"{n_drawn - n_found:,}", f"{n_drawn:,}")
+            log.info("patches: left out %s blank ones, of %s looked at", f"{n_drawn - n_found:,}", f"{n_drawn:,}")
         return Dataset(rows, files, spec, [], summary)
 
     def _check_scales(self, largest: float, path: str) -> None:

@@ -176,8 +176,8 @@ async function atomPage(atom) {
   const [details, drawing] = await Promise.all([ofAtom("atoms", atom), ofAtom("pictures", atom)]), count = table.count[atom];
   const figures = [
     ["Density", percent(count / table.rows)], ["Rows that use it", count.toLocaleString("en")],
-    ["Largest size", numberText(table.max[atom])], ["Mean size", numberText(table.mean[atom])],
-    table.negative && ["Negative", percent(table.negative[atom])],
+    ["Largest coefficient", numberText(table.max[atom])], ["Mean coefficient", numberText(table.mean[atom])],
+    table.negative && ["Negative coefficients", percent(table.negative[atom])],
   ].filter(Boolean);
   const names = table.traceNames.map((name) => name.replace(/ \([^()]*\)$/, ""));  // a scaled atom has no unit
   const looks = html("div", { class: "grid halves" },
