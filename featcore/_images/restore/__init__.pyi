@@ -13,7 +13,7 @@ from .denoising import (
     noise_in,
     units_remark,
 )
-from .inpainting import doubt_of_mask, inpaint, inpaint_tiled
+from .inpainting import inpaint, inpaint_tiled
 from .restoring import restore
 from .splitting import RECIPES
 
@@ -29,7 +29,6 @@ __all__ = [
     "denoise",
     "denoise_tiled",
     "doubt_of",
-    "doubt_of_mask",
     "estimate_noise",
     "estimate_sigma",
     "has_no_atoms",

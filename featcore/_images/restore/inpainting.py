@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from scipy import ndimage
 
-from featcore._base import InputError, check_choice, serial_blas, thread_count, warn_of
+from featcore._base import InputError, check_choice, serial_blas, thread_count
 from featcore._images.arrays import Box, ChannelAxis, along_channels, sliceable
 from featcore._images.grid import within
 from featcore._images.patch_shape import Lengths
@@ -83,16 +83,7 @@ def inpaint(
     channel_axis = channel_axis_beside(len(image.shape), channel_axis, model, patch_size)
     tiled = TiledImage.of(image, channel_axis, solver.threads, mask, has_missing=True)
     tiled.check_out(out)
-    if doubt := doubt_of_mask(tiled):
-        warn_of([f"{doubt.capitalize()}. It must be True where a value is observed."])
     return inpaint_tiled(tiled, model, patch_size, recipe, out, solver)
-
-
-def doubt_of_mask(tiled: TiledImage) -> str | None:
-    """Notice a mask that keeps only the holes, which all hold one value."""
-    if tiled.mask is None or not tiled.n_missing or (tiled.low < tiled.high).any():
-        return None
-    return "all the values that the mask keeps are equal, so it may be reversed"
 
 
 def inpaint_tiled(

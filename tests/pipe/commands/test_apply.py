@@ -185,8 +185,6 @@ def test_a_mask_that_keeps_only_the_holes_is_warned_of(tmp_path):
     source, holes = write(tmp_path / "in.png", GREY * MASK), write(tmp_path / "holes.npy", np.uint8(~MASK))
     with pytest.warns(fc.FeatcoreWarning, match="in.png: all the values that the mask keeps are equal"):
         featpipe.inpaint(source, tmp_path / "out.png", holes, "dct")
-    with pytest.warns(fc.FeatcoreWarning, match="may be reversed. It must be True where a value is observed"):
-        fc.inpaint(GREY * MASK, ~MASK, "dct")
 
 
 def test_nan_needs_no_mask_and_a_reversed_mask_is_warned_of(tmp_path):

@@ -38,7 +38,7 @@ def test_codes_that_were_replaced_are_not_mixed_in(change, store):
 
 
 def test_dense_chunks_are_small_and_take_arithmetic(store, monkeypatch):
-    monkeypatch.setattr("featpipe._storage.lazy_codes._DENSE_BYTES", 3_000 * 4 * 4)
+    monkeypatch.setattr("featpipe._storage.lazy_codes._DENSE_BYTES", 3_000 * 4 * 8)
     codes, stored = featpipe.open_codes(path := store(0), dense=True), featpipe.read_codes(path).toarray()
     assert codes.chunksize == (3_000, 4) and codes.dtype == stored.dtype
     assert_array_equal((codes @ np.eye(4)).compute(), stored)

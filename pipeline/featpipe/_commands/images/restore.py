@@ -23,7 +23,6 @@ from featcore._images import (
     channel_axis_beside,
     check_arguments,
     doubt_of,
-    doubt_of_mask,
     has_no_atoms,
     inpaint_tiled,
     model_of,
@@ -272,9 +271,12 @@ def _inpaint(
         observed = mask.observed(image) if mask else None
         tiled = TiledImage.of(image, image.axis, solver.threads, observed, has_missing=True)
         inpaint_tiled(tiled, model, size, recipe, out, solver)
-    share = tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)
-    doubt = doubt_of_mask(tiled)
-    return {"missing": share, "warning": doubt and f"{doubt}. Set missing to the colour of its holes."}
+    found: dict[str, Any] = {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
+    if mask and tiled.n_missing and (tiled.low == tiled.high).all():  # as when it keeps only the holes
+        found["warning"] = (
+            "all the values that the mask keeps are equal, so it may be reversed. Set missing to its holes' colour."
+        )
+    return found
 
 
 def _restore(
