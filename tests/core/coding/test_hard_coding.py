@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -14,6 +15,7 @@ from scipy import sparse
 import featcore as fc
 import oracles
 from oracles import problem, unit
+from warned import own_warnings
 
 I4 = np.eye(4)
 HALVES = 0.5 * np.array([[1, 1, 1, 1], [1, -1, 1, -1]])
@@ -258,8 +260,9 @@ def test_coders_are_values():
 def test_a_penalty_off_scale_gets_a_suggestion_that_works(coder, key):
     X, atoms = problem(0, 200)
     X, atoms = X / 20, unit(atoms)
-    with pytest.warns(fc.FeatcoreWarning, match=f"100% of the codes are all zeros.*try {key}=") as caught:
+    with own_warnings() as caught:
         fc.encode(X, atoms, coder)
+    assert re.search(f"100% of the codes are all zeros.*try {key}=", str(caught[0].message))
     assert caught[0].filename == __file__
     value = float(str(caught[0].message).split("=")[-1].rstrip("."))
     assert 2 < fc.encode(X, atoms, dataclasses.replace(coder, **{key: value})).nnz / len(X) < 10

@@ -16,6 +16,7 @@ from featpipe._commands.init.run_file import suggest
 from featpipe._commands.inspecting import inspect_path
 from files import write_zarr
 from samples import PIXELS, WRITERS, values_in
+from warned import own_warnings
 from writers import named, ome, parquet
 
 X = np.random.default_rng(0).integers(-999, 999, (300, 6)) / 8
@@ -98,7 +99,7 @@ def test_files_without_rows_are_listed(folder, read, cut, photos):
 def test_a_broken_link_to_a_folder_and_a_short_last_number_give_warnings(folder, read):
     (folder / "monday").symlink_to("unmounted")
     (folder / "good.csv").write_text("\n".join(f"{a / 7},{b / 7 + 0.01}" for a, b in X[:, :2].tolist()) + "\n1.5,2.2")
-    with pytest.warns(fc.FeatcoreWarning) as caught:
+    with own_warnings() as caught:
         assert len(read(folder)) == 301
     assert [("monday" in str(w.message), "good.csv may be cut" in str(w.message)) for w in caught] == [
         (True, False),

@@ -10,6 +10,7 @@ import featpipe
 from featpipe._report.summary import finite_or_none
 from files import results_in
 from oracles import planted
+from warned import own_warnings
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +42,7 @@ def test_one_bad_shard_among_many_is_named_by_default(bad, measure, run, shards)
     np.save(shards / "good.npy", X[20_000:20_100])
     assert run(shards, **LEARNER)["comparison"][measure]["value"] < {"error_growth": 1.2, "data_shift": 0.2}[measure]
     np.save(shards / "bad.npy", bad)
-    with pytest.warns(fc.FeatcoreWarning) as caught:
+    with own_warnings() as caught:
         metrics = run(shards, **LEARNER)
     assert metrics["comparison"][measure]["in"] == str(shards / "bad.npy")
     assert any("bad.npy" in text and f"max_{measure}" in text for text in metrics["warnings"])
@@ -78,7 +79,7 @@ def test_a_bad_night_does_not_become_the_measure_of_the_next(run):
     noise = np.random.default_rng(0).normal(0, X.std(), (2, 6_000, 12)).astype(np.float32)
     run(X[:6_000], **LEARNER), run(X[6_000:12_000], **LEARNER)
     for night in noise:
-        with pytest.warns(fc.FeatcoreWarning) as caught:
+        with own_warnings() as caught:
             run(night, **LEARNER)
         assert any("fits the data as a whole badly" in str(each.message) for each in caught)
 
@@ -176,7 +177,7 @@ def test_a_file_of_nothing_but_outliers_is_named(run, shards):
     keys = {"rows": {"norm_ratio": 5}, **LEARNER}
     run(shards, **keys)
     np.save(shards / "bad.npy", 1_000 * X[-600:])
-    with pytest.warns(fc.FeatcoreWarning) as caught:
+    with own_warnings() as caught:
         run(shards, **keys)
     assert all("bad.npy" in str(each.message) for each in caught)
 
