@@ -23,6 +23,7 @@ PARTS = (
     "recovery",
     "ica",
     "scaling",
+    "memory",
     "sources",
     "checkpoints",
     "denoising",

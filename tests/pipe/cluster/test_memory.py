@@ -2,7 +2,6 @@
 
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from featpipe._cluster.memory import WorkerSize
 from featpipe._data.inputs.base import PlannedRows
 from featpipe._run.planning import check_fit_memory
 from featpipe._scoring import memory as coding
+from peaks import peak_and_estimate
 
 OMP = {"method": "omp", "n_nonzero": 3}
 
@@ -130,12 +130,6 @@ def test_long_labels_are_held_a_block_at_a_time(tmp_path):
     ids=["wide", "pca", "lbfgs", "many units", "very many units", "many atoms"],
 )
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
-def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sections, tmp_path, monkeypatch):
-    np.save(tmp_path / "rows.npy", np.random.default_rng(0).standard_normal(shape, dtype))
-    needs = []
-    monkeypatch.setattr(Workers, "check_memory", lambda self, need, what: needs.append(need))
-    with local_cluster(1) as client:
-        featpipe.run(featpipe.Settings(source=tmp_path / "rows.npy", output=tmp_path / "out", **sections), client)
-        [peak] = client.run(lambda: Path("/proc/self/status").read_text()).values()
-    peak = 1024 * int(peak.partition("VmHWM:")[2].split()[0])
-    assert peak < max(need.on(1) for need in needs) < 2 * peak
+def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sections, tmp_path):
+    peak, estimate = peak_and_estimate(shape, dtype, sections, tmp_path)
+    assert peak < estimate < 2 * peak
