@@ -64,6 +64,17 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def in_words(schedule: Schedule) -> str:
+    """Say when runs start, as the flags would: "every 1h30m", or "at 0 2 * * * (UTC)"."""
+    if not schedule.interval:
+        return f"at {schedule.cron} ({schedule.timezone})"
+    seconds, parts = schedule.interval.total_seconds(), []
+    for unit in "dhm":
+        count, seconds = divmod(seconds, _UNITS[unit])
+        parts.append((count, unit))
+    return "every " + "".join(f"{count:g}{unit}" for count, unit in [*parts, (seconds, "s")] if count)
+
+
 def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: str | None) -> None:
     """Serve a run file until a signal stops it. Each run is a process of its own, which reads the run file anew."""
     output = _checked_output(run_file)
@@ -80,8 +91,7 @@ def serve(run_file: Path, schedule: Schedule, workers: int | None, scheduler: st
         )
         runner = Runner(query_seconds=2, prefetch_seconds=2)
         _mark_killed_runs(runner.add_deployment(deployment), output)  # type: ignore[arg-type]
-        when = f"every {schedule.interval}" if schedule.interval else f"at {schedule.cron} ({schedule.timezone})"
-        _log.info("serving %s %s, as the deployment %s", run_file, when, key_for(output))
+        _log.info("serving %s %s, as the deployment %s", run_file, in_words(schedule), key_for(output))
         _until_stopped(runner)
 
 

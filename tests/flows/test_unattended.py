@@ -13,7 +13,7 @@ import pytest
 
 import featcore as fc
 import featpipe
-from featflows._schedule import schedule_of
+from featflows._schedule import in_words, schedule_of
 from featpipe._cluster.joining import join_scheduler
 from featpipe._resume.checkpoints import Checkpoints
 from files import results_in
@@ -203,3 +203,9 @@ def test_ctrl_c_stops_a_schedule_even_where_python_drops_exceptions(module, func
         assert serve.process.wait(90) == 128 + signal.SIGINT
     assert serve.log.read_text().endswith("featcore: stopped\n")
     assert "Traceback" not in serve.log.read_text()
+
+
+def test_a_schedule_is_told_as_it_could_be_typed():
+    for typed, told in [("1h", "1h"), ("90 minutes", "1h30m"), ("1w", "7d"), ("1d10.5s", "1d10.5s")]:
+        assert in_words(schedule_of(None, typed, None)) == f"every {told}"
+    assert in_words(schedule_of("0 2 * * *", None, "UTC")) == "at 0 2 * * * (UTC)"

@@ -54,7 +54,9 @@ class RunInputs:
             specs = validation.patch_spec, main.patch_spec
             rates = [spec.sample_rate for spec in specs if spec and spec.sample_rate]
             if len(set(rates)) > 1:
-                raise InputError(f"its sample rate is {rates[0]:,} Hz, and the source's is {rates[1]:,} Hz")
+                raise InputError(
+                    f"its sample rate is {rates[0]:,} Hz, and the source's is {rates[1]:,} Hz; resample to one rate"
+                )
             return replace(self, validation=validation.in_column_order(main.columns, "the source"))
 
     @property
@@ -120,7 +122,10 @@ def _check_units(units: Units, given: Input) -> None:
     spec, width = given.patch_spec, given.planned_rows.shape[1]
     channels = spec.channels if spec else 1
     if spec and units.sample_rate and spec.sample_rate not in (None, units.sample_rate):
-        raise InputError(f"sample_rate is {units.sample_rate:,} Hz, and the files say {spec.sample_rate:,} Hz")
+        raise InputError(
+            f"sample_rate is {units.sample_rate:,} Hz, and the files say {spec.sample_rate:,} Hz; "
+            "leave it out to use theirs"
+        )
     if spec and units.sample_rate and (len(spec.shape) - (channels > 1) > 1 or channels == width):
         held = "single spectra" if channels == width else "patches of images or volumes"
         raise InputError(f"sample_rate is for windows of a signal, and these rows are {held}; take it out")
