@@ -32,6 +32,8 @@ _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SHORTEST, _LONGEST = 10, 366 * 86_400
 _LEAD = timedelta(seconds=15)
 """From the start to an interval's first run. The server schedules nothing that is already past when it looks."""
+_START_SECONDS = 3
+"""How long a signal waits for the runner to start, since only a started one pauses the schedule as it stops."""
 
 _log = logging.getLogger("featpipe")
 
@@ -121,11 +123,15 @@ def _until_stopped(runner: Runner) -> None:
 
     async def run_until_a_signal() -> None:
         running = asyncio.create_task(runner.start(webserver=False))
+        patience = _START_SECONDS
         while not running.done():
             await asyncio.wait([running], timeout=0.1)
             if received and runner.started:
                 await runner.astop()
-        await running
+            elif received and not runner.stopping and (patience := patience - 0.1) < 0:
+                running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
 
     runner.handle_sigterm = note  # type: ignore[method-assign]
     for number in numbers:

@@ -209,3 +209,25 @@ def test_a_schedule_is_told_as_it_could_be_typed():
     for typed, told in [("1h", "1h"), ("90 minutes", "1h30m"), ("1w", "7d"), ("1d10.5s", "1d10.5s")]:
         assert in_words(schedule_of(None, typed, None)) == f"every {told}"
     assert in_words(schedule_of("0 2 * * *", None, "UTC")) == "at 0 2 * * * (UTC)"
+
+
+_SIGTERM_IN_A_HUNG_START = """
+import asyncio, signal, sys
+from prefect.runner import Runner
+from featflows.cli.application import main
+
+async def hang(self):
+    signal.raise_signal(signal.SIGTERM)
+    await asyncio.Event().wait()
+
+Runner.__aenter__ = hang
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.slow
+def test_a_signal_stops_a_schedule_whose_runner_never_starts(run_file, tmp_path):
+    command = [sys.executable, "-c", _SIGTERM_IN_A_HUNG_START, "serve", run_file(), "--cron", "0 0 1 1 *"]
+    with Service(command, os.environ, tmp_path / "log") as serve:
+        assert serve.process.wait(90) == 128 + signal.SIGTERM
+    assert "Traceback" not in serve.log.read_text()
