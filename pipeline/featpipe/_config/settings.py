@@ -172,7 +172,7 @@ def _keys_in(path: str | os.PathLike[str]) -> Iterator[tuple[Path, dict[str, Any
     """Parse a run file, and name it in any refusal of its keys."""
     _files.refuse_secret(os.fspath(path))
     file = Path(path).expanduser()
-    if file.is_dir():
+    if os.path.isdir(file):  # which never raises, unlike Path.is_dir
         raise InputError(f"{file} is a folder, not a run file; featcore init drafts one for a folder", path=str(file))
     try:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
