@@ -2,11 +2,13 @@
 
 import builtins
 import errno
+import gc
 import io
 import itertools
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -30,6 +32,13 @@ FAULTS = {
     (403, "AccessDenied"): AccessDeniedError,
     (400, "ExpiredToken"): AccessDeniedError,
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_garbage():
+    """Some tests here fail on any error in a finalizer, so what other modules have left must go first."""
+    with patch.object(sys, "unraisablehook"):
+        gc.collect()
 
 
 @pytest.fixture(scope="module")

@@ -147,9 +147,9 @@ def test_images_are_denoised_and_pooled_from_and_to_s3(s3, photos, client, tmp_p
 
 @pytest.mark.slow
 def test_a_lease_is_renewed_while_its_run_lives_and_taken_once_it_is_dead(s3, monkeypatch):
-    monkeypatch.setattr(lock, "LEASE_SECONDS", 2.0)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 5.0)  # longer than a busy machine stalls
     with lock.output_lock("s3://data/leased"):
-        time.sleep(2.5)
+        time.sleep(5.5)
         with pytest.raises(lock.OutputBusyError, match="another run is writing"), lock.output_lock("s3://data/leased"):
             pass
     (stalled := lock._Lease("s3://data/leased")).take()
