@@ -1,7 +1,8 @@
-"""Whether a sweep finds a planted model, what it costs, and how soon an explorer opens.
+"""Whether a sweep finds a planted model, what it costs, and how soon an explorer is written and opens.
 
 python -m benchmarks.choosing planted
 python -m benchmarks.choosing cost PHOTOS
+python -m benchmarks.choosing writing EXPLORER
 python -m benchmarks.choosing opening EXPLORER/index.html
 """
 
@@ -16,7 +17,11 @@ from pathlib import Path
 
 import numpy as np
 
+import featcore as fc
 import featpipe
+from benchmarks.common import timed
+from benchmarks.gpt2 import sequences
+from benchmarks.wide import IN_ROUNDS, USUAL_ATOMS
 from featpipe._cluster import cluster
 from tests.oracles import planted
 
@@ -78,6 +83,21 @@ def cost(photos: str) -> None:
     print(f"four runs {runs:.1f} s, one sweep {sweep:.1f} s: {sweep / runs:.2f} of the time")
 
 
+def writing(explorer: str) -> None:
+    """Time the explorer of a wide model, whose atoms are data rows, over distilgpt2's tokens."""
+    parts = list(sequences(None, 170_000))
+    X, tokens = np.concatenate([rows for rows, _ in parts]), [token for _, each in parts for token in each]
+    X -= X.mean(axis=0)
+    atoms = np.random.default_rng(0).choice(X, USUAL_ATOMS, replace=False)
+    model = fc.Model(atoms / np.linalg.norm(atoms, axis=1, keepdims=True), IN_ROUNDS)
+    with tempfile.TemporaryDirectory() as folder, cluster() as workers:
+        rows, codes = featpipe.write_rows((X, tokens), f"{folder}/rows"), f"{folder}/codes.zarr"
+        featpipe.encode(model, rows, codes, workers.client)
+        seconds = timed(lambda: featpipe.explore(model, explorer, workers.client, codes=codes, context=8))[0]
+    size = sum(file.stat().st_size for file in Path(explorer).rglob("*") if file.is_file())
+    print(f"{len(atoms):,} atoms over {len(X):,} tokens: {seconds:.0f} s, {size / 1e6:.0f} MB")
+
+
 def opening(index: str) -> None:
     """Time the first page, a search and a sort, in a new Chromium each of five times."""
     from playwright.sync_api import sync_playwright
@@ -106,6 +126,8 @@ if __name__ == "__main__":
             planted_models()
         case ["cost", photos]:
             cost(photos)
+        case ["writing", explorer]:
+            writing(explorer)
         case ["opening", index]:
             opening(index)
         case _:

@@ -4,12 +4,14 @@ pip install sporco alphacsc "numpy<2.3"    # alphacsc 0.4.1 fails with NumPy 2.4
 python -m benchmarks.convolution coding
 python -m benchmarks.convolution photos PHOTOS
 python -m benchmarks.convolution ecg RECORDING.npz
+python -m benchmarks.convolution beats RECORDING.npz BEATS.csv
 python -m benchmarks.convolution planted
 python -m benchmarks.convolution length FOLDER
 """
 
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,11 +20,13 @@ from typing import Any
 import numpy as np
 from distributed import Client, LocalCluster
 from PIL import Image
+from pyarrow import csv
 from threadpoolctl import threadpool_limits
 
 import featcore as fc
 import featpipe
 from benchmarks.common import best_of, peak_mib, table, timed
+from featpipe._commands.init.run_file import suggest
 from tests.oracles import best_shifts, planted_waveforms
 
 _EPOCHS = (0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100)
@@ -166,6 +170,20 @@ def ecg(path: str) -> None:
         _race(f"Learning atoms of {length} samples from an ECG: {n_atoms}", trials, learner, dict(peers))
 
 
+def beats(recording: str, annotations: str) -> None:
+    """Score the events of `init`'s run file against the beats in a table's column "sample", at 360 Hz."""
+    true, reach = csv.read_csv(annotations)["sample"].to_numpy(), 0.05 * 360
+    row = table(f"Events against {len(true)} beats, within 50 ms", "seed", "events", "beats found", "F1")
+    for seed in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            (run_file := Path(folder, "run.toml")).write_text(f"seed = {seed}\n{suggest(recording, kind='recording')}")
+            featpipe.run(run_file)
+            featpipe.events(run_file, recording, f"{folder}/events.csv")
+            events = csv.read_csv(f"{folder}/events.csv")["position"].to_numpy()
+        found = (np.abs(true[:, None] - events).min(axis=1) <= reach).sum()  # no event is so near to two beats
+        row(seed, len(events), found, f"{2 * found / (len(events) + len(true)):.3f}")
+
+
 def planted() -> None:
     row = table(
         "Five waveforms of 64 samples at 10 dB", "occurrences in a window", "draws of 10 that find all", "least"
@@ -217,6 +235,8 @@ def length(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    works: dict[str, Callable[..., None]] = {each.__name__: each for each in (coding, photos, ecg, planted, length)}
+    works: dict[str, Callable[..., None]] = {
+        each.__name__: each for each in (coding, photos, ecg, beats, planted, length)
+    }
     with threadpool_limits(1):
         works[sys.argv[1]](*sys.argv[2:])

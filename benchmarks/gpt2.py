@@ -1,5 +1,6 @@
 """distilgpt2's residual stream after its third block, computed in NumPy."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -16,16 +17,21 @@ _BLOCKS, _HEADS, _CONTEXT = 3, 12, 256
 _TOKENS = 280_000
 
 
+def sequences(folder: Path | None, n_tokens: int) -> Iterator[tuple[np.ndarray, list[str]]]:
+    """The rows and the tokens of documents in a random order, until there are so many. Position 0 is left out."""
+    weights = load_file(hf_hub_download(_MODEL, "model.safetensors"))
+    tokenizer, texts = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json")), documents(folder)
+    for number in np.random.default_rng(0).permutation(len(texts)):
+        ids = tokenizer.encode(texts[number]).ids[:_CONTEXT]
+        yield _residual_stream(weights, ids)[1:], [tokenizer.decode([each]) for each in ids[1:]]
+        if (n_tokens := n_tokens - len(ids[1:])) <= 0:
+            break
+
+
 @cache
 def activations(folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to learn from, and those of every tenth document, centred and scaled. Position 0 is left out."""
-    weights = load_file(hf_hub_download(_MODEL, "model.safetensors"))
-    encode, texts = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json")).encode, documents(folder)
-    found, total = [], 0
-    for number in np.random.default_rng(0).permutation(len(texts)):
-        found.append(_residual_stream(weights, encode(texts[number]).ids[:_CONTEXT])[1:])
-        if (total := total + len(found[-1])) >= _TOKENS:
-            break
+    """Rows to learn from, and those of every tenth document, centred and scaled."""
+    found = [rows for rows, _ in sequences(folder, _TOKENS)]
     train, test = np.concatenate([each for at, each in enumerate(found) if at % 10]), np.concatenate(found[::10])
     mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
     train -= mean

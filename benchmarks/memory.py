@@ -9,8 +9,8 @@ from benchmarks.common import Folders, table
 from tests.peaks import peak_and_estimate
 
 
-def _dictionary(n_atoms: int, **coder: Any) -> dict[str, Any]:
-    return {"learner": {"n_components": n_atoms, "max_epochs": 1}, "coder": {"method": "omp", **coder}}
+def _dictionary(n_atoms: int, n_epochs: int = 1, **coder: Any) -> dict[str, Any]:
+    return {"learner": {"n_components": n_atoms, "max_epochs": n_epochs}, "coder": {"method": "omp", **coder}}
 
 
 def _top_k(n_units: int) -> dict[str, Any]:
@@ -22,7 +22,8 @@ _JOBS = [
     ((30_000, 768), "float32", "2,048 atoms, `OMP(10)`", _dictionary(2_048, n_nonzero=10)),
     ((1_000, 30_000), "float32", "16 atoms, `OMP(3)`", _dictionary(16, n_nonzero=3)),
     ((70_000, 256), "float32", "24,576 atoms, `OMP(3, rounds=1)`", _dictionary(24_576, n_nonzero=3, rounds=1)),
-    ((40_000, 16), "float32", "1,024 atoms, dense codes", _dictionary(1_024, method="soft_threshold", alpha=0.01)),
+    # Its peak is in a review of the atoms, which one pass does not reach.
+    ((40_000, 16), "float32", "1,024 atoms, dense codes", _dictionary(1_024, 3, method="soft_threshold", alpha=0.01)),
     ((2_100, 1_536), "float64", "PCA", {"learner": {"method": "pca", "n_components": 4}}),
     ((100_000, 128), "float32", "ICA", {"learner": {"method": "ica", "max_iter": 10}}),
     ((50_000, 64), "float32", "top-k autoencoder, 2,048 units", _top_k(2_048)),
