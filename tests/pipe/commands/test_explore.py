@@ -6,7 +6,6 @@ import json
 import shutil
 import tracemalloc
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ import featpipe
 from browser import chromium, fits
 from featcore._coding import from_csr
 from featpipe._commands.explore.coded_model import CodedModel
+from featpipe._commands.explore.examples import RowInContext
 from featpipe._commands.explore.tally import AtomTally, _tally_pieces
 from featpipe._commands.explore.tokens import Snippet, snippets
 from featpipe._scoring import memory
@@ -315,5 +315,15 @@ def test_a_volumes_principal_components(run, client, tmp_path):
 
 
 def test_tokens_that_bring_their_spaces_get_no_more_though_the_example_has_none():
-    row = SimpleNamespace(before=["the", " ("], label="w", after=[")", " is"])
+    row = RowInContext("a.npz", (0, 2), "w", ("the", " ("), (")", " is"))
     assert snippets({0: row}, None)[0] == Snippet("the (", "w", ") is")
+
+
+def test_an_ellipsis_stands_for_a_start_that_the_run_left_out(run, client, tmp_path):
+    hidden = np.random.default_rng(0).normal(size=(20, 6, 4))
+    np.savez(source := tmp_path / "a.npz", hidden=hidden, words=np.tile(list("abcdef"), (20, 1)))
+    keys = {"rows": {"flatten": True, "labels": "words", "skip_positions": [0]}, "array": "hidden"}
+    run(source, learner={"method": "pca", "n_components": 2}, coder=None, **keys)
+    examples = featpipe.top_examples(tmp_path / "out", 0, 100, client=client, context=2)
+    wanted = {"b": "…", "c": "…b ", "d": "b c ", "e": "c d ", "f": "d e "}
+    assert {each["label"]: each["before"] for each in examples} == wanted

@@ -22,6 +22,7 @@ class RowInContext(NamedTuple):
     label: str | None
     before: tuple[str, ...]  # the labels of the rows before it, in its file and its sequence
     after: tuple[str, ...]
+    lacks_start: bool = False  # whether `before` is short because the run left out its sequence's first positions
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def _look_up_neighbours(codes: StoredCodes, rows: np.ndarray, choice: LabelChoic
             labels[at],
             tuple(labels[max(at - reach, first) : at]),
             tuple(labels[at + 1 : min(at + 1 + reach, end)]),
+            at - first < reach and bool(positions[first][-1] > 0),
         )
         for at, first, end in zip(places, edges[owners - 1].tolist(), edges[owners].tolist(), strict=True)
     ]

@@ -47,8 +47,15 @@ def _loaded(name: str) -> Any:
 
 
 def snippets(rows: dict[int, RowInContext], decode: Decode | None) -> dict[int, Snippet]:
-    """Word the rows that have a label."""
+    """Word the rows that have a label. An ellipsis stands for a start that the run left out."""
     labelled = {row: each for row, each in rows.items() if each.label is not None}
+    return {
+        row: each._replace(before="…" * rows[row].lacks_start + each.before)
+        for row, each in _worded(labelled, decode).items()
+    }
+
+
+def _worded(labelled: dict[int, RowInContext], decode: Decode | None) -> dict[int, Snippet]:
     if decode:
         return {row: _decoded(decode, each) for row, each in labelled.items()}
     seen = (label or "" for each in labelled.values() for label in (*each.before, each.label, *each.after))
