@@ -46,10 +46,12 @@ class ProgressText:
             parts.append(f"objective {self.objective:.5g}")
         if (left := self.seconds_left()) is not None:
             parts.append(f"about {duration_text(left)} left")
+        # In shares, since a learner's count has no unit that its user knows.
         if self.done == self.total < earlier_total:
-            parts.append(f"finished early, without needing all {earlier_total:,} {self.unit}".rstrip())
-        elif self.total != earlier_total:
-            parts.append(f"the total is revised from {earlier_total:,}")
+            parts.append(f"finished early, after {max(100 * self.total // earlier_total, 1)}% of the planned work")
+        elif earlier_total and self.total != earlier_total:
+            change = math.ceil(100 * abs(self.total - earlier_total) / earlier_total)
+            parts.append(f"{change:,}% {'more' if self.total > earlier_total else 'less'} work than planned")
         return parts
 
     def next_line(self) -> str:

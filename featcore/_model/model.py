@@ -326,12 +326,13 @@ def patch_mismatch(model: Model, patches: dict[str, Any] | None) -> str | None:
     """Say how patches, described as in a model's settings, differ from this model's. What is not recorded matches."""
     if not (patches and (own := model.settings.get("patches"))):
         return None
-    has_rates = "sample_rate" in own and "sample_rate" in patches
+    rates = own.get("sample_rate"), patches.get("sample_rate")
+    if all(rates) and rates[0] != rates[1]:
+        return "it was learned at {:,} Hz, and the other rate is {:,} Hz; resample to one rate".format(*rates)
     texts = []
     for each in (own, patches):
         area, channels = _area_and_channels(each)
-        rate = f" at {each['sample_rate']} Hz" if has_rates else ""
-        texts.append("×".join(map(str, area)) + f" with {channels} channels" * (channels > 1) + rate)
+        texts.append("×".join(map(str, area)) + f" with {channels} channels" * (channels > 1))
     return None if texts[0] == texts[1] else "it takes patches of {}, and these are {}".format(*texts)
 
 

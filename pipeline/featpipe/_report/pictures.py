@@ -108,7 +108,7 @@ def _curves(atoms: np.ndarray, form: RowForm) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    across, (low, high) = math.isqrt(len(atoms) - 1) + 1, (form.x.min(), form.x.max())
+    across, (low, high) = max(math.isqrt(len(atoms) - 1) + 1, min(len(atoms), 3)), (form.x.min(), form.x.max())
     down, span = -(-len(atoms) // across), high - low or 1
     figure = Figure(figsize=(min(3 + 1.5 * across, 10), 1 + min(1.5 * down, 7)), layout="constrained")
     axes, numbers = figure.add_subplot(frame_on=False, yticks=[]), np.arange(len(atoms))

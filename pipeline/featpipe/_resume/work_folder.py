@@ -52,7 +52,7 @@ class WorkFolder:
         if f"{stage}-{key}" in found:
             log.info("%s: going on from an earlier run's work", title)
         elif set(found) - self._own:
-            log.info("%s: starting afresh, since the data, settings or packages have changed", title)
+            log.info("%s: repeating this stage, since the data, settings or packages have changed", title)
         for name in set(found) - {f"{stage}-{key}"}:
             self.discard(_files.join(self.folder, name))
         self._own.add(f"{stage}-{key}")

@@ -27,9 +27,9 @@ def test_the_time_left_and_a_total_that_moves(monkeypatch):
         "100 of 1,000 rows (10%), objective 2.5",
         "200 of 1,000 rows (20%), objective 2.5, about 80 s left",
         "200 of 1,000 rows (20%), objective 2.5, about 80 s left",
-        "300 of 9,300 rows (3%), objective 2.5, about 15 min left, the total is revised from 1,000",
+        "300 of 9,300 rows (3%), objective 2.5, about 15 min left, 830% more work than planned",
         "300 of 9,300 rows (3%), objective 2.5, about 15 min left",
-        "400 of 400 rows (100%), objective 1, finished early, without needing all 9,300 rows",
+        "400 of 400 rows (100%), objective 1, finished early, after 4% of the planned work",
     ]
 
 

@@ -183,7 +183,9 @@ def test_masks_as_people_save_them(name, values, missing, tmp_path):
 
 def test_a_mask_that_keeps_only_the_holes_is_warned_of(tmp_path):
     source, holes = write(tmp_path / "in.png", GREY * MASK), write(tmp_path / "holes.npy", np.uint8(~MASK))
-    with pytest.warns(fc.FeatcoreWarning, match="in.png: all the values that the mask keeps are equal"):
+    with pytest.warns(
+        fc.FeatcoreWarning, match="in.png: all the values that the mask keeps are equal.*--missing white"
+    ):
         featpipe.inpaint(source, tmp_path / "out.png", holes, "dct")
 
 

@@ -65,7 +65,7 @@ def test_it_prepares_once_publishes_nothing_and_resumes(settings, photos, client
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}
     caplog.clear()
     whole = featpipe.sweep(given, GRID, tmp_path / "whole", client)
-    assert "earlier" not in caplog.text and "afresh" not in caplog.text
+    assert "earlier" not in caplog.text and "repeating" not in caplog.text
     assert started(caplog) == ["patches", "splitting", "whitening", *["learning", "scoring"] * 4]
     assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}
     assert json.loads((tmp_path / "whole" / "sweep.json").read_text()) == whole

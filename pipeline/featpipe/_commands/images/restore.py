@@ -243,10 +243,13 @@ def inpaint(
     axis_of = partial(_channel_axis, given=channel_axis, model=model, size=patch_size)
     done = _restore("inpainting", restorer, source, output, suffix, axis_of, seed, skip_existing, options, choice)
     if masks and (mostly := [each["source"] for each in done if each["missing"] > 0.9]):
-        other = "white" if missing == "black" else "black"
-        advice = f"If the mask's holes are {other}, set missing to {other}."
-        warn_of([f"Over 90% of {abbreviate(mostly)} was filled in. {advice}"])
+        warn_of([f"Over 90% of {abbreviate(mostly)} was filled in. {_if_reversed(masks.white_is_missing)}"])
     return done
+
+
+def _if_reversed(white_is_missing: bool) -> str:
+    other = "black" if white_is_missing else "white"
+    return f"If the mask's holes are {other}, set missing to {other} (--missing {other})."
 
 
 def _loaded(model: Any) -> Any:
@@ -273,9 +276,8 @@ def _inpaint(
         inpaint_tiled(tiled, model, size, recipe, out, solver)
     found: dict[str, Any] = {"missing": tiled.n_missing / (math.prod(tiled.shape) * tiled.copies)}
     if mask and tiled.n_missing and (tiled.low == tiled.high).all():  # as when it keeps only the holes
-        found["warning"] = (
-            "all the values that the mask keeps are equal, so it may be reversed. Set missing to its holes' colour."
-        )
+        advice = _if_reversed(mask.white_is_missing)
+        found["warning"] = f"all the values that the mask keeps are equal, so it may be reversed. {advice}"
     return found
 
 

@@ -41,7 +41,7 @@ _NEARLY_EXACT = 0.95
 _IF_WRONG = "If the data is wrong, mend it, and roll back this run's version if it is published."
 
 _TEXTS = {
-    "error_growth": "version {version} fits {part} badly, and leaves {value:.3g} times its usual share unexplained",
+    "error_growth": "version {version} fits {part} badly, with {value:.3g} times its usual relative error",
     "data_shift": "the mean and covariance of {part} differ from version {version}'s by {value:,.0%}",
 }
 
@@ -137,7 +137,7 @@ def _limit(gate: Gate, measure: str) -> float:
 def _worst_part(measure: str, values: dict[str, float], worst: str, limit: float, version: int) -> _Finding:
     value, others = values[worst], [part for part, each in values.items() if each > limit and part != worst]
     text = _TEXTS[measure].format(version=version, part=worst, value=value)
-    return _Finding(measure, value, text + f" (also over the limit: {abbreviate(others)})" * bool(others))
+    return _Finding(measure, value, text + f" (this limit is also exceeded by {abbreviate(others)})" * bool(others))
 
 
 def _lost_variance(loss: FrozenLoss, columns: list[str]) -> _Finding:
