@@ -130,6 +130,6 @@ def test_long_labels_are_held_a_block_at_a_time(tmp_path):
     ids=["wide", "pca", "lbfgs", "many units", "very many units", "many atoms"],
 )
 @pytest.mark.filterwarnings("ignore::featcore.FeatcoreWarning")
-def test_the_estimate_is_above_the_peak_and_within_twice_of_it(shape, dtype, sections, tmp_path):
+def test_the_estimate_is_above_the_peak_and_not_far_above(shape, dtype, sections, tmp_path):
     peak, estimate = peak_and_estimate(shape, dtype, sections, tmp_path)
-    assert peak < estimate < 2 * peak
+    assert peak < estimate < 2.5 * peak  # a peak can be a fifth lower, as the tasks happen to overlap
