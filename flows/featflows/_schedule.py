@@ -32,7 +32,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SHORTEST, _LONGEST = 10, 366 * 86_400
 _LEAD = timedelta(seconds=15)
 """From the start to an interval's first run. The server schedules nothing that is already past when it looks."""
-_START_SECONDS = 3
+_START_SECONDS = 3.0
 """How long a signal waits for the runner to start, since only a started one pauses the schedule as it stops."""
 
 _log = logging.getLogger("featpipe")
