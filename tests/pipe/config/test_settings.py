@@ -83,12 +83,15 @@ def test_a_mistake_is_named(old, new, message, read):
         read(CLEAN.replace(old, new))
 
 
-def test_a_path_that_is_no_run_file(tmp_path):
-    for path, message in [(tmp_path, "is a folder"), (tmp_path / ("a" * 300), "cannot read the run file .*too long")]:
-        with pytest.raises(fc.InputError, match=message):
-            Settings.from_file(path)
-
-
-def test_a_missing_run_file(tmp_path):
-    with pytest.raises(fc.InputError, match=r"cannot read the run file .*No such file"):
-        Settings.from_file(tmp_path / "run.toml")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("run.toml", "cannot read the run file .*No such file"),
+        (".", "is a folder"),
+        ("a" * 300, "cannot read the run file .*too long"),
+    ],
+    ids=["missing", "folder", "too long"],
+)
+def test_a_path_that_is_no_run_file(name, message, tmp_path):
+    with pytest.raises(fc.InputError, match=message):
+        Settings.from_file(tmp_path / name)

@@ -17,16 +17,22 @@ V1 = Path(__file__).parents[2] / "fixtures" / "v1"
     [
         ({"shape": [4, 4]}, [4, 4], 1, None, None),
         ({"shape": [4, 4, 3]}, [4, 4, 3], 3, None, None),
-        ({"shape": [4, 4, 3]}, [4, 4, 3], 1, None, "patches of 4×4 with 3 channels, and these are 4×4×3"),
-        ({"shape": [8, 2], "channels": 1}, [8, 2], 2, None, "patches of 8×2, and these are 8 with 2 channels"),
+        ({"shape": [4, 4, 3]}, [4, 4, 3], 1, None, "it takes patches of 4×4 with 3 channels, and these are 4×4×3"),
+        ({"shape": [8, 2], "channels": 1}, [8, 2], 2, None, "it takes patches of 8×2, and these are 8 with 2 channels"),
         ({"shape": [16], "channels": 1}, [16], 1, 8_000, None),
-        ({"shape": [16], "channels": 1, "sample_rate": 100}, [16], 1, 200, "at 100 Hz, and the other rate is 200 Hz"),
+        (
+            {"shape": [16], "channels": 1, "sample_rate": 100},
+            [16],
+            1,
+            200,
+            "it was learned at 100 Hz, and the other rate is 200 Hz; resample to one rate",
+        ),
     ],
 )
 def test_a_mismatch_of_patches_shows_what_differs(recorded, shape, channels, rate, mismatch):
     model = fc.Model(np.eye(np.prod(shape)), fc.OMP(1), settings={"patches": recorded})
     found = patch_mismatch(model, {"shape": shape, "channels": channels} | ({"sample_rate": rate} if rate else {}))
-    assert mismatch in found if mismatch else found is None
+    assert found == mismatch
     area, count = recorded_patch_shape(model)
     assert np.prod(area) * count == model.n_features
 
