@@ -217,7 +217,9 @@ def length(folder: str) -> None:
             values[part * 10**6 : (part + 1) * 10**6], waveforms = planted_waveforms(0, 10**6, draw=part)
         del values
         keys = {"method": "convolutional", "n_components": 5, "size": 64}
-        cluster = LocalCluster(2, threads_per_worker=1, memory_limit="1GiB", host="127.0.0.1", dashboard_address=None)
+        cluster = LocalCluster(
+            2, threads_per_worker=1, memory_limit="1GiB", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
         with cluster, Client(cluster) as client:
             seconds = featpipe.run(featpipe.Settings(source=file, output=f"{folder}/long", learner=keys), client)[
                 "seconds"
