@@ -9,12 +9,14 @@ import sys
 import time
 from contextlib import ExitStack
 
+import distributed
 import pytest
 
 import featcore as fc
 import featpipe
 from featflows._schedule import in_words, schedule_of
 from featpipe._cluster.joining import join_scheduler
+from featpipe._cluster.workers import Workers
 from featpipe._resume.checkpoints import Checkpoints
 from files import results_in
 from servers import (
@@ -79,6 +81,51 @@ def test_a_cluster_over_tls_loses_a_worker_and_its_scheduler(run_file, tmp_path,
         refused = featcore("run", run_file(), "--direct", "--scheduler", address, "--tls", tmp_path / "foreign" / "tls")
         assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
         assert "certificates" in refused.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stop", "n_cut"),
+    [(signal.SIGTERM, 0), (signal.SIGKILL, 2)],
+    ids=["terminated", "killed as the client reconnects"],
+)
+def test_a_run_goes_on_however_its_scheduler_ends(stop, n_cut, run_file, tmp_path, monkeypatch):
+    port, tls, changes = free_ports(1)[0], make_secrets(tmp_path / "secrets"), {"n_rows": 30_000}
+    address, keep, connect = f"tls://127.0.0.1:{port}", Checkpoints.keep_state, distributed.client.connect
+    featpipe.run(run_file(output="calm", **changes))
+    monkeypatch.setenv("FEATCORE_TLS", str(tls))
+    faults = [ValueError("IOStream is not idle; cannot convert to SSL")] * n_cut
+    wait, deadline = Workers.wait_for_a_worker, time.monotonic() + 180
+
+    async def connect_to_a_dying_scheduler(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        return await connect(*arguments, **options)
+
+    def wait_but_not_for_ever(self):
+        assert time.monotonic() < deadline, "the run hangs"
+        wait(self)
+
+    with (
+        deployed("dask-scheduler", tmp_path, "--port", port) as scheduler,
+        deployed("dask-worker", tmp_path, "--no-nanny", FEATCORE_SCHEDULER=address) as worker,
+    ):
+
+        def keep_and_restart(self, state):
+            keep(self, state)
+            monkeypatch.setattr(Checkpoints, "keep_state", keep)
+            monkeypatch.setattr(distributed.client, "connect", connect_to_a_dying_scheduler)
+            scheduler.process.send_signal(stop)
+            scheduler.process.wait(60)
+            worker.kill()
+            scheduler.start()
+            worker.start()
+
+        monkeypatch.setattr(Checkpoints, "keep_state", keep_and_restart)
+        monkeypatch.setattr(Workers, "wait_for_a_worker", wait_but_not_for_ever)
+        featpipe.run(run_file(**changes), scheduler=address)
+    assert Checkpoints.keep_state is keep and not faults
+    assert results_in(tmp_path / "out") == results_in(tmp_path / "calm")
 
 
 _SBATCH = """#!/bin/sh

@@ -2,10 +2,12 @@
 
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from distributed import Client, Security
-from distributed.comm.core import FatalCommClosedError
+from distributed.comm.core import CommClosedError, FatalCommClosedError
 
 from featcore import _files
 from featcore._base import InputError
@@ -23,7 +25,7 @@ def join_scheduler(address: str) -> Client:
     _files.refuse_secret(address)
     security = _security(address)
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
+        return _ReconnectingClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
     except (ValueError, TypeError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     except OSError as error:
@@ -40,6 +42,25 @@ def join_scheduler(address: str) -> Client:
             else "; does it need tls://, or other certificates?"
         )
         raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}{hint}") from None
+
+
+@contextmanager
+def reporting_cut_handshakes() -> Iterator[None]:
+    """Raise a connection's error, not Tornado's `ValueError`, if a peer hangs up just before TLS starts."""
+    try:
+        yield
+    except ValueError as error:
+        if "IOStream is not idle" not in str(error):
+            raise
+        raise CommClosedError("the connection closed before the TLS handshake") from error
+
+
+class _ReconnectingClient(Client):
+    """Goes on trying after it reaches a scheduler that is dying. Dask's client would neither reconnect nor close."""
+
+    async def _ensure_connected(self, timeout: float | None = None) -> None:
+        with reporting_cut_handshakes():
+            await super()._ensure_connected(timeout)
 
 
 def _security(address: str) -> Security:

@@ -17,7 +17,7 @@ from featpipe._base import ClusterClosedError
 from featpipe._cluster.credentials import private_config
 from featpipe._cluster.forking import children_left_to_the_driver, start_method
 from featpipe._cluster.gpus import gpu_environments, threads_beside_gpu, wants_gpus
-from featpipe._cluster.joining import join_scheduler
+from featpipe._cluster.joining import join_scheduler, reporting_cut_handshakes
 from featpipe._cluster.slurm import slurm_cluster
 from featpipe._cluster.workers import WAIT_SECONDS, Workers
 from featpipe._config import Slurm
@@ -73,7 +73,7 @@ def cluster(
 def reporting_cluster_faults() -> Iterator[None]:
     """Raise Dask's and the network's faults as errors of one line."""
     try:
-        with _files.reporting_outage():
+        with _files.reporting_outage(), reporting_cut_handshakes():
             yield
     except KilledWorker as error:
         raise ChildProcessError("a task killed every worker that tried it, which may need more memory") from error

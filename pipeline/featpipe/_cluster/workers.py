@@ -130,11 +130,16 @@ class Workers:
             time.sleep(_POLL_SECONDS / 10)
 
     def wait_for(self, future: Future) -> None:
-        """Wait for a task, and raise what it raised. Dask alone would wait for ever once all workers have left."""
+        """Wait for a task, and raise what it raised.
+
+        Dask alone would wait for ever once all workers have left, or for a task that its client never got to send.
+        """
         while future.status in ("pending", "lost"):
             with suppress(TimeoutError):
                 future.exception(_POLL_SECONDS)  # which waits, and fetches no result
                 break
+            if self.client.status != "running":
+                raise ConnectionError("the Dask scheduler was lost")
             self.check_lock()
             self.wait_for_a_worker()
         if future.status != "finished":

@@ -17,7 +17,7 @@ from featcore._learners.dictionary.rules import DictionaryState
 from featpipe._cluster import requirements, worker_checks
 from featpipe._cluster import workers as workers_module
 from featpipe._cluster.dask_engine import DaskEngine
-from featpipe._cluster.provider import cluster, local_cluster
+from featpipe._cluster.provider import cluster, local_cluster, reporting_cluster_faults
 from featpipe._cluster.requirements import WorkerRequirements
 from featpipe._cluster.stage_context import StageContext
 from featpipe._cluster.worker_checks import check_workers
@@ -85,6 +85,22 @@ def test_cancelled_work_is_one_clear_error():
         futures = workers.submit("never", [partial(time.sleep, 1)])
         workers.client.cancel(futures)  # as the client does, once it gives up on a lost scheduler
         futures[0].result()
+
+
+def test_a_task_that_a_disconnected_client_holds_back_is_not_waited_for(monkeypatch):
+    with cluster() as workers, monkeypatch.context() as patch:
+        patch.setattr(workers.client, "status", "connecting")
+        patch.setattr(workers_module, "_POLL_SECONDS", 0.05)
+        patch.setattr(Workers, "wait_for_a_worker", lambda self: pytest.fail("it goes on waiting"))
+        with pytest.raises(ConnectionError, match="scheduler was lost"):
+            workers.result(workers.submit_on(int))
+
+
+def test_only_a_cut_handshake_among_value_errors_is_a_lost_scheduler():
+    with pytest.raises(ConnectionError, match="scheduler was lost"), reporting_cluster_faults():
+        raise ValueError("IOStream is not idle; cannot convert to SSL")
+    with pytest.raises(ValueError, match="another"), reporting_cluster_faults():
+        raise ValueError("another")
 
 
 def test_new_workers_get_our_malloc_settings_unless_the_user_has_set_one(monkeypatch):
