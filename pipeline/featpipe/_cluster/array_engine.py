@@ -74,7 +74,7 @@ class DaskArrayEngine(Engine):
         sums = [over(part, start, pure=False) for part, start in zip(parts, starts, strict=True)]
         while len(sums) > 1:
             sums = [dask.delayed(merge_tree, pure=False)(sums[at : at + FAN_IN]) for at in range(0, len(sums), FAN_IN)]
-        return sums[0].compute()
+        return self._computed(sums[0])[0]
 
     def on_selection(self, selection: Selection, job: Callable[[np.ndarray, int], T]) -> T:
         return self.on_staged(lambda engine: engine.on_selection(selection, job))
@@ -100,11 +100,16 @@ class DaskArrayEngine(Engine):
             check_room(workers, rows)
         self._has_files, write = True, dask.delayed(partial(write_band, self._folder), pure=False)
         tasks = {at: write(band) for at, band in enumerate(bands.to_delayed().ravel()) if at not in self._bands}
-        self._bands |= dict(zip(tasks, dask.compute(*tasks.values()), strict=True))
+        self._bands |= dict(zip(tasks, self._computed(*tasks.values()), strict=True))
         files = tuple(band for _, band in sorted(self._bands.items()))
         staged = StagedRows(files, bands.chunks[0][0], rows.shape, rows.dtype, rows.stored_dtype, rows.has_missing)
         self._staged = DaskEngine(StageContext(workers), staged) if workers else ThreadEngine(staged, self._threads)
         return self._staged
+
+    def _computed(self, *tasks: Delayed) -> tuple[Any, ...]:
+        if workers := self.rows.workers:
+            workers.check_connected()  # or the client would hold the graph back, perhaps for ever
+        return dask.compute(*tasks)
 
     def close(self) -> None:
         if self._has_files:

@@ -44,19 +44,24 @@ def join_scheduler(address: str) -> Client:
         raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}{hint}") from None
 
 
+def is_cut_handshake(error: object) -> bool:
+    """Recognise the `ValueError` that Tornado raises if a peer hangs up just before TLS starts."""
+    return isinstance(error, ValueError) and "IOStream is not idle" in str(error)
+
+
 @contextmanager
 def reporting_cut_handshakes() -> Iterator[None]:
-    """Raise a connection's error, not Tornado's `ValueError`, if a peer hangs up just before TLS starts."""
+    """Raise a cut TLS handshake as the closed connection that it is."""
     try:
         yield
     except ValueError as error:
-        if "IOStream is not idle" not in str(error):
+        if not is_cut_handshake(error):
             raise
         raise CommClosedError("the connection closed before the TLS handshake") from error
 
 
 class _ReconnectingClient(Client):
-    """Goes on trying after it reaches a scheduler that is dying. Dask's client would neither reconnect nor close."""
+    """Keeps reconnecting after a cut TLS handshake, which leaves Dask's own client "connecting" for ever."""
 
     async def _ensure_connected(self, timeout: float | None = None) -> None:
         with reporting_cut_handshakes():

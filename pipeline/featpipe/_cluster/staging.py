@@ -19,6 +19,7 @@ from distributed.utils import sync
 
 from featcore._base import InputError
 from featcore._engine import Rows
+from featpipe._cluster.joining import reporting_cut_handshakes
 from featpipe._cluster.workers import Workers
 
 _OPERATION = "featcore_staged_bytes"
@@ -87,7 +88,8 @@ def _serve(path: str, offset: int, count: int) -> Any:
 def remove_bands(workers: Workers | None, folder_name: str) -> None:
     if workers is None:
         return _remove_here(folder_name, _this_worker())
-    with suppress(OSError, RuntimeError):  # a worker that has closed has removed its whole folder
+    # A worker that has closed has removed its whole folder.
+    with suppress(OSError, RuntimeError), reporting_cut_handshakes():
         workers.client.run(_remove_here, folder_name, on_error="ignore")
 
 

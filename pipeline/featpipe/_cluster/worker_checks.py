@@ -16,6 +16,7 @@ from featcore._base import InputError
 from featcore._coding import gram_limit_for
 from featcore._torch import require_device, wanted_device
 from featpipe._base import UnfitWorkerError, log
+from featpipe._cluster.joining import is_cut_handshake
 from featpipe._cluster.limits import memory_limit
 from featpipe._cluster.memory import WorkerSize
 from featpipe._cluster.requirements import WorkerRequirements, installed_version, packages
@@ -27,6 +28,7 @@ def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[st
 
     ``extensions`` are the versions of the other packages whose coders, learners or readers the work uses.
     """
+    workers.check_connected()
     client, wanted = workers.client, {"featcore": featcore.__version__, **(extensions or {})}
     # At first only functions of the standard library are sent, since a machine may lack these packages.
     for name in wanted:
@@ -34,7 +36,7 @@ def check_workers(workers: Workers, paths: Sequence[str], extensions: Mapping[st
         with suppress(PackageNotFoundError):
             found = client.run_on_scheduler(call, version, name)
         _check_version(client.scheduler.address, "scheduler", name, wanted[name], found)
-    if not client.nthreads():
+    if not workers.threads_by_worker():
         log.info("waiting for a worker to join the scheduler")
     workers.wait_for_a_worker()
     for name in wanted:
@@ -54,7 +56,8 @@ def _answers(client: Client, *function_and_arguments: Any) -> dict[str, Any]:
     """Call a function on each worker, and return the answers of those that have not left meanwhile."""
     answers = client.run(*function_and_arguments, on_error="return")
     present = client.nthreads()
-    return {at: each for at, each in answers.items() if at in present and not isinstance(each, CommClosedError)}
+    cut_off = {at for at, each in answers.items() if isinstance(each, CommClosedError) or is_cut_handshake(each)}
+    return {at: each for at, each in answers.items() if at in present and at not in cut_off}
 
 
 def _check_version(address: str, role: str, name: str, wanted: str, found: object) -> None:

@@ -53,12 +53,20 @@ class Workers:
 
     @property
     def _n_threads(self) -> int:
-        return max(sum(self.client.nthreads().values()), 1)
+        return max(sum(self.threads_by_worker().values()), 1)
 
     @property
     def n_tasks(self) -> int:
         """The number of tasks that keeps every thread busy."""
         return _TASKS_PER_THREAD * self._n_threads
+
+    def check_connected(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError("the Dask scheduler was lost")
+
+    def threads_by_worker(self) -> dict[str, int]:
+        self.check_connected()
+        return self.client.nthreads()
 
     def check_memory(self, need: MemoryNeed | int, what: str) -> None:
         """Refuse work that some worker has no room for. A number is the bytes that it takes once."""
@@ -97,7 +105,7 @@ class Workers:
         A heavy function crosses the scheduler once. Workers hand it on, and each one's tasks share its copy.
         """
         are_held = bool(items) and isinstance(items[0], Future)
-        if len(items) < 2 or pickled_size(function) < HEAVY_BYTES or not (threads := self.client.nthreads()):
+        if len(items) < 2 or pickled_size(function) < HEAVY_BYTES or not (threads := self.threads_by_worker()):
             if are_held:
                 return [self.submit_on(function, item) for item in items]
             return self.submit(name, [partial(function, item) for item in items])
@@ -123,7 +131,7 @@ class Workers:
 
     def wait_for_a_worker(self) -> None:
         began = time.monotonic()
-        while not self.client.nthreads():
+        while not self.threads_by_worker():
             if time.monotonic() - began > self.patience:
                 raise ConnectionError(f"no worker joined the Dask scheduler within {self.patience:,.0f} seconds")
             self.check_lock()
@@ -138,8 +146,6 @@ class Workers:
             with suppress(TimeoutError):
                 future.exception(_POLL_SECONDS)  # which waits, and fetches no result
                 break
-            if self.client.status != "running":
-                raise ConnectionError("the Dask scheduler was lost")
             self.check_lock()
             self.wait_for_a_worker()
         if future.status != "finished":

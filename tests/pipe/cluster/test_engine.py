@@ -1,5 +1,7 @@
+import asyncio
 import os
 import shutil
+import socket
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tornado.iostream import IOStream
 
 import featcore as fc
 import featpipe
@@ -87,18 +90,25 @@ def test_cancelled_work_is_one_clear_error():
         futures[0].result()
 
 
-def test_a_task_that_a_disconnected_client_holds_back_is_not_waited_for(monkeypatch):
+@pytest.mark.parametrize("status", ["connecting", "closed"])
+def test_a_disconnected_client_is_a_lost_scheduler(status, monkeypatch):
     with cluster() as workers, monkeypatch.context() as patch:
-        patch.setattr(workers.client, "status", "connecting")
-        patch.setattr(workers_module, "_POLL_SECONDS", 0.05)
-        patch.setattr(Workers, "wait_for_a_worker", lambda self: pytest.fail("it goes on waiting"))
-        with pytest.raises(ConnectionError, match="scheduler was lost"):
-            workers.result(workers.submit_on(int))
+        pending = workers.submit_on(partial(time.sleep, 2))
+        patch.setattr(workers_module, "_POLL_SECONDS", 0.01)
+        patch.setattr(workers.client, "status", status)
+        for use in (partial(workers.wait_for, pending), partial(workers.share, 8), partial(check_workers, workers, [])):
+            with pytest.raises(ConnectionError, match="scheduler was lost"):
+                use()
 
 
 def test_only_a_cut_handshake_among_value_errors_is_a_lost_scheduler():
+    async def start_tls_too_late():
+        stream = IOStream(socket.socket())
+        stream.close()
+        await stream.start_tls(server_side=False)
+
     with pytest.raises(ConnectionError, match="scheduler was lost"), reporting_cluster_faults():
-        raise ValueError("IOStream is not idle; cannot convert to SSL")
+        asyncio.run(start_tls_too_late())
     with pytest.raises(ValueError, match="another"), reporting_cluster_faults():
         raise ValueError("another")
 
