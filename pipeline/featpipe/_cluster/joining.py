@@ -3,8 +3,9 @@
 import os
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from distributed import Client, Security
 from distributed.comm.core import CommClosedError, FatalCommClosedError
@@ -25,7 +26,8 @@ def join_scheduler(address: str) -> Client:
     _files.refuse_secret(address)
     security = _security(address)
     try:
-        return _ReconnectingClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
+        with reporting_cut_handshakes():
+            return _JoinedClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
     except (ValueError, TypeError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     except OSError as error:
@@ -38,7 +40,7 @@ def join_scheduler(address: str) -> Client:
             ) from None
         hint = (
             ""
-            if isinstance(error.__cause__, ConnectionRefusedError)
+            if isinstance(error.__cause__, ConnectionRefusedError) or is_cut_handshake(error.__cause__)
             else "; does it need tls://, or other certificates?"
         )
         raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}{hint}") from None
@@ -60,12 +62,13 @@ def reporting_cut_handshakes() -> Iterator[None]:
         raise CommClosedError("the connection closed before the TLS handshake") from error
 
 
-class _ReconnectingClient(Client):
-    """Keeps reconnecting after a cut TLS handshake, which leaves Dask's own client "connecting" for ever."""
+class _JoinedClient(Client):
+    """Closes even if a cut TLS handshake ended its reconnecting. Dask would raise that error again at each close."""
 
-    async def _ensure_connected(self, timeout: float | None = None) -> None:
-        with reporting_cut_handshakes():
-            await super()._ensure_connected(timeout)
+    def close(self, *arguments: Any, **options: Any) -> None:
+        with suppress(CommClosedError), reporting_cut_handshakes():
+            super().close(*arguments, **options)
+        self.status = "closed"
 
 
 def _security(address: str) -> Security:
